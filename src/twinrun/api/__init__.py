@@ -1,0 +1,1 @@
+"""The public functions. Each gathers its arguments and calls one check."""

@@ -1,0 +1,86 @@
+"""The command line. One module a command, each with a Click `command`, loaded when asked for."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from twinrun.cli.console import complain
+from twinrun.errors import TwinrunError
+from twinrun.version import VERSION
+
+COMMANDS = (
+    "compare",
+    "engine",
+    "repeat",
+    "bisect",
+    "trace",
+    "calibrate",
+    "snapshot",
+    "show",
+    "inspect",
+    "controls",
+    "demo",
+)
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        from twinrun.metrics.block import kernel_in_use
+
+        click.echo(f"twinrun {VERSION} ({kernel_in_use()})")
+        context.exit()
+
+
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version, and which kernel is in use.",
+)
+def twinrun() -> None:
+    """Did my model's numbers change, and why?
+
+    Exit codes: 0 pass, 1 fail, 2 error, 3 inconclusive.
+
+    \b
+    Example:
+      twinrun compare runs/old runs/new --atol 1e-3
+    """
+
+
+def main() -> NoReturn:
+    """Run a command. Exit code 1 means a failed check, so no accident may exit with it."""
+    try:
+        sys.exit(twinrun.main(prog_name="twinrun", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+    except (TwinrunError, OSError) as error:
+        complain("error", str(error))
+    except (click.Abort, KeyboardInterrupt):
+        complain("error", "interrupted")
+        sys.exit(130)
+    except Exception as error:
+        if os.environ.get("TWINRUN_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        complain("error", f"twinrun itself failed: {error!r}. TWINRUN_DEBUG=1 shows where.")
+    sys.exit(2)

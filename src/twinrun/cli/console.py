@@ -1,0 +1,55 @@
+"""Results to stdout; warnings and progress to stderr."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from time import monotonic
+from typing import Any, TextIO
+
+_QUIET_SECONDS = 0.5
+
+
+def emit(text: str, stream: TextIO | None = None) -> None:
+    """Print as is. A reader that has left, such as `head`, must not change the exit code."""
+    stream = stream or sys.stdout
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def complain(level: str, message: str) -> None:
+    from twinrun.render.text.layout import printable
+
+    emit(f"{level}: " + "\n".join(map(printable, message.split("\n"))) + "\n", sys.stderr)
+
+
+def wants_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Yield `advance(done, total)`, or None off a terminal. Quick work shows no bar."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    started = monotonic()
+    bar: Any = None
+
+    def advance(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None and monotonic() - started > _QUIET_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = shown.enter_context(Progress(console=Console(stderr=True), transient=True))
+            bar.add_task(title)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done, total=total)
+
+    with ExitStack() as shown:
+        yield advance

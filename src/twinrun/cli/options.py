@@ -1,0 +1,154 @@
+"""The options that every judging command shares, and the delivery of its report."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from twinrun.atomic import write_atomically
+from twinrun.cli.console import complain, emit, wants_colour
+from twinrun.contract import Criteria, make_criteria
+from twinrun.errors import TwinrunError
+from twinrun.render.text import render_text
+from twinrun.report.document import Report
+from twinrun.report.verdict import EXIT_CODES
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class _UserPath(click.Path):
+    """A path with `~` expanded, which the shell leaves alone in `--json=~/report.json`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # An unset shell variable must not mean the current folder.
+            self.fail("the path is empty", param, ctx)
+        return Path(os.path.expanduser(value))
+
+
+PATH = _UserPath()
+STDOUT = Path("-")
+
+
+def stack(*decorators: Decorator) -> Decorator:
+    """One decorator from several, listed in `--help` in the order given."""
+    return lambda function: functools.reduce(lambda f, add: add(f), reversed(decorators), function)
+
+
+def _limit(flag: str, meaning: str) -> Decorator:
+    return click.option(flag, type=float, metavar="X", help=meaning)
+
+
+def _file(flag: str, meaning: str) -> Decorator:
+    return click.option(flag, type=PATH, metavar="FILE", help=meaning)
+
+
+selection_options = stack(
+    click.option("--include", multiple=True, metavar="GLOB", help="Only these rows. Repeatable."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Not these rows. Repeatable."),
+)
+jobs_option = click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Threads for comparing. Default: the available cores.",
+)
+_judging_options = stack(
+    _file("--contract", "Limits from a TOML, JSON or YAML file. With no limits: exact equality."),
+    _limit("--atol", "Each element: |candidate - baseline| <= atol + rtol * |baseline|."),
+    _limit("--rtol", "See --atol."),
+    _limit("--max-abs", "Limit on the largest difference."),
+    _limit("--rmse", "Limit on the root of the mean squared difference."),
+    _limit("--relative-l2", "Limit on ||candidate - baseline|| / ||baseline||."),
+    selection_options,
+    click.option("--allow-dtype-change", is_flag=True, help="Compare values across dtypes."),
+    _file("--json", "Write the report as JSON; - is stdout."),
+    _file("--html", "Write the report as one offline page."),
+    _file("--junit", "Write the report as JUnit XML."),
+    jobs_option,
+)
+_CRITERIA_KEYS = (
+    *("contract", "atol", "rtol", "max_abs", "rmse", "relative_l2"),
+    *("include", "exclude", "allow_dtype_change"),
+)
+
+
+@dataclass(frozen=True)
+class Judging:
+    """The shared options, parsed and checked before any work starts."""
+
+    criteria: Criteria
+    jobs: int | None
+    destinations: dict[str, Path]
+    """Where to write the report, by format."""
+
+    def protect(self, *inputs: Path | None) -> None:
+        for destination in self.destinations.values():
+            check_destination(destination, inputs)
+
+    def deliver(self, report: Report) -> NoReturn:
+        """Print and write the report, and exit with its code."""
+        for warning in report.warnings:
+            complain("warning", warning)
+        if STDOUT not in self.destinations.values():
+            emit(render_text(report, colour=wants_colour()))
+        for form, destination in self.destinations.items():
+            write_report(report, form, destination)
+        sys.exit(EXIT_CODES[report.verdict])
+
+
+def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the shared options to a command, which receives them as `judging`."""
+
+    @functools.wraps(function)
+    def with_judging(**options: Any) -> Any:
+        contract = options["contract"]
+        criteria = make_criteria(**{key: options.pop(key) for key in _CRITERIA_KEYS})
+        files = {form: path for form in ("json", "junit", "html") if (path := options.pop(form))}
+        if len({os.path.realpath(path) for path in files.values()}) < len(files):
+            raise TwinrunError("two reports would go to the same place. Give each its own file.")
+        judging = Judging(criteria, options.pop("jobs"), files)
+        judging.protect(contract)
+        return function(judging=judging, **options)
+
+    return _judging_options(with_judging)
+
+
+def check_destination(destination: Path, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse now, not after hours of launches, a file that cannot or must not be written."""
+    if destination == STDOUT:
+        return
+    if destination.is_dir():
+        raise TwinrunError(f"cannot write {destination}: it is a folder. Give a file name.")
+    if destination.exists():
+        if any(path and path.exists() and destination.samefile(path) for path in inputs):
+            raise TwinrunError(
+                f"{destination} is an input, so it is not replaced. Give a new name."
+            )
+        if destination.is_file() and _is_binary(destination):
+            raise TwinrunError(f"{destination} holds data, so it is not replaced. Give a new name.")
+        return
+    folder = next(parent for parent in destination.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise TwinrunError(
+            f"cannot write {destination}: {folder} is not a writable folder. Choose another place."
+        )
+
+
+def _is_binary(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"\0" in file.read(4096)
+
+
+def write_report(report: Report, form: str, destination: Path) -> None:
+    from twinrun.cli.rendering import render
+
+    text = render(report, form, colour=destination == STDOUT and wants_colour())
+    if destination == STDOUT:
+        emit(text)
+    else:
+        write_atomically(destination, text)

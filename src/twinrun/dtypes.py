@@ -1,0 +1,30 @@
+"""Element types, by the names that NumPy, ml_dtypes and torch share."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The native-endian dtype of that name. Raises TypeError for an unknown one."""
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes  # noqa: F401  Registers bfloat16, fp8 and the rest with NumPy.
+
+        return np.dtype(name)
+
+
+@cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy computes anew, slowly, on every access."""
+    return dtype.name
+
+
+def is_integer(name: str) -> bool:
+    return name.startswith(("int", "uint", "bool"))

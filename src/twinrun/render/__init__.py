@@ -1,0 +1,1 @@
+"""Report to text, Markdown, HTML, JUnit or the classic layouts."""

@@ -1,0 +1,173 @@
+"""The one document that every command produces, and its JSON form."""
+
+import platform
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from twinrun.contract import Contract, Criteria
+from twinrun.errors import TwinrunError
+from twinrun.report.bisect import BISECT_VERDICTS, BisectFindings, BisectStatus
+from twinrun.report.detections import FrameDetections, detections_verdict
+from twinrun.report.engine import EngineFindings
+from twinrun.report.noise import NoiseFindings
+from twinrun.report.rows import Row, Summary
+from twinrun.report.stages import Stage, repeat_verdict
+from twinrun.report.trace import Divergence, TraceFindings
+from twinrun.report.verdict import Verdict, gravest
+from twinrun.version import VERSION
+
+SCHEMA_VERSION = 1
+Command = Literal["compare", "engine", "repeat", "bisect", "trace"]
+
+
+class SettingChange(Struct, frozen=True):
+    """A version, device or variable that differs between the launches that made the two sides."""
+
+    name: str
+    baseline: str | None
+    candidate: str | None
+
+
+class Report(Struct, kw_only=True):
+    """What a command measured, and its verdict. Read it; twinrun alone builds it."""
+
+    schema_version: int = SCHEMA_VERSION
+    command: Command
+    verdict: Verdict = "inconclusive"
+    """Derived from the findings below, as is `summary`."""
+    summary: Summary = Summary()
+    scope: str | None = None
+    contract: Contract = Contract()
+    contract_sha256: str
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    excluded: int = 0
+    """Rows left out by `include` and `exclude`."""
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    """What stopped part of the work. With any, the report cannot pass."""
+    versions: dict[str, str]
+    host: str
+    created: str
+    working_directory: str
+    """What the report's relative paths start from."""
+    baseline: str | None = None
+    candidate: str | None = None
+    rows: list[Row] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)
+    """Files that hold no tensors."""
+    suggested_contract: str | None = None
+    """A table to add, when failing outputs look like detections."""
+    setting_changes: list[SettingChange] = field(default_factory=list)
+    detections: list[FrameDetections] = field(default_factory=list)
+    noise: NoiseFindings | None = None
+    engine: EngineFindings | None = None
+    stages: list[Stage] = field(default_factory=list)
+    status: BisectStatus | None = None
+    minimal_controls: list[str] | None = None
+    bisect: BisectFindings | None = None
+    first_divergence: Divergence | None = None
+    trace: TraceFindings | None = None
+
+    def __post_init__(self) -> None:
+        self.summary = Summary.of(self.rows)
+        self.verdict = gravest([*self._verdicts(), "error" if self.errors else None])
+
+    def _verdicts(self) -> list[Verdict | None]:
+        match self.command:
+            case "compare":
+                return [*(row.verdict for row in self.rows), detections_verdict(self.detections)]
+            case "engine":
+                return [self.engine.verdict if self.engine else None]
+            case "repeat":
+                return [repeat_verdict(self.stages)]
+            case "bisect":
+                return [BISECT_VERDICTS[self.status]]
+            case "trace":
+                return [self.trace.verdict if self.trace else None]
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def __bool__(self) -> bool:
+        """So that `assert twinrun.compare(a, b)` is not a check that cannot fail."""
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"<twinrun.Report {self.command}: {self.verdict}, {len(self.rows)} rows>"
+
+
+def new_report(command: Command, criteria: Criteria, **findings: Any) -> Report:
+    """A report stamped with the criteria and with where and when it was made."""
+    import numpy
+
+    return Report(
+        command=command,
+        scope=criteria.contract.scope,
+        contract=criteria.contract,
+        contract_sha256=criteria.contract.sha256,
+        include=criteria.include,
+        exclude=criteria.exclude,
+        versions={
+            "twinrun": VERSION,
+            "python": platform.python_version(),
+            "numpy": numpy.__version__,
+        },
+        host=platform.node(),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        working_directory=str(Path.cwd()),
+        **findings,
+    )
+
+
+S = TypeVar("S", bound=Struct)
+
+
+def amend(original: S, **changes: Any) -> S:
+    """A changed copy of a report or a row, with its derived fields worked out again."""
+    return type(original)(**{**msgspec.structs.asdict(original), **changes})
+
+
+def strict_json(document: Any) -> bytes:
+    """Indented JSON in which a number that is not finite is null."""
+    try:
+        compact = msgspec.json.encode(document)
+    except UnicodeEncodeError:
+        compact = msgspec.json.encode(_encodable(msgspec.to_builtins(document)))
+    return msgspec.json.format(compact, indent=1) + b"\n"
+
+
+def _encodable(value: Any) -> Any:
+    """File names that are not UTF-8 reach Python as lone surrogates, which JSON cannot carry."""
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+class _Header(Struct):
+    schema_version: int
+
+
+def read_report(path: Path) -> Report:
+    try:
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        version = msgspec.json.decode(data, type=_Header).schema_version
+        if version > SCHEMA_VERSION:
+            raise TwinrunError(
+                f"{path} has format version {version}, and this twinrun reads up to "
+                f"{SCHEMA_VERSION}. Upgrade twinrun."
+            )
+        return msgspec.json.decode(data, type=Report)
+    except OSError as error:
+        raise TwinrunError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise TwinrunError(
+            f"{path} is not a twinrun report ({error}). Give a file written by --json."
+        ) from None

@@ -1,0 +1,121 @@
+"""One compared pair of tensors, and the count of them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from twinrun.report.noise import RowNoise
+from twinrun.report.snapshot import RowEstimate
+from twinrun.report.verdict import Verdict
+
+Status = Literal["identical", "within", "differs", "missing", "error", "inconclusive", "not_judged"]
+Number = int | float
+
+_VERDICTS: dict[Status, Verdict | None] = {
+    "identical": "pass",
+    "within": "pass",
+    "differs": "fail",
+    "missing": "fail",
+    "error": "error",
+    "inconclusive": "inconclusive",
+    "not_judged": None,
+}
+
+
+class Broken(Struct, frozen=True):
+    """One requirement that a row does not meet."""
+
+    limit: str
+    """A rule's key, or `exact`, `shape`, `dtype`, `nan`, `infinity` or `noise`."""
+    measured: Number | None = None
+    allowed: float | None = None
+
+
+class Worst(Struct, frozen=True):
+    """The element that best shows a row's difference, with its values as stored."""
+
+    index: tuple[int, ...]
+    baseline: Number | None
+    candidate: Number | None
+    baseline_text: str
+    """Also spells what JSON has no number for: NaN, infinities and complex values."""
+    candidate_text: str
+
+
+class Row(Struct, kw_only=True, gc=False):
+    """A figure is None when it was not measured; in JSON, also when it is infinite."""
+
+    name: str
+    status: Status
+    passed: bool = False
+    """Derived from `status`."""
+    kind: str | None = None
+    step: int | None = None
+    series: str | None = None
+    """The name with `*` in place of the step."""
+    rule: int | None = None
+    """The index of the contract's rule that judged the row."""
+    message: str | None = None
+    """Why the row is missing, an error, inconclusive or not judged."""
+    notes: tuple[str, ...] = ()
+    is_number: bool = False
+    exact_equal: bool | None = None
+    finite: bool | None = None
+    max_abs: Number | None = None
+    rmse: float | None = None
+    relative_l2: float | None = None
+    psnr: float | None = None
+    cosine: float | None = None
+    atol_needed: float | None = None
+    """The least atol that every element would meet, at the rule's rtol."""
+    elements: int | None = None
+    differing: int | None = None
+    outside: int | None = None
+    """Elements outside atol and rtol; where the rule has neither, above max_abs."""
+    baseline_nans: int | None = None
+    candidate_nans: int | None = None
+    broken: tuple[Broken, ...] = ()
+    worst: Worst | None = None
+    noise: RowNoise | None = None
+    estimate: RowEstimate | None = None
+    baseline_path: str | None = None
+    candidate_path: str | None = None
+    baseline_format: str | None = None
+    candidate_format: str | None = None
+    baseline_shape: tuple[int, ...] | None = None
+    candidate_shape: tuple[int, ...] | None = None
+    baseline_dtype: str | None = None
+    candidate_dtype: str | None = None
+    baseline_sha256: str | None = None
+    candidate_sha256: str | None = None
+
+    def __post_init__(self) -> None:
+        self.passed = self.verdict == "pass"
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return _VERDICTS[self.status]
+
+
+class Summary(Struct, frozen=True):
+    compared: int = 0
+    """Rows that have both sides and could be read."""
+    failed: int = 0
+    missing: int = 0
+    errors: int = 0
+    inconclusive: int = 0
+    not_judged: int = 0
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Summary":
+        count = Counter(row.status for row in rows)
+        return cls(
+            compared=len(rows) - count["missing"] - count["error"],
+            failed=count["differs"],
+            missing=count["missing"],
+            errors=count["error"],
+            inconclusive=count["inconclusive"],
+            not_judged=count["not_judged"],
+        )
