@@ -1,0 +1,103 @@
+"""The promises of the protocol, kept in one place for every runtime."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from twinrun.dtypes import Array, dtype_name
+from twinrun.errors import TwinrunError, suggestion
+from twinrun.runners.protocol import Declared, RefusedError, Runner, Signature, show_shape
+
+
+class Guarded:
+    """Checks each request first, and turns whatever a runtime raises into a RefusedError."""
+
+    def __init__(self, name: str, runner: Runner) -> None:
+        self._name = name
+        self._runner = runner
+        self._closed = False
+
+    @property
+    def signature(self) -> Signature:
+        return self._runner.signature
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        if problem := _problem(self.signature, inputs):
+            raise RefusedError(f"{self._name} {problem}")
+        # Copies both ways: a model may work in place on its input, or reuse its output buffer,
+        # and then two results would agree because they are the same memory.
+        request = {name: _own(array) for name, array in inputs.items()}
+        try:
+            outputs = self._runner.run(request)
+        except TwinrunError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise RefusedError(
+                f"{self._name} failed on {_describe(inputs)}: {one_line(error)}"
+            ) from error
+        if not outputs:
+            raise RefusedError(f"{self._name} returned no outputs for {_describe(inputs)}.")
+        return {name: _own(array) for name, array in outputs.items()}
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._runner.close()
+
+
+def one_line(error: BaseException) -> str:
+    text = " ".join(str(error).split())
+    if isinstance(error, RefusalText):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+class RefusalText(Exception):
+    """A runtime's reason, already fit to show. The guard adds the engine and the request."""
+
+
+def _own(array: Array) -> Array:
+    return np.array(array, array.dtype.newbyteorder("="), order="C", copy=True)
+
+
+def _describe(inputs: Mapping[str, Array]) -> str:
+    return ", ".join(
+        f"{name} {dtype_name(array.dtype)} {show_shape(array.shape)}"
+        for name, array in inputs.items()
+    )
+
+
+def _problem(signature: Signature, inputs: Mapping[str, Array]) -> str | None:
+    declared = {tensor.name: tensor for tensor in signature.inputs}
+    if not declared:
+        return None
+    for name in inputs:
+        if name not in declared:
+            return f"has no input '{name}'. {suggestion(name, declared)}"
+    for name, tensor in declared.items():
+        if name not in inputs:
+            if tensor.optional:
+                continue
+            return f"also needs the input '{name}'. Add it to every sample."
+        if problem := _shape_problem(tensor, inputs[name].shape):
+            return problem
+    return None
+
+
+def _shape_problem(declared: Declared, shape: tuple[int, ...]) -> str | None:
+    if declared.shape is None:
+        return None
+    rank_fits = len(shape) == len(declared.shape)
+    pairs = enumerate(zip(declared.shape, shape, strict=False))
+    wrong = [axis for axis, (wanted, size) in pairs if wanted not in (None, size)]
+    if rank_fits and not wrong:
+        return None
+    advice = (
+        "Its batch size is fixed: use that size, or export it with a dynamic first axis."
+        if rank_fits and wrong == [0]
+        else "Check the size and layout of the inputs."
+    )
+    return (
+        f"takes '{declared.name}' in the shape {show_shape(declared.shape)}, "
+        f"not {show_shape(shape)}. {advice}"
+    )

@@ -1,0 +1,94 @@
+"""ONNX models in ONNX Runtime."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from twinrun.dtypes import Array
+from twinrun.errors import TwinrunError, import_extra, suggestion
+from twinrun.runners.protocol import Declared, Signature, fixed_batch
+
+_DTYPES = {"float": "float32", "double": "float64"}
+_LOG_FATAL_ONLY = 4
+
+
+class OnnxRunner:
+    def __init__(self, path: Path, device: str | None) -> None:
+        runtime = import_extra("onnxruntime", "onnx", "running an ONNX model")
+        runtime.disable_telemetry_events()
+        self._session = _open_session(runtime, path, device or "cpu")
+        inputs = tuple(map(_declared, self._session.get_inputs()))
+        batch = fixed_batch(inputs)
+        self.signature = Signature(
+            f"ONNX Runtime {runtime.__version__} on {device or 'cpu'}",
+            inputs,
+            tuple(map(_declared, self._session.get_outputs())),
+            min_batch=batch,
+            max_batch=batch,
+            precision=_weight_dtype(path),
+        )
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        names = [output.name for output in self.signature.outputs]
+        return dict(zip(names, self._session.run(names, inputs), strict=True))
+
+    def close(self) -> None:
+        del self._session
+
+
+def _open_session(runtime: Any, path: Path, device: str) -> Any:
+    kind, _, number = device.lower().partition(":")
+    known = {_short(provider): provider for provider in runtime.get_all_providers()}
+    if (provider := known.get(_short(kind))) is None:
+        raise TwinrunError(
+            f"{path}: ONNX Runtime has no device '{kind}'. {suggestion(kind, known)}"
+        )
+    if provider not in (available := runtime.get_available_providers()):
+        raise TwinrunError(
+            f"{path} cannot run on {device}: this build of ONNX Runtime offers only "
+            f"{', '.join(map(_short, available))}. Install one that has {provider}."
+        )
+    options = runtime.SessionOptions()
+    options.log_severity_level = _LOG_FATAL_ONLY  # Its errors reach us as exceptions.
+    # While one engine works, the other's idle threads would spin on the same cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = runtime.InferenceSession(
+        str(path), options, [(provider, {"device_id": number} if number else {})], enable_fallback=0
+    )
+    if provider not in session.get_providers():
+        raise TwinrunError(
+            f"{path} was to run on {device}, but ONNX Runtime fell back to the CPU. "
+            f"Check the driver and the libraries that {provider} loads."
+        )
+    session.disable_fallback()
+    return session
+
+
+def _short(provider: str) -> str:
+    return provider.lower().removesuffix("executionprovider")
+
+
+def _declared(argument: Any) -> Declared:
+    dtype = argument.type.removeprefix("tensor(").removesuffix(")")
+    shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in argument.shape)
+    # A scalar and an unknown rank both come as an empty list.
+    return Declared(argument.name, _DTYPES.get(dtype, dtype), shape or None)
+
+
+def _weight_dtype(path: Path) -> str | None:
+    """The dtype that holds most of the weights, leaving out shapes and indices."""
+    if path.suffix == ".ort":
+        return None
+    onnx = import_extra("onnx", "onnx", "running an ONNX model")
+    graph = onnx.load(str(path), load_external_data=False).graph
+    constants = [
+        attribute.t for node in graph.node for attribute in node.attribute if attribute.t.data_type
+    ]
+    counts: Counter[str] = Counter()
+    for tensor in (*graph.initializer, *constants):
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name
+        if dtype not in ("int64", "int32", "bool", "object"):
+            counts[dtype.removeprefix("u")] += math.prod(tensor.dims)
+    return counts.most_common(1)[0][0] if counts else None

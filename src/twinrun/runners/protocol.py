@@ -1,0 +1,81 @@
+"""What every runtime offers: a declared signature, a way to run, and a way to let go."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from twinrun.dtypes import Array
+from twinrun.errors import TwinrunError
+
+Shape = tuple[int | None, ...]
+"""None stands for an axis of any size."""
+
+
+class RefusedError(TwinrunError):
+    """The engine turned down this request, or failed on it. Another request may still work."""
+
+
+class UnreachableError(TwinrunError):
+    """The server is gone or too slow. Further requests are pointless."""
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """The range of shapes that a TensorRT engine was built for."""
+
+    min: tuple[int, ...]
+    opt: tuple[int, ...]
+    max: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Declared:
+    """One input or output as the engine describes it. None means that it does not say."""
+
+    name: str
+    dtype: str | None = None
+    shape: Shape | None = None
+    profile: Profile | None = None
+    optional: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """An engine's own claims. No inputs or outputs means that it declares none."""
+
+    runtime: str
+    """Name, version and device or transport, such as `ONNX Runtime 1.22.0 on cpu`."""
+    inputs: tuple[Declared, ...] = ()
+    outputs: tuple[Declared, ...] = ()
+    min_batch: int | None = None
+    max_batch: int | None = None
+    """From a fixed first axis, a profile or the server's configuration."""
+    precision: str | None = None
+    """The dtype that the engine computes in, or that most of its weights have."""
+    warnings: tuple[str, ...] = ()
+    """Settings that could fake a result, such as a response cache."""
+
+
+class Runner(Protocol):
+    @property
+    def signature(self) -> Signature: ...
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Outputs by name, in the dtypes that the engine returned. The caller owns them.
+
+        `inputs` are sent as they are, never cast, and left unchanged.
+        Raises RefusedError or UnreachableError.
+        """
+
+    def close(self) -> None:
+        """Free the engine or the connection. Safe to call twice."""
+
+
+def fixed_batch(inputs: tuple[Declared, ...]) -> int | None:
+    """The one batch size allowed, when every input's first axis is fixed to it."""
+    sizes = {declared.shape[0] if declared.shape else None for declared in inputs}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def show_shape(shape: Shape) -> str:
+    return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
