@@ -1,0 +1,106 @@
+"""Applies a launch's request in this process, and leaves the process's receipt."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+from . import survey
+from .hooks import HOOKS
+from .imports import when_imported
+from .process import at_exit, rank_and_world_size
+from .streams import Streams
+from .switches import Switch
+
+REQUEST = "request.json"
+RECEIPTS = "receipts"
+RECEIPT_VERSION = 1
+
+_started: list[str] = []
+
+
+def start(probe_dir: str) -> None:
+    if _started:  # A launch inside a launch has two probes on its path. The inner one counts.
+        return
+    _started.append(probe_dir)
+    with open(os.path.join(probe_dir, REQUEST), encoding="utf-8") as file:
+        request = json.load(file)
+    streams = cache(partial(Streams, probe_dir))
+    switches = []
+    for control in request["controls"]:
+        switches.append(Switch(control, streams))
+        if control["hook"]:
+            HOOKS[control["hook"]](switches[-1])
+    receipt = _Receipt(probe_dir, switches)
+    at_exit(partial(receipt.write, finished=True))
+    os.register_at_fork(after_in_child=receipt.begin_fork)
+    when_imported("torch", lambda _: receipt.write(finished=False))
+    if request["tracer"] is not None:
+        when_imported("torch", lambda _: _install_tracer(request["tracer"], probe_dir))
+    receipt.write(finished=False)
+
+
+def _install_tracer(request: dict[str, Any], probe_dir: str) -> None:
+    import_module(".tracer", __package__).install(request, probe_dir)
+
+
+class _Receipt:
+    """Written early, in case the process is killed, and again at exit with the readings."""
+
+    def __init__(self, probe_dir: str, switches: list[Switch]) -> None:
+        self._folder = os.path.join(probe_dir, RECEIPTS)
+        self._switches = switches
+        self._started = time.time()
+        self._forked = False
+
+    def begin_fork(self) -> None:
+        self._started = time.time()
+        self._forked = True
+        self.write(finished=False)
+
+    def write(self, finished: bool) -> None:
+        content = {**self._identity(), "finished": finished}
+        content.update(self._readings() if finished else {"uses": self._early_uses()})
+        name = f"{content['host']}-{content['pid']}-{self._started:.6f}"
+        path = os.path.join(self._folder, name)
+        try:
+            with open(f"{path}.tmp", "w", encoding="utf-8", errors="replace") as file:
+                json.dump(content, file, indent=1, ensure_ascii=False)
+            os.replace(f"{path}.tmp", f"{path}.json")
+        except OSError as error:
+            print(f"twinrun's probe could not leave its receipt: {error}", file=sys.stderr)
+
+    def _identity(self) -> dict[str, Any]:
+        rank, world_size = rank_and_world_size()
+        return {
+            "version": RECEIPT_VERSION,
+            "host": os.uname().nodename,
+            "pid": os.getpid(),
+            "started": self._started,
+            "forked": self._forked,
+            "script": (getattr(sys, "argv", None) or [""])[0],
+            "rank": rank,
+            "world_size": world_size,
+        }
+
+    def _early_uses(self) -> list[str]:
+        return [name for name in ("numpy", "torch") if name in sys.modules]
+
+    def _readings(self) -> dict[str, Any]:
+        return {
+            "uses": survey.uses(),
+            "ran_other_programs": survey.ran_other_programs(),
+            "problems": {switch.name: switch.problems() for switch in self._switches},
+            "sites": {switch.name: switch.sites for switch in self._switches if switch.sites},
+            "versions": survey.versions(),
+            "devices": survey.devices(),
+            "threads": survey.threads(),
+            "torch_seed": survey.torch_seed(),
+            "flags": survey.torch_flags(),
+            "environment": survey.variables(),
+        }

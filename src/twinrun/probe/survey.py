@@ -1,0 +1,127 @@
+"""What this process has used, read without importing a library or starting a device."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+# An allow-list, because the environment also holds secrets.
+_VARIABLES = """
+    ATEN_CPU_CAPABILITY CUBLAS_WORKSPACE_CONFIG CUBLASLT_WORKSPACE_SIZE CUDA_DEVICE_MAX_CONNECTIONS
+    CUDA_LAUNCH_BLOCKING DNNL_DEFAULT_FPMATH_MODE DNNL_MAX_CPU_ISA JAX_DEFAULT_MATMUL_PRECISION
+    JAX_ENABLE_X64 MKL_CBWR MKL_DYNAMIC MKL_ENABLE_INSTRUCTIONS MKL_NUM_THREADS NCCL_ALGO
+    NCCL_COLLNET_ENABLE NCCL_MAX_NCHANNELS NCCL_MIN_NCHANNELS NCCL_NVLS_ENABLE NCCL_PROTO
+    NPY_DISABLE_CPU_FEATURES NVIDIA_TF32_OVERRIDE OMP_DYNAMIC OMP_NUM_THREADS
+    ONEDNN_DEFAULT_FPMATH_MODE ONEDNN_MAX_CPU_ISA OPENBLAS_CORETYPE OPENBLAS_NUM_THREADS
+    PYTHONHASHSEED TF_DETERMINISTIC_OPS TF_ENABLE_ONEDNN_OPTS TORCH_ALLOW_TF32_CUBLAS_OVERRIDE
+    TORCHDYNAMO_DISABLE TORCHINDUCTOR_BATCH_INVARIANT TORCHINDUCTOR_COORDINATE_DESCENT_TUNING
+    TORCHINDUCTOR_DETERMINISTIC TORCHINDUCTOR_DYNAMIC_SCALE_RBLOCK
+    TORCHINDUCTOR_EMULATE_PRECISION_CASTS TORCHINDUCTOR_MAX_AUTOTUNE TORCHINDUCTOR_SHAPE_PADDING
+    TORCHINDUCTOR_SPLIT_REDUCTIONS TRITON_F32_DEFAULT VLLM_ATTENTION_BACKEND VLLM_BATCH_INVARIANT
+    VLLM_ENABLE_V1_MULTIPROCESSING VLLM_MARLIN_USE_ATOMIC_ADD XLA_FLAGS
+"""
+_LIBRARIES = """
+    numpy torch triton jax tensorflow vllm sglang transformers diffusers onnxruntime openvino
+    tensorrt cupy scipy
+"""
+_USED_IF_IMPORTED = {
+    "numpy": ("numpy",),
+    "torch": ("torch",),
+    "inductor": ("torch._inductor.graph",),
+    "xla": ("jaxlib", "tensorflow", "torch_xla"),
+    "vllm": ("vllm",),
+}
+
+
+def uses() -> list[str]:
+    """The parts of the stack in use, by the names that the catalogue's `needs` give them."""
+    found = {use for use, names in _USED_IF_IMPORTED.items() if any(map(sys.modules.get, names))}
+    mapped = _attempt(_mapped_files) or ""
+    torch = sys.modules.get("torch")
+    if "/dev/nvidia" in mapped or (torch and _attempt(lambda: torch.cuda.is_initialized())):
+        found.add("cuda")
+    if "libmkl" in mapped or (torch and _attempt(lambda: torch._C.has_mkl)):
+        found.add("mkl")
+    if torch and _attempt(lambda: torch._C._last_executed_optimized_graph()):
+        found.add("torchscript")
+    return sorted(found)
+
+
+def versions() -> dict[str, str]:
+    found: dict[str, Any] = {"python": ".".join(map(str, sys.version_info[:3]))}
+    for name in _LIBRARIES.split():
+        found[name] = getattr(sys.modules.get(name), "__dict__", {}).get("__version__")
+    if torch := sys.modules.get("torch"):
+        found["cuda"] = _attempt(lambda: torch.version.cuda)
+        if _attempt(lambda: torch.cuda.is_initialized()):
+            found["cudnn"] = _attempt(lambda: torch.backends.cudnn.version())
+            found["nccl"] = _attempt(lambda: ".".join(map(str, torch.cuda.nccl.version())))
+            found["nvidia-driver"] = _attempt(lambda: _read("/sys/module/nvidia/version").strip())
+    return {name: str(version) for name, version in found.items() if version}
+
+
+def devices() -> list[str]:
+    """The processor, then each GPU if the job started CUDA."""
+    names = [_attempt(_processor) or os.uname().machine]
+    cuda: Any = sys.modules.get("torch.cuda")
+    if cuda and _attempt(lambda: cuda.is_initialized()):
+        names += _attempt(lambda: list(map(cuda.get_device_name, range(cuda.device_count())))) or []
+    return names
+
+
+def threads() -> Any:
+    torch = sys.modules.get("torch")
+    return _attempt(lambda: torch.get_num_threads()) if torch else None
+
+
+def torch_seed() -> Any:
+    torch = sys.modules.get("torch")
+    return _attempt(lambda: torch.initial_seed()) if torch else None
+
+
+def torch_flags() -> dict[str, str]:
+    torch: Any = sys.modules.get("torch")
+    readers = {
+        "deterministic_algorithms": lambda: torch.are_deterministic_algorithms_enabled(),
+        "float32_matmul_precision": lambda: torch.get_float32_matmul_precision(),
+        "default_dtype": lambda: torch.get_default_dtype(),
+        "cpu_capability": lambda: torch.backends.cpu.get_cpu_capability(),
+        "cudnn.benchmark": lambda: torch.backends.cudnn.benchmark,
+        "cudnn.deterministic": lambda: torch.backends.cudnn.deterministic,
+    }
+    values = {name: _attempt(read) for name, read in readers.items()} if torch else {}
+    return {f"torch.{name}": str(value) for name, value in values.items() if value is not None}
+
+
+def variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in _VARIABLES.split() if name in os.environ}
+
+
+def ran_other_programs() -> bool:
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
+
+
+def _attempt(read: Callable[[], Any]) -> Any:
+    """A release that lacks one reading must not cost the whole receipt."""
+    try:
+        return read()
+    except Exception:
+        return None
+
+
+def _read(path: str) -> str:
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
+
+
+def _mapped_files() -> str:
+    return _read("/proc/self/maps")
+
+
+def _processor() -> str:
+    with open("/proc/cpuinfo", encoding="utf-8") as file:
+        return next(line for line in file if line.startswith("model name")).split(":")[1].strip()
