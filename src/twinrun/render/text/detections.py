@@ -1,0 +1,114 @@
+"""Detections as people read them: the counts, the raw difference, then each changed object."""
+
+from collections.abc import Iterator, Sequence
+
+from twinrun.render.text.layout import columns, counted, figure, listed
+from twinrun.report.detections import (
+    FAILING_OUTCOMES,
+    Detection,
+    FrameDetections,
+    ObjectMatch,
+    detections_verdict,
+)
+
+_MOST_FAILURES = 20
+
+
+def detection_headline(frames: Sequence[FrameDetections]) -> str:
+    images = counted(len(frames), "image")
+    objects = counted(sum(len(frame.objects) for frame in frames), "object")
+    failed = [frame for frame in frames if frame.verdict == "fail"]
+    match detections_verdict(frames):
+        case "fail":
+            return f"detections differ in {len(failed):,} of {images}; first at {failed[0].name}"
+        case "error":
+            return "outputs could not be read as detections"
+        case "inconclusive":
+            return f"the tensors differ, and there is no confident object to judge in {images}"
+        case "pass":
+            return f"same detections: {objects} in {images}"
+        case _:
+            return f"detections were not judged (gate = false): {objects} in {images}"
+
+
+def detection_lines(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) -> list[str]:
+    compared = [frame for frame in frames if not (frame.fault or frame.error)]
+    summary = [("objects", object_counts(compared)), ("raw", raw_difference(compared))]
+    lines = list(columns(summary)) if compared else []
+    if detections_verdict(frames) == "inconclusive":
+        lines.append("  Choose images with objects in them, or check activation and min_score.")
+    return [*lines, *change_lines(frames, most)]
+
+
+def object_counts(frames: Sequence[FrameDetections]) -> str:
+    """How many objects met each outcome, and how near the limits they came."""
+
+    def total(count: str) -> int:
+        return sum(getattr(frame, count) for frame in frames)
+
+    reordered = f" ({total('reordered'):,} reordered)" if total("reordered") else ""
+    counts = [f"{total('matched'):,} matched{reordered}"] + [
+        f"{total(outcome):,} {outcome.replace('_', ' ')}"
+        for outcome in ("borderline", *FAILING_OUTCOMES)
+        if total(outcome)
+    ]
+    matches = [match for frame in frames for match in frame.objects]
+    overlaps = [match.iou for match in matches if match.iou is not None]
+    if not overlaps or all(frame.exact_equal for frame in frames):
+        return ", ".join(counts)
+    delta = max(match.score_delta or 0 for match in matches)
+    return f"{', '.join(counts)}; least IoU {min(overlaps):.3f}, largest score change {delta:.3f}"
+
+
+def raw_difference(frames: Sequence[FrameDetections]) -> str:
+    """The element-by-element difference, and whether the order of rows explains it."""
+    differing = [frame for frame in frames if not frame.exact_equal]
+    if not differing:
+        return "identical"
+    largest: dict[str, float] = {}
+    for frame in differing:
+        for output, difference in frame.max_abs.items():
+            if difference is not None:
+                largest[output] = max(difference, largest.get(output, 0))
+    if not largest:
+        return "no max_abs: the two sides have different numbers of rows"
+    text = "max_abs " + ", ".join(f"{name} {figure(value)}" for name, value in largest.items())
+    if all(frame.only_reordered for frame in differing):
+        return f"{text}: only a reordering of the same rows"
+    moved = sum(frame.rows_moved for frame in differing)
+    if moved and any(f.objects for f in frames) and not any(f.changed for f in frames):
+        return f"{text}: a reordering of {counted(moved, 'row')}, with no object changed"
+    return text
+
+
+def change_lines(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) -> list[str]:
+    """Each image that could not be compared, and each object that changed."""
+    troubles: dict[str, list[str]] = {}
+    for frame in frames:
+        if trouble := frame.fault or frame.error:
+            troubles.setdefault(trouble, []).append(frame.name)
+    lines = [f"  {listed(names, 3)}: {trouble}" for trouble, names in troubles.items()]
+    changes = [(frame, match) for frame in frames for match in frame.objects if match.failed]
+    shown = changes[: max(most - len(lines), 0)]
+    hidden = max(len(lines) - most, 0) + len(changes) - len(shown)
+    lines = [*lines[:most], *columns([(frame.name, *_cells(match)) for frame, match in shown])]
+    return [*lines, f"  and {hidden:,} more; --json and --html list them all"] if hidden else lines
+
+
+def _cells(match: ObjectMatch) -> Iterator[str]:
+    sides = [side for side in (match.baseline, match.candidate) if side]
+    # The box shown is that of the side that is confident of the object.
+    seen = sides[-1] if match.outcome == "gained" else sides[0]
+    yield match.outcome.replace("_", " ")
+    if match.outcome == "class_changed":
+        yield f"class {sides[0].class_id} -> {sides[1].class_id}"
+    else:
+        yield f"class {seen.class_id}"
+    yield f"score {_score(match.baseline)} -> {_score(match.candidate)}"
+    yield "" if match.iou is None else f"IoU {match.iou:.3f}"
+    digits = 3 if max(map(abs, seen.box)) < 10 else 0
+    yield f"xyxy [{', '.join(f'{edge:.{digits}f}' for edge in seen.box)}]"
+
+
+def _score(side: Detection | None) -> str:
+    return "none" if side is None else f"{side.score:.3f}"
