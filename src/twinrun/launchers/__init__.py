@@ -1,0 +1,55 @@
+"""Where launches run. A launcher knows nothing of tensors, stages or the search.
+
+Every launcher does the same thing: it gets `supervisor.py` run on some host, on a folder that
+holds an order. The supervisor leaves its account of the launch in that folder.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    """Absolute. Holds the supervisor's order, and later its account."""
+    name: str
+    """Unique on the cluster, and the same after a resume."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    job: Job
+    lost: str | None = None
+    """Why the job's account, if it left one, must not be trusted: preemption, say."""
+    failure: str | None = None
+    """Why the cluster ended the job, where another try would end the same way."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one launch asks of a cluster."""
+
+    gpus: int | None = None
+    cpus: int | None = None
+    partition: str | None = None
+    host: str | None = None
+    seconds: float | None = None
+
+
+class Launcher(Protocol):
+    def start(self, job: Job) -> None:
+        """Start or queue the job."""
+
+    def adopt(self, job: Job) -> None:
+        """Take over a job that an earlier controller may have started. `wait` tells its end."""
+
+    def wait(self, seconds: float) -> list[Ending]:
+        """The jobs that have ended, each once. Returns early when there is one."""
+
+    def cancel(self, jobs: Collection[Job]) -> None:
+        """End these jobs, queued or running. `wait` does not mention them again."""
+
+    def close(self) -> None:
+        """Let go of the cluster."""

@@ -1,0 +1,86 @@
+"""Our side of the supervisor: its order, its process and its account."""
+
+import fcntl
+import json
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from twinrun.atomic import write_atomically
+from twinrun.launchers import supervisor
+
+SUPERVISOR_LOG = "supervisor.log"
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """What to run. `{out}`, `{port}` and `{name}` are filled in on the host that runs it."""
+
+    name: str
+    command: list[str]
+    env: dict[str, str]
+    """Only what we add: the environment that it is added to holds secrets, and is never stored."""
+    templates: dict[str, str] = field(default_factory=dict)
+    """More variables, whose values may hold placeholders."""
+    cwd: str
+    out: str
+    log: str
+    timeout: float | None = None
+    collect: list[str] = field(default_factory=list)
+
+
+class Account(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a launch went, by the clock of the host that ran it."""
+
+    command: list[str]
+    started: float
+    ended: float
+    host: str | None = None
+    cpu: str | None = None
+    gpu: str | None = None
+    pid: int | None = None
+    returncode: int | None = None
+    timed_out_after: float | None = None
+    failure: str | None = None
+    stale: list[str] = field(default_factory=list)
+    """Collected files that the launch did not write, relative to `out`."""
+
+
+def write_order(folder: Path, order: Order) -> None:
+    # The standard encoder, because arguments need not be UTF-8.
+    write_atomically(folder / supervisor.ORDER, json.dumps(msgspec.to_builtins(order), indent=1))
+
+
+def read_account(folder: Path) -> Account | None:
+    """None when the launch did not reach its end."""
+    try:
+        return msgspec.convert(json.loads((folder / supervisor.ACCOUNT).read_bytes()), Account)
+    except (FileNotFoundError, ValueError, msgspec.ValidationError):
+        return None
+
+
+def has_started(folder: Path) -> bool:
+    return (folder / supervisor.STARTED).exists()
+
+
+def spawn(folder: Path, env: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
+    """Start a supervisor. Closing its stdin ends the launch; its stdout closes when it is done."""
+    with (folder / SUPERVISOR_LOG).open("ab") as log:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", supervisor.__file__, str(folder)],
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def wait_until_unsupervised(folder: Path) -> None:
+    """The supervisor of a killed controller needs a moment to end its launch."""
+    with suppress(OSError), (folder / supervisor.ORDER).open("r+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)

@@ -1,0 +1,169 @@
+"""The record of a folder's launches, and the lock that keeps a second controller out.
+
+One JSON object a line, each flushed to disk before the work that depends on it. A last line that
+SIGKILL or a full disk cut short is dropped on the next opening.
+"""
+
+import errno
+import fcntl
+import json
+import os
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from twinrun.errors import TwinrunError
+from twinrun.launchers.supervised import Account
+
+JOURNAL_VERSION = 1
+JOURNAL_NAME = "journal.jsonl"
+_NEW_FOLDER = "give a new --dir"
+
+
+class _Version(Struct):
+    version: int
+
+
+class _Header(_Version):
+    id: str
+    fingerprint: dict[str, str]
+    """A digest for each thing that must not change between launches, by its name in messages."""
+
+
+class _Entry(Struct, frozen=True, tag_field="event"):
+    stage: str
+
+
+class _Defined(_Entry, frozen=True, tag="stage"):
+    digest: str
+
+
+class Attempt(_Entry, frozen=True, tag="attempt"):
+    """One try at a launch. Recorded before its job is submitted, and again with its account."""
+
+    index: int
+    number: int
+    account: Account | None = None
+    abandoned: bool = False
+
+
+class Journal:
+    def __init__(self, folder: Path, fingerprint: Mapping[str, str]) -> None:
+        self._path = folder / JOURNAL_NAME
+        self._stages: dict[str, str] = {}
+        self.attempts: dict[tuple[str, int], Attempt] = {}
+        """The latest attempt at each launch, by stage and index."""
+        self._file = _open_locked(self._path)
+        try:
+            self.id = self._load(dict(fingerprint))
+        except BaseException:
+            self.close()
+            raise
+
+    def define(self, stage: str, digest: str) -> None:
+        """Tie a stage's name to what it launches."""
+        if stage not in self._stages:
+            self._append(_Defined(stage, digest))
+            self._stages[stage] = digest
+        elif self._stages[stage] != digest:
+            raise TwinrunError(
+                f"the stage {stage} in {self._path.parent} was launched with another command or "
+                f"other controls. Put them back to resume, or {_NEW_FOLDER}."
+            )
+
+    def record(self, attempt: Attempt) -> None:
+        self._append(attempt)
+        self.attempts[attempt.stage, attempt.index] = attempt
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _load(self, fingerprint: dict[str, str]) -> str:
+        with open(self._file, "rb", closefd=False) as file:
+            *lines, torn = file.read().split(b"\n")
+        if not lines:
+            os.ftruncate(self._file, 0)
+            self._append(header := _Header(JOURNAL_VERSION, os.urandom(6).hex(), fingerprint))
+            return header.id
+        if (version := self._decode(lines, 0, _Version).version) > JOURNAL_VERSION:
+            raise TwinrunError(
+                f"{self._path} has format version {version}, and this twinrun reads up to "
+                f"{JOURNAL_VERSION}. Upgrade twinrun."
+            )
+        header = self._decode(lines, 0, _Header)
+        self._refuse_changes(header.fingerprint, fingerprint)
+        for number in range(1, len(lines)):
+            entry = self._decode(lines, number, _Defined | Attempt)
+            if isinstance(entry, Attempt):
+                self.attempts[entry.stage, entry.index] = entry
+            else:
+                self._stages[entry.stage] = entry.digest
+        os.ftruncate(self._file, os.fstat(self._file).st_size - len(torn))
+        return header.id
+
+    def _decode(self, lines: list[bytes], number: int, kind: Any) -> Any:
+        try:
+            return msgspec.convert(json.loads(lines[number]), kind)
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise TwinrunError(
+                f"{self._path}, line {number + 1}: damaged ({error}). Restore it, or {_NEW_FOLDER}."
+            ) from None
+
+    def _refuse_changes(self, stored: dict[str, str], current: dict[str, str]) -> None:
+        changed = [part for part in {**stored, **current} if stored.get(part) != current.get(part)]
+        if changed:
+            raise TwinrunError(
+                f"cannot resume in {self._path.parent}: {' and '.join(changed[:3])} changed since "
+                f"its launches were made. Undo that to resume, or {_NEW_FOLDER}."
+            )
+
+    def _append(self, entry: Struct) -> None:
+        line = json.dumps(msgspec.to_builtins(entry)).encode() + b"\n"
+        size = os.fstat(self._file).st_size
+        try:
+            while line:
+                line = line[os.write(self._file, line) :]
+            os.fsync(self._file)
+        except OSError as error:
+            os.ftruncate(self._file, size)
+            raise TwinrunError(
+                f"cannot write {self._path}: {error.strerror}. "
+                "Make room, then run the same command with the same --dir to resume."
+            ) from None
+
+
+def _open_locked(path: Path) -> int:
+    folder = path.parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not path.exists() and any(not _is_bystander(each) for each in folder.iterdir()):
+            raise TwinrunError(
+                f"{folder} holds folders, but no journal of launches. Give a new or empty --dir."
+            )
+        file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+    except OSError as error:
+        raise TwinrunError(
+            f"cannot keep launches in {folder}: {error.strerror}. Choose another --dir."
+        ) from None
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(file)
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            raise TwinrunError(
+                f"another twinrun is at work in {folder}. Wait for it to end, or {_NEW_FOLDER}."
+            ) from None
+        raise TwinrunError(
+            f"cannot lock {path} from {platform.node()}: {error.strerror}. "
+            "Choose a --dir on a file system with locks."
+        ) from None
+    return file
+
+
+def _is_bystander(path: Path) -> bool:
+    """We add only folders and the journal, so a file cannot be in our way."""
+    return not path.is_dir() or path.name == "lost+found"

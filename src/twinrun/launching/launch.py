@@ -1,0 +1,84 @@
+"""One launch that has run to its end."""
+
+import os
+import signal
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from twinrun.controls import Receipt, control_variables, launch_settings, read_receipts
+from twinrun.launchers.supervised import Account
+from twinrun.launching.options import LaunchOptions
+from twinrun.launching.settings import numeric_variables, write_settings
+from twinrun.launching.spec import Place, StageSpec
+
+_TAIL_LINES = 15
+_TAIL_BYTES = 1 << 14
+_LONGEST_LINE = 300
+
+
+@dataclass(frozen=True)
+class Launch:
+    index: int
+    place: Place
+    account: Account
+    wrapped: bool = False
+
+    @cached_property
+    def receipts(self) -> list[Receipt]:
+        return read_receipts(self.place.probe)
+
+    @property
+    def seconds(self) -> float:
+        """Run time without queue time. A wrapper may be a queue: its end is told by receipts."""
+        started, ended = self.account.started, self.account.ended
+        if self.wrapped:
+            starts = (receipt.started for receipt in self.receipts if receipt.uses)
+            started = min((at for at in starts if started < at < ended), default=started)
+        return ended - started
+
+    @property
+    def device(self) -> str | None:
+        """The GPUs that the job used; failing its word, those of the host; or else the CPU."""
+        settings = launch_settings(self.receipts)
+        if "cpu" in settings:
+            return settings.get("gpu") or settings["cpu"]
+        return self.account.gpu or self.account.cpu
+
+    @property
+    def failure(self) -> str | None:
+        """How the command failed, as the rest of a sentence that starts with the launch's name."""
+        code = self.account.returncode
+        if self.account.timed_out_after is not None:
+            return f"timed out after {self.account.timed_out_after:g} s"
+        if self.account.failure or code == 0:
+            return self.account.failure
+        if code is not None and code < 0:
+            return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        return f"exited with code {code}"
+
+
+def record_settings(launch: Launch, spec: StageSpec, options: LaunchOptions) -> None:
+    """What the processes read back, or failing that, what they were given."""
+    given = {**os.environ, **options.env}
+    given |= control_variables(spec.controls, given)
+    hardware = {"cpu": launch.account.cpu, "gpu": launch.account.gpu}
+    settings = launch_settings(launch.receipts) or {
+        **{name: model for name, model in hardware.items() if model},
+        **numeric_variables(given),
+    }
+    if spec.controls:
+        settings["controls"] = ", ".join(control.name for control in spec.controls)
+    write_settings(launch.place.folder, settings)
+
+
+def log_tail(path: Path) -> list[str]:
+    """The last lines as a terminal would have left them: a progress bar is one line."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            text = file.read().decode(errors="replace")
+    except OSError:
+        return []
+    lines = (line.rstrip().rpartition("\r")[2].expandtabs() for line in text.split("\n"))
+    return [line[:_LONGEST_LINE] for line in lines if line][-_TAIL_LINES:]

@@ -1,0 +1,185 @@
+"""How launches are made: the options that `repeat`, `bisect` and `trace` share."""
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from twinrun.errors import TwinrunError, suggestion
+
+LAUNCHERS = ("local", "ray", "slurm")
+PathLike = str | os.PathLike[str]
+CommandLike = Sequence[PathLike]
+
+_NEEDS_LAUNCHER = {
+    "gpus": ("ray", "slurm"),
+    "cpus": ("ray", "slurm"),
+    "host": ("ray", "slurm"),
+    "partition": ("slurm",),
+    "ray_address": ("ray",),
+}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a stage stands. Sent when a launch ends, and about every second between."""
+
+    stage: str
+    done: int
+    total: int
+    running: int
+    queued: int
+    seconds_left: float | None
+    """For this stage, if it runs to its end. None until a launch has been timed."""
+    news: str | None = None
+    """What has just happened, if it is worth a line of its own."""
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    """Checked on creation, so `dataclasses.replace` is safe."""
+
+    dir: Path | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    collect: tuple[Path, ...] = ()
+    outputs: str | None = None
+    """The part of `{out}` to compare."""
+    manifest: Mapping[str, object] | None = None
+    """`path`, of a JSON file in `{out}`, and the fields that it must hold."""
+    wrapper: tuple[str, ...] = ()
+    timeout: float | None = None
+    warm_caches: bool = False
+    launcher: str = "local"
+    parallel: int = 1
+    gpus: int | None = None
+    cpus: int | None = None
+    partition: str | None = None
+    host: str | None = None
+    ray_address: str | None = None
+    progress: Callable[[Progress], None] | None = None
+
+    def __post_init__(self) -> None:
+        self._check_cluster()
+        self._check_paths()
+        for key, value in self.env.items():
+            if not key or "=" in key or "\0" in key + value:
+                raise TwinrunError(f"{key!r} cannot be set in an environment. Give KEY=VALUE.")
+
+    def _check_cluster(self) -> None:
+        if self.launcher not in LAUNCHERS:
+            raise TwinrunError(
+                f"unknown launcher '{self.launcher}'. {suggestion(self.launcher, LAUNCHERS)}"
+            )
+        for key, launchers in _NEEDS_LAUNCHER.items():
+            if getattr(self, key) is not None and self.launcher not in launchers:
+                raise TwinrunError(
+                    f"--{key.replace('_', '-')} means nothing to the {self.launcher} launcher. "
+                    f"Drop it, or add --launcher {' or '.join(launchers)}."
+                )
+        for key, least in (("parallel", 1), ("cpus", 1), ("gpus", 0)):
+            if (count := getattr(self, key)) is not None and count < least:
+                raise TwinrunError(f"--{key} is {count}. Give {least} or more.")
+
+    def _check_paths(self) -> None:
+        if self.collect and self.parallel > 1:
+            raise TwinrunError(
+                "with --parallel, launches would overwrite each other's --collect path. "
+                "Drop --parallel, or have the command write to {out}."
+            )
+        if len({path.name for path in self.collect}) < len(self.collect):
+            raise TwinrunError("two --collect paths have the same name. Collect their folders.")
+        manifest_path = None if self.manifest is None else self.manifest.get("path", "")
+        for what, part in (("outputs", self.outputs), ("the manifest's path", manifest_path)):
+            if part is not None and not _stays_inside(part):
+                raise TwinrunError(f"{what} is {part!r}. Give a relative path inside {{out}}.")
+
+
+def _stays_inside(part: object) -> bool:
+    if not isinstance(part, str) or not part:
+        return False
+    return not os.path.isabs(part) and ".." not in Path(part).parts
+
+
+class LaunchArguments(TypedDict, total=False):
+    """The same options as keyword arguments of the Python functions."""
+
+    dir: PathLike | None
+    env: Mapping[str, str]
+    collect: PathLike | Iterable[PathLike]
+    outputs: str | None
+    wrapper: str | CommandLike
+    timeout: str | float | None
+    warm_caches: bool
+    launcher: str
+    parallel: int
+    gpus: int | None
+    cpus: int | None
+    partition: str | None
+    host: str | None
+    ray_address: str | None
+
+
+def make_launch_options(**given: Unpack[LaunchArguments]) -> LaunchOptions:
+    for key in given.keys() - LaunchArguments.__annotations__.keys():
+        raise TypeError(
+            f"unknown argument '{key}'. {suggestion(key, LaunchArguments.__annotations__)}"
+        )
+    folder, timeout = given.get("dir"), given.get("timeout")
+    collect, wrapper = given.get("collect", ()), given.get("wrapper", ())
+    sources = [collect] if isinstance(collect, str | os.PathLike) else collect
+    return LaunchOptions(
+        dir=None if folder is None else Path(folder).expanduser(),
+        env={key: str(value) for key, value in given.get("env", {}).items()},
+        collect=tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in sources),
+        outputs=given.get("outputs"),
+        wrapper=_split(wrapper) if isinstance(wrapper, str) else tuple(map(str, wrapper)),
+        timeout=None if timeout is None else parse_duration(timeout),
+        warm_caches=given.get("warm_caches", False),
+        launcher=given.get("launcher", "local"),
+        parallel=given.get("parallel", 1),
+        gpus=given.get("gpus"),
+        cpus=given.get("cpus"),
+        partition=given.get("partition"),
+        host=given.get("host"),
+        ray_address=given.get("ray_address"),
+    )
+
+
+def as_command(command: CommandLike) -> tuple[str, ...]:
+    """A user's command as plain arguments."""
+    if isinstance(command, str):
+        raise TwinrunError(
+            f"the command is one string, {command!r}, and no shell splits it. "
+            "Give a list of arguments."
+        )
+    arguments = tuple(map(str, command))
+    if not arguments or not arguments[0]:
+        raise TwinrunError("there is no command to launch. Give it after --.")
+    if any("\0" in argument for argument in arguments):
+        raise TwinrunError("an argument of the command holds a NUL character. Remove it.")
+    return arguments
+
+
+def _split(wrapper: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(wrapper))
+    except ValueError as error:
+        raise TwinrunError(f"cannot split the wrapper {wrapper!r}: {error}. Mend it.") from None
+
+
+def parse_duration(duration: str | float) -> float:
+    """Seconds from a number, or from text such as `90s`, `14h` or `1h30m`."""
+    text = str(duration).strip().lower()
+    part = r"(\d+(?:\.\d+)?)\s*([smhd])\s*"
+    if re.fullmatch(f"(?:{part})+", text):
+        seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(part, text))
+    else:
+        seconds = float(text) if re.fullmatch(r"\d*\.?\d+", text) else 0
+    if not 0 < seconds < math.inf:
+        raise TwinrunError(f"{duration!r} is not a time limit. Write it like 90s, 20m or 1h30m.")
+    return seconds

@@ -1,0 +1,206 @@
+"""Getting a stage's launches to their end: replayed, adopted, started or tried again."""
+
+import math
+import shutil
+from collections import Counter
+from collections.abc import Generator
+from pathlib import Path
+from statistics import fmean
+from time import monotonic
+
+from msgspec.structs import replace
+
+from twinrun.errors import TwinrunError
+from twinrun.launchers import Ending, Job, Launcher, Resources
+from twinrun.launchers.supervised import (
+    SUPERVISOR_LOG,
+    Account,
+    has_started,
+    read_account,
+    write_order,
+)
+from twinrun.launching.journal import Attempt, Journal
+from twinrun.launching.launch import Launch, log_tail, record_settings
+from twinrun.launching.options import LaunchOptions, Progress
+from twinrun.launching.spec import Place, StageSpec, make_order
+
+_MOST_LOSSES = 5
+_FULL_DISK_BYTES = 1 << 16
+_FULL_DISK_WORDS = ("No space left on device", "Disk quota exceeded")
+_RESUME = "then run the same command with the same --dir to resume"
+
+
+class Scheduler:
+    def __init__(self, root: Path, journal: Journal, options: LaunchOptions) -> None:
+        self._root = root
+        self._journal = journal
+        self._options = options
+        self._opened: Launcher | None = None
+        self._active: dict[Job, Attempt] = {}
+        self._running_since: dict[Job, float] = {}
+        self._losses: Counter[tuple[str, int]] = Counter()
+        self._launches: dict[tuple[str, int], Launch] = {}
+
+    def launches(self, spec: StageSpec, count: int) -> Generator[Launch, None, None]:
+        """The first `count` launches, by index. Closing the generator cancels those under way.
+
+        The order does not depend on which launch ends first, so a caller that stops early stops
+        at the same launch after a resume.
+        """
+        self._journal.define(spec.name, spec.digest)
+        try:
+            self._adopt(spec)
+            for index in range(count):
+                while (launch := self._finished(spec, index)) is None:
+                    self._top_up(spec, range(index, count))
+                    self._tell(spec, count)
+                    for ending in self._launcher.wait(1.0):
+                        self._tell(spec, count, self._settle(spec, ending))
+                yield launch
+        finally:
+            self._cancel()
+            self._tell(spec, count)
+
+    def close(self) -> None:
+        if self._opened is not None:
+            self._opened.close()
+
+    @property
+    def _launcher(self) -> Launcher:
+        """Opened late, so that replaying finished launches needs no cluster."""
+        if self._opened is None:
+            self._opened = _open_launcher(self._options, self._root)
+        return self._opened
+
+    def _place(self, spec: StageSpec, attempt: Attempt) -> Place:
+        return Place.of(self._root, spec, attempt.index, attempt.number)
+
+    def _job(self, spec: StageSpec, attempt: Attempt) -> Job:
+        place = self._place(spec, attempt)
+        return Job(place.private, f"twinrun-{self._journal.id}-{place.name}")
+
+    def _stands(self, account: Account | None) -> bool:
+        """A launch that timed out gets another chance under a longer limit."""
+        limit = self._options.timeout or math.inf
+        return account is not None and (account.timed_out_after or math.inf) >= limit
+
+    def _finished(self, spec: StageSpec, index: int) -> Launch | None:
+        key = spec.name, index
+        attempt = self._journal.attempts.get(key)
+        if key not in self._launches and attempt and self._stands(attempt.account):
+            self._launches[key] = self._launch(spec, attempt)
+        return self._launches.get(key)
+
+    def _launch(self, spec: StageSpec, attempt: Attempt) -> Launch:
+        assert attempt.account is not None
+        wrapped = bool(self._options.wrapper)
+        return Launch(attempt.index, self._place(spec, attempt), attempt.account, wrapped)
+
+    def _adopt(self, spec: StageSpec) -> None:
+        for attempt in list(self._journal.attempts.values()):
+            if attempt.stage == spec.name and attempt.account is None and not attempt.abandoned:
+                self._launcher.adopt(job := self._job(spec, attempt))
+                self._active[job] = attempt
+
+    def _top_up(self, spec: StageSpec, indices: range) -> None:
+        under_way = {attempt.index for attempt in self._active.values()}
+        for index in indices:
+            if len(self._active) >= self._options.parallel:
+                return
+            if index not in under_way and self._finished(spec, index) is None:
+                self._start(spec, index)
+
+    def _start(self, spec: StageSpec, index: int) -> None:
+        launcher = self._launcher
+        earlier = self._journal.attempts.get((spec.name, index))
+        attempt = Attempt(spec.name, index, earlier.number + 1 if earlier else 1)
+        self._journal.record(attempt)
+        place, job = self._place(spec, attempt), self._job(spec, attempt)
+        self._active[job] = attempt
+        try:
+            place.out.mkdir(parents=True)
+            place.probe.mkdir(parents=True)
+        except OSError as error:
+            raise TwinrunError(
+                f"cannot make {error.filename}: {error.strerror}. Mend that, {_RESUME}."
+            ) from None
+        write_order(job.folder, make_order(spec, place, self._options))
+        launcher.start(job)
+
+    def _settle(self, spec: StageSpec, ending: Ending) -> str:
+        """Record how a job ended, and say so in a line."""
+        attempt = self._active.pop(ending.job)
+        self._running_since.pop(ending.job, None)
+        place = self._place(spec, attempt)
+        account = None if ending.lost else read_account(place.private)
+        if ending.failure:
+            command = spec.full_command(self._options.wrapper)
+            account = account or Account(command=command, started=0, ended=0)
+            account = replace(account, failure=ending.failure)
+        if (account is None or account.returncode != 0 or account.failure) and _disk_is_full(place):
+            self._journal.record(replace(attempt, abandoned=True))
+            raise TwinrunError(f"{place.name} ran out of disk space. Make room, {_RESUME}.")
+        if account is None:
+            return self._lose(attempt, place, ending.lost or "did not reach its end")
+        launch = self._launch(spec, finished := replace(attempt, account=account))
+        record_settings(launch, spec, self._options)
+        self._journal.record(finished)
+        return f"{place.name} {launch.failure or f'ended in {launch.seconds:,.1f} s'}"
+
+    def _lose(self, attempt: Attempt, place: Place, reason: str) -> str:
+        self._journal.record(replace(attempt, abandoned=True))
+        self._losses[key := (attempt.stage, attempt.index)] += 1
+        if self._losses[key] >= _MOST_LOSSES:
+            advice = f"Find out why, {_RESUME}."
+            lines = [f"{place.name} {reason}, the last of {_MOST_LOSSES} lost tries. {advice}"]
+            raise TwinrunError("\n".join(lines + log_tail(place.private / SUPERVISOR_LOG)))
+        return f"{place.name} {reason}; it does not count, and is launched again"
+
+    def _cancel(self) -> None:
+        active, self._active = self._active, {}
+        self._running_since.clear()
+        if not active:
+            return
+        # One that has just finished stays open in the journal, to be adopted when it is wanted.
+        unfinished = [attempt for job, attempt in active.items() if not read_account(job.folder)]
+        self._launcher.cancel(list(active))
+        for attempt in unfinished:
+            self._journal.record(replace(attempt, abandoned=True))
+
+    def _tell(self, spec: StageSpec, count: int, news: str | None = None) -> None:
+        if self._options.progress is None:
+            return
+        for job in self._active.keys() - self._running_since.keys():
+            if self._options.launcher == "local" or has_started(job.folder):
+                self._running_since[job] = monotonic()
+        done = sum(self._finished(spec, index) is not None for index in range(count))
+        running = len(self._running_since)
+        queued = len(self._active) - running
+        left = self._seconds_left(count - done)
+        self._options.progress(Progress(spec.name, done, count, running, queued, left, news))
+
+    def _seconds_left(self, remaining: int) -> float | None:
+        timed = [launch.seconds for launch in self._launches.values() if not launch.failure]
+        if not timed or not remaining:
+            return None
+        each = fmean(timed[-self._options.parallel - 2 :])
+        spent = sum(min(monotonic() - since, each) for since in self._running_since.values())
+        return max(0.0, each * remaining - spent) / min(self._options.parallel, remaining)
+
+
+def _disk_is_full(place: Place) -> bool:
+    """Then a failure says nothing about the command, and must not be replayed as its result."""
+    logs = "\n".join(log_tail(place.log) + log_tail(place.private / SUPERVISOR_LOG))
+    free = shutil.disk_usage(place.folder.parents[1]).free
+    return free < _FULL_DISK_BYTES or any(words in logs for words in _FULL_DISK_WORDS)
+
+
+def _open_launcher(options: LaunchOptions, root: Path) -> Launcher:
+    resources = Resources(
+        options.gpus, options.cpus, options.partition, options.host, options.timeout
+    )
+    match options.launcher:
+        case _:
+            from twinrun.launchers.local import LocalLauncher
+
+            return LocalLauncher()

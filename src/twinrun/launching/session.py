@@ -1,0 +1,135 @@
+"""A folder of launches, and the stages asked of it.
+
+Launches are known by stage name and index. One that has finished is replayed from the journal, so
+a caller that asks the same questions in the same order resumes without knowing it.
+"""
+
+import dataclasses
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import xxhash
+
+from twinrun.contract import Criteria
+from twinrun.errors import TwinrunError
+from twinrun.launching.journal import Journal
+from twinrun.launching.judge import StageJudge, StageResult, compare_launches
+from twinrun.launching.launch import Launch
+from twinrun.launching.options import LaunchOptions, Progress
+from twinrun.launching.scheduler import Scheduler
+from twinrun.launching.settings import numeric_variables
+from twinrun.launching.spec import StageSpec, digest_of
+from twinrun.report.document import Report
+
+DEFAULT_PARENT = Path("twinrun-runs")
+
+
+class Session:
+    def __init__(
+        self,
+        root: Path,
+        scheduler: Scheduler,
+        criteria: Criteria,
+        options: LaunchOptions,
+        jobs: int | None,
+    ) -> None:
+        self.root = root
+        self._scheduler = scheduler
+        self._criteria = dataclasses.replace(criteria, equal_nan=True)
+        self._options = options
+        self._jobs = jobs
+        self._judges: dict[str, StageJudge] = {}
+
+    def run_stage(self, spec: StageSpec, count: int, *, stop_early: bool = False) -> StageResult:
+        """Launch until the stage has `count` launches, and judge them. Ask again to raise it.
+
+        It ends at a launch that cannot be judged, and with `stop_early` at one that disagrees.
+        """
+        judge = self._judges.get(spec.name)
+        if judge is None or len(judge.launches) > count:
+            judge = StageJudge(spec, self.root, self._criteria, self._options, self._jobs)
+            self._judges[spec.name] = judge
+        with closing(self._scheduler.launches(spec, count)) as launches:
+            while not judge.is_over(stop_early) and (launch := next(launches, None)):
+                if launch.index == len(judge.launches):
+                    judge.add(launch)
+        return judge.result()
+
+    def compare(self, baseline: Launch, candidate: Launch) -> Report:
+        """Any two launches that gave a result, of one stage or of two."""
+        return compare_launches(baseline, candidate, self._criteria, self._options, self._jobs)
+
+
+@contextmanager
+def open_session(
+    purpose: str,
+    command: Sequence[str],
+    criteria: Criteria,
+    options: LaunchOptions,
+    *,
+    frozen: Mapping[str, object] | None = None,
+    jobs: int | None = None,
+) -> Iterator[Session]:
+    """Lock `options.dir` for one of twinrun's commands, named by `purpose`.
+
+    A resume is refused if the command, the contract or anything in `frozen` has changed. The keys
+    of `frozen` name its values in that message: `{"the plan": plan}`.
+    """
+    folder = options.dir or DEFAULT_PARENT / _new_name(purpose)
+    root = Path(os.path.abspath(folder))
+    for source in options.collect:
+        if root.resolve().is_relative_to(source.resolve()) or source.is_relative_to(root):
+            raise TwinrunError(
+                f"--collect {source} and the launches' own folder, {folder}, overlap. "
+                "Collect a narrower path, or give a --dir elsewhere."
+            )
+    parts = {"the twinrun command": purpose, **_identity(command, criteria, options)}
+    fingerprint = {name: digest_of(value) for name, value in {**parts, **(frozen or {})}.items()}
+    with (
+        closing(Journal(root, fingerprint)) as journal,
+        closing(Scheduler(root, journal, options)) as scheduler,
+    ):
+        done = sum(attempt.account is not None for attempt in journal.attempts.values())
+        if journal.attempts:
+            _announce(options, f"resuming in {folder}; finished launches: {done}")
+        else:
+            _announce(options, f"launching in {folder}")
+        try:
+            yield Session(root, scheduler, criteria, options, jobs)
+        except KeyboardInterrupt:
+            _announce(options, f"to resume, run the same command with --dir {folder}")
+            raise
+
+
+def _new_name(purpose: str) -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{purpose}-{os.urandom(2).hex()}"
+
+
+def _announce(options: LaunchOptions, news: str) -> None:
+    if options.progress:
+        options.progress(Progress("", 0, 0, 0, 0, None, news))
+
+
+def _identity(
+    command: Sequence[str], criteria: Criteria, options: LaunchOptions
+) -> dict[str, object]:
+    """Whatever would make old launches answer another question than the one now asked."""
+    selection = [criteria.include, criteria.exclude, criteria.allow_dtype_change]
+    return {
+        "the command": [*options.wrapper, *command],
+        "the contract": criteria.contract.sha256,
+        "the choice of outputs": [selection, options.collect, options.outputs, options.manifest],
+        "the working directory": os.getcwd(),
+        "the launcher or its resources": [options.launcher, options.gpus, options.cpus],
+        "--env": dict(options.env),
+        "--warm-caches": options.warm_caches,
+        **{f"${name}": value for name, value in numeric_variables(os.environ).items()},
+        **{word: _script_digest(word) for word in command if word.endswith((".py", ".sh"))},
+    }
+
+
+def _script_digest(word: str) -> str | None:
+    return xxhash.xxh3_128_hexdigest(Path(word).read_bytes()) if os.path.isfile(word) else None

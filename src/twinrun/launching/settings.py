@@ -1,0 +1,88 @@
+"""What else changed: the versions, device, threads and variables that a launch ran with."""
+
+import json
+import os
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from twinrun.atomic import write_atomically
+from twinrun.errors import TwinrunError
+from twinrun.report.document import SettingChange
+
+SETTINGS_VERSION = 1
+PRIVATE_FOLDER = ".twinrun"
+"""Inside each launch's folder. Comparisons pass over folders of this name."""
+_SETTINGS_FILE = Path(PRIVATE_FOLDER, "settings.json")
+
+# Variables that can move numbers. No other is ever recorded: environments hold secrets.
+_NUMERIC = (
+    *("PYTHONHASHSEED", "OMP_*", "GOMP_*", "KMP_*", "MKL_*", "OPENBLAS_*", "BLIS_*"),
+    *("NUMEXPR_*_THREADS", "NUMBA_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NPY_*_CPU_FEATURES"),
+    *("ATEN_CPU_CAPABILITY", "ONEDNN_*", "DNNL_*", "CUBLAS*", "CUDNN_*", "NVIDIA_TF32_OVERRIDE"),
+    *("CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS", "PYTORCH_*ALLOC_CONF", "PYTORCH_JIT"),
+    *("NCCL_ALGO", "NCCL_PROTO", "NCCL_*CHANNELS", "NCCL_NTHREADS", "NCCL_*_ENABLE"),
+    *("NCCL_P2P_*", "TORCHINDUCTOR_*", "TORCHDYNAMO_DISABLE", "TORCH_COMPILE_*", "TORCH_CUDNN_*"),
+    *("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "TORCH_BLAS_*", "TRITON_CACHE_AUTOTUNING", "XLA_FLAGS"),
+    *("TRITON_F32_DEFAULT", "JAX_ENABLE_X64", "JAX_DEFAULT_MATMUL_PRECISION", "JAX_PLATFORMS"),
+    *("TF_*DETERMINISTIC*", "TF_ENABLE_ONEDNN_OPTS", "NVTE_ALLOW_NONDETERMINISTIC_ALGO"),
+    *("VLLM_BATCH_INVARIANT", "VLLM_ENABLE_V1_MULTIPROCESSING", "VLLM_ATTENTION_BACKEND"),
+    *("VLLM_MARLIN_USE_ATOMIC_ADD", "VLLM_TRITON_FORCE_FIRST_CONFIG"),
+)
+_NEVER = ("*_DIR", "*_PATH", "*_ROOT", "*_URL", "*KEY*", "*TOKEN*", "*SECRET*", "*PASS*", "*_LIB_*")
+
+
+class _Version(Struct):
+    version: int
+
+
+class _Settings(_Version):
+    settings: dict[str, str]
+
+
+def numeric_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in sorted(environment.items())
+        if any(fnmatchcase(name, glob) for glob in _NUMERIC)
+        and not any(fnmatchcase(name, glob) for glob in _NEVER)
+    }
+
+
+def write_settings(launch_folder: Path, settings: Mapping[str, str]) -> None:
+    document = {"version": SETTINGS_VERSION, "settings": dict(settings)}
+    write_atomically(launch_folder / _SETTINGS_FILE, json.dumps(document, indent=1) + "\n")
+
+
+def setting_changes(
+    baseline_path: str | os.PathLike[str], candidate_path: str | os.PathLike[str]
+) -> list[SettingChange]:
+    """Empty unless both paths are, or lie in, the folders of launches."""
+    baseline, candidate = _read_settings(baseline_path), _read_settings(candidate_path)
+    if baseline is None or candidate is None:
+        return []
+    return [
+        SettingChange(name, baseline.get(name), candidate.get(name))
+        for name in {**baseline, **candidate}
+        if baseline.get(name) != candidate.get(name)
+    ]
+
+
+def _read_settings(path: str | os.PathLike[str]) -> dict[str, str] | None:
+    inner = Path(os.path.realpath(path))
+    files = (folder / _SETTINGS_FILE for folder in (inner, *inner.parents))
+    if (file := next(filter(os.path.isfile, files), None)) is None:
+        return None
+    try:
+        document = json.loads(file.read_bytes())
+        if (version := msgspec.convert(document, _Version).version) > SETTINGS_VERSION:
+            raise TwinrunError(
+                f"{file} has format version {version}, and this twinrun reads up to "
+                f"{SETTINGS_VERSION}. Upgrade twinrun."
+            )
+        return msgspec.convert(document, _Settings).settings
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError):
+        return None  # Background to a verdict, which must not cost the verdict itself.
