@@ -202,3 +202,8 @@ class ClassicContract(_Table, frozen=True):
 def matches(name: str, glob: str) -> bool:
     """Shell-style matching in which `*` crosses every separator. A name always fits itself."""
     return name == glob or fnmatchcase(name, glob)
+
+
+def may_match_inside(stem: str, glob: str) -> bool:
+    """Whether some key of the file `stem` could make a name that fits."""
+    return any(fnmatchcase(f"{stem}:", glob[:end]) for end in range(1, len(glob) + 1))

@@ -15,8 +15,8 @@ from twinrun.cli.console import complain, emit, wants_colour
 from twinrun.contract import Criteria, make_criteria
 from twinrun.errors import TwinrunError
 from twinrun.render.text import render_text
-from twinrun.report.document import Report
-from twinrun.report.verdict import EXIT_CODES
+from twinrun.report.document import Report, new_report
+from twinrun.report.verdict import EXIT_CODES, gravest
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -50,6 +50,12 @@ def _file(flag: str, meaning: str) -> Decorator:
 selection_options = stack(
     click.option("--include", multiple=True, metavar="GLOB", help="Only these rows. Repeatable."),
     click.option("--exclude", multiple=True, metavar="GLOB", help="Not these rows. Repeatable."),
+)
+read_as_option = click.option(
+    "--read-as",
+    multiple=True,
+    metavar="GLOB=DTYPE[:SHAPE]",
+    help="For raw files, and npy files that lost their type: '*.bin=float16:1x3x8x8'. Repeatable.",
 )
 jobs_option = click.option(
     "--jobs",
@@ -96,9 +102,8 @@ class Judging:
             complain("warning", warning)
         if STDOUT not in self.destinations.values():
             emit(render_text(report, colour=wants_colour()))
-        for form, destination in self.destinations.items():
-            write_report(report, form, destination)
-        sys.exit(EXIT_CODES[report.verdict])
+        written = _write_all(report, self.destinations)
+        sys.exit(EXIT_CODES[gravest([report.verdict, None if written else "error"])])
 
 
 def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -106,16 +111,39 @@ def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def with_judging(**options: Any) -> Any:
-        contract = options["contract"]
-        criteria = make_criteria(**{key: options.pop(key) for key in _CRITERIA_KEYS})
         files = {form: path for form in ("json", "junit", "html") if (path := options.pop(form))}
         if len({os.path.realpath(path) for path in files.values()}) < len(files):
             raise TwinrunError("two reports would go to the same place. Give each its own file.")
-        judging = Judging(criteria, options.pop("jobs"), files)
-        judging.protect(contract)
-        return function(judging=judging, **options)
+        for destination in files.values():
+            check_destination(destination, _paths_among(options.values()))
+        criteria = Criteria()
+        try:
+            criteria = make_criteria(**{key: options.pop(key) for key in _CRITERIA_KEYS})
+            return function(judging=Judging(criteria, options.pop("jobs"), files), **options)
+        except (Exception, KeyboardInterrupt) as error:
+            # An earlier run's PASS must not be left for a pipeline to read.
+            command: Any = click.get_current_context().info_name
+            _write_all(new_report(command, criteria, errors=[str(error) or "interrupted"]), files)
+            raise
 
     return _judging_options(with_judging)
+
+
+def _paths_among(values: Iterable[object]) -> list[Path]:
+    given = (each for value in values for each in (value if type(value) is tuple else [value]))
+    return [each for each in given if isinstance(each, Path)]
+
+
+def _write_all(report: Report, destinations: dict[str, Path]) -> bool:
+    """One file that cannot be written does not cost the others."""
+    written = True
+    for form, destination in destinations.items():
+        try:
+            write_report(report, form, destination)
+        except TwinrunError as error:
+            complain("error", str(error))
+            written = False
+    return written
 
 
 def check_destination(destination: Path, inputs: Iterable[Path | None] = ()) -> None:

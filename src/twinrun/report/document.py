@@ -125,6 +125,12 @@ def new_report(command: Command, criteria: Criteria, **findings: Any) -> Report:
     )
 
 
+def has_only_errors(report: Report) -> bool:
+    """Whether the command stopped before it found anything."""
+    findings = report.rows or report.stages or report.engine or report.bisect or report.trace
+    return bool(report.errors) and not findings
+
+
 S = TypeVar("S", bound=Struct)
 
 

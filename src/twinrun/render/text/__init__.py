@@ -3,15 +3,17 @@
 from importlib import import_module
 
 from twinrun.render.text.layout import printable
-from twinrun.report.document import Report
+from twinrun.report.document import Report, has_only_errors
 
 _COLOURS = {"pass": 32, "fail": 31, "error": 31, "inconclusive": 33}
 
 
 def text_lines(report: Report) -> list[str]:
     """The headline, without the verdict, and then the details. Safe to print."""
-    command = import_module(f"{__name__}.{report.command}")
-    lines = list(command.lines(report))
+    if has_only_errors(report):
+        lines = [f"{report.command} stopped before it judged anything"]
+    else:
+        lines = list(import_module(f"{__name__}.{report.command}").lines(report))
     for error in report.errors:
         first, *rest = error.split("\n")
         lines += [f"  error: {first}", *(f"  {line}" for line in rest)]

@@ -1,0 +1,80 @@
+"""Comparing and loading tensors from Python."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from twinrun.checks.compare import compare_sources
+from twinrun.comparison import require_tensors
+from twinrun.contract import ContractLike, make_criteria
+from twinrun.dtypes import Array
+from twinrun.errors import UnreadableError
+from twinrun.formats import collect
+from twinrun.formats.hints import Hint, parse_hint
+from twinrun.pairing import in_listing_order
+from twinrun.render.text.compare import assertion_text
+from twinrun.report.document import Report
+
+
+def compare(
+    baseline: object,
+    candidate: object,
+    *,
+    contract: ContractLike | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    max_abs: float | None = None,
+    rmse: float | None = None,
+    relative_l2: float | None = None,
+    include: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    allow_dtype_change: bool = False,
+    noise: Sequence[object] = (),
+    read_as: str | Iterable[str] = (),
+    jobs: int | None = None,
+) -> Report:
+    """Judge `candidate` against `baseline`. With no limits, they must be exactly equal.
+
+    Each side is a path, an array, a torch tensor, or a nest of them. The options are those of
+    `twinrun compare`, and `contract` may also be a dict. A difference is reported, not raised;
+    TwinrunError is raised for a bad contract, a missing path or nothing to compare.
+    """
+    criteria = make_criteria(
+        contract,
+        atol=atol,
+        rtol=rtol,
+        max_abs=max_abs,
+        rmse=rmse,
+        relative_l2=relative_l2,
+        include=include,
+        exclude=exclude,
+        allow_dtype_change=allow_dtype_change,
+    )
+    runs = noise if isinstance(noise, list | tuple) else [noise]
+    return compare_sources(
+        baseline, candidate, criteria, noise=runs, hints=_hints(read_as), jobs=jobs
+    )
+
+
+def assert_matches(baseline: object, candidate: object, **options: Any) -> None:
+    """Like `compare`, but raise AssertionError, listing every failure, unless it passes."""
+    __tracebackhide__ = True
+    report = compare(baseline, candidate, **options)
+    for warning in report.warnings:
+        warnings.warn(warning, stacklevel=2)
+    if not report.passed:
+        raise AssertionError(assertion_text(report))
+
+
+def load(path: str | os.PathLike[str], *, read_as: str | Iterable[str] = ()) -> dict[str, Array]:
+    """Every tensor in a file or folder, by row name. Needs no torch, and runs nothing it reads."""
+    collection = collect(path, _hints(read_as))
+    require_tensors(collection, "path")
+    if collection.unreadable:
+        raise UnreadableError("\n".join(item.message for item in collection.unreadable))
+    return {tensor.name: tensor.read() for tensor in in_listing_order(collection.tensors)}
+
+
+def _hints(read_as: str | Iterable[str]) -> list[Hint]:
+    return [parse_hint(text) for text in ([read_as] if isinstance(read_as, str) else read_as)]

@@ -1,0 +1,66 @@
+"""Comparing two runs that already exist: on disk, in memory, or as a snapshot."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from twinrun.comparison import compare_collections
+from twinrun.contract import Criteria
+from twinrun.errors import TwinrunError
+from twinrun.formats import collect
+from twinrun.formats.hints import Hint
+from twinrun.report.document import Report, amend
+
+
+def compare_sources(
+    baseline: object,
+    candidate: object,
+    criteria: Criteria,
+    *,
+    noise: Sequence[object] = (),
+    hints: Sequence[Hint] = (),
+    **options: Any,
+) -> Report:
+    """`options` are those of `compare_collections`."""
+    baseline_path, candidate_path = _as_path(baseline), _as_path(candidate)
+    if candidate_path and _is_snapshot(candidate_path):
+        raise TwinrunError(
+            f"{candidate_path} is a snapshot, which can only be the baseline. Put it first."
+        )
+    if baseline_path and _is_snapshot(baseline_path):
+        from twinrun.checks.snapshot import compare_with_snapshot
+
+        if noise:
+            raise TwinrunError("--noise needs a full baseline. For a snapshot, use calibrate.")
+        return compare_with_snapshot(baseline_path, collect(candidate, hints), criteria, **options)
+
+    sides = collect(baseline, hints), collect(candidate, hints)
+    if noise:
+        from twinrun.checks.noise import compare_with_noise
+
+        runs = [collect(run, hints) for run in noise]
+        report = compare_with_noise(*sides, runs, criteria, **options)
+    else:
+        report = compare_collections(*sides, criteria, **options)
+    if not (baseline_path and candidate_path):
+        return report
+    if baseline_path.samefile(candidate_path):
+        report.warnings.insert(0, f"{baseline_path} is compared with itself, which proves nothing")
+    if report.verdict == "fail":
+        from twinrun.launching.settings import setting_changes
+
+        return amend(report, setting_changes=setting_changes(baseline_path, candidate_path))
+    return report
+
+
+def _as_path(source: object) -> Path | None:
+    return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+
+
+def _is_snapshot(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    from twinrun.snapshots import is_snapshot
+
+    return is_snapshot(path)

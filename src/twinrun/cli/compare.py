@@ -1,0 +1,68 @@
+from pathlib import Path
+
+import click
+
+from twinrun.cli.console import progress_bar
+from twinrun.cli.options import PATH, Judging, judging_options, read_as_option
+
+
+@click.command(short_help="Judge one run's saved tensors against another's.")
+@click.argument("baseline", type=PATH)
+@click.argument("candidate", type=PATH)
+@judging_options
+@click.option(
+    "--noise",
+    type=PATH,
+    multiple=True,
+    metavar="RUN",
+    help="Another launch of the baseline, to judge against its own noise. Repeatable.",
+)
+@read_as_option
+@click.option(
+    "--launcher",
+    type=click.Choice(["local", "ray"]),
+    default="local",
+    help="Where to measure. Ray's workers must see the same files.",
+)
+@click.option("--ray-address", metavar="ADDRESS", help="Default: RAY_ADDRESS, else a local Ray.")
+def command(
+    baseline: Path,
+    candidate: Path,
+    judging: Judging,
+    noise: tuple[Path, ...],
+    read_as: tuple[str, ...],
+    launcher: str,
+    ray_address: str | None,
+) -> None:
+    """Judge the tensors of CANDIDATE against those of BASELINE.
+
+    Each is a file or a folder, and BASELINE may be a snapshot. Tensors pair by name.
+
+    \b
+    Examples:
+      twinrun compare runs/old runs/new
+      twinrun compare runs/old runs/new --contract limits.toml --html report.html
+    """
+    from twinrun.checks.compare import compare_sources
+    from twinrun.formats.hints import parse_hint
+
+    if ray_address and launcher != "ray":
+        raise click.UsageError("--ray-address needs --launcher ray.")
+    measure = None
+    if launcher == "ray":
+        from twinrun.launchers.ray_measure import measure_on_ray
+
+        measure = measure_on_ray(ray_address)
+    with progress_bar("comparing") as progress:
+        report = compare_sources(
+            baseline,
+            candidate,
+            judging.criteria,
+            noise=noise,
+            hints=[parse_hint(text) for text in read_as],
+            jobs=judging.jobs,
+            hash_files=bool(judging.destinations),
+            progress=progress,
+            measure=measure,
+        )
+    judging.deliver(report)

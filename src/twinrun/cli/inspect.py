@@ -1,0 +1,57 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from twinrun.cli.console import complain, emit
+from twinrun.cli.options import PATH, read_as_option
+from twinrun.errors import UnreadableError
+from twinrun.render.text.layout import columns, counted, figure, listed, printable
+
+if TYPE_CHECKING:
+    from twinrun.checks.inspect import Extent
+
+
+@click.command(short_help="List the tensors in a file or folder.")
+@click.argument("path", type=PATH)
+@read_as_option
+def command(path: Path, read_as: tuple[str, ...]) -> None:
+    """List the tensors in PATH by the names that contracts match, with dtype, shape and range.
+
+    \b
+    Example:
+      twinrun inspect runs/old
+    """
+    from twinrun.checks.inspect import extent_of
+    from twinrun.comparison import require_tensors
+    from twinrun.formats import collect
+    from twinrun.formats.hints import parse_hint
+    from twinrun.pairing import in_listing_order
+
+    collection = collect(path, [parse_hint(text) for text in read_as])
+    require_tensors(collection, "path")
+    errors = [item.message for item in collection.unreadable]
+    table = [("name", "dtype", "shape", "range")]
+    for tensor in in_listing_order(collection.tensors):
+        try:
+            values = _range_text(extent_of(tensor)) + (f"; {tensor.label}" if tensor.label else "")
+            table.append((printable(tensor.name), tensor.dtype, str(list(tensor.shape)), values))
+        except UnreadableError as error:
+            errors.append(str(error))
+    lines = [*columns(table, indent="")] * (len(table) > 1) + [counted(len(table) - 1, "tensor")]
+    if collection.not_compared:
+        lines.append(f"no tensors inside: {listed(collection.not_compared)}")
+    emit("".join(f"{printable(line)}\n" for line in lines))
+    for warning in collection.warnings:
+        complain("warning", warning)
+    for message in dict.fromkeys(errors):
+        complain("error", message)
+    sys.exit(2 if errors else 0)
+
+
+def _range_text(extent: "Extent") -> str:
+    parts = [] if extent.low is None else [f"{figure(extent.low, 4)} to {figure(extent.high, 4)}"]
+    parts += [f"{extent.nans:,} NaN"] * bool(extent.nans)
+    parts += [f"{extent.infinities:,} infinite"] * bool(extent.infinities)
+    return ", ".join(parts) or "empty"

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from twinrun.cli.console import complain
+from twinrun.cli.options import PATH, STDOUT, check_destination, write_report
+from twinrun.report.document import read_report
+
+
+@click.command(short_help="Render a saved report.")
+@click.argument("report", type=PATH)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "markdown", "html", "junit", "classic"]),
+    default="text",
+    show_default=True,
+)
+@click.option("-o", "--output", type=PATH, default="-", metavar="FILE", help="Default: stdout.")
+def command(report: Path, form: str, output: Path) -> None:
+    """Render REPORT, a file written by --json. Exits with 0 whatever its verdict.
+
+    \b
+    Example:
+      twinrun show report.json --format markdown -o summary.md
+    """
+    check_destination(output, [report])
+    document = read_report(report)
+    if form == "text" and output == STDOUT:
+        for warning in document.warnings:
+            complain("warning", warning)
+    write_report(document, form, output)

@@ -1,0 +1,1 @@
+"""Measuring two tensors against each other. Nothing here knows pass from fail."""

@@ -1,0 +1,148 @@
+/* Every figure for a pair of blocks, in one pass over memory.
+ *
+ * reference.py states the same arithmetic in NumPy, and property tests hold the two equal.
+ * The kernel declines, by returning None, what it cannot sum safely in float64: values that are
+ * not finite, and magnitudes whose squares would overflow or vanish.
+ */
+#include <Python.h>
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#define FLUSH_DENORMALS 0x8040u /* The FTZ and DAZ bits of MXCSR. */
+#endif
+
+/* In the order of KERNEL_TYPES in block.py. */
+enum { U8, I8, U16, I16, U32, I32, F16, BF16, F32, F64, TYPE_COUNT };
+static const size_t ITEM_SIZE[TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 2, 2, 4, 8};
+
+/* Elements handled at a time. A tile stays in the L1 cache between the loops that use it. */
+enum { TILE = 512, BYTE_TILE = 8192 };
+
+typedef struct {
+    const char *baseline, *candidate;
+    int baseline_type, candidate_type;
+    size_t count;
+    double atol, rtol, scale, offset;
+    int cosine;
+} Job;
+
+typedef struct {
+    long long differing, outside, max_abs_at, excess_at;
+    double max_abs, excess, peak;
+    double squared_error, squared_baseline, squared_candidate, dot;
+} Figures;
+
+/* Four lanes on every processor, so that sums round alike everywhere. */
+enum { LANES = 4 };
+typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
+typedef long long Mask __attribute__((vector_size(32), aligned(8)));
+
+#define LOAD(values, i) (*(const Lanes *)((values) + (i)))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define LANE_SUM(v) (((v)[0] + (v)[1]) + ((v)[2] + (v)[3]))
+#define LANE_MAX(v) MAX(MAX((v)[0], (v)[1]), MAX((v)[2], (v)[3]))
+#define ABS_EACH(v) ((Lanes)((Mask)(v) & INT64_MAX))
+#define MAX_EACH(a, b) ((Lanes)((((a) > (b)) & (Mask)(a)) | (~((a) > (b)) & (Mask)(b))))
+
+#define TARGET
+#define NAMED(name) name##_portable
+#include "kernel_loops.h"
+#undef TARGET
+#undef NAMED
+
+#if defined(__x86_64__)
+#define TARGET __attribute__((target("avx2")))
+#define NAMED(name) name##_avx2
+#include "kernel_loops.h"
+#endif
+
+static int has_avx2(void) {
+#if defined(__x86_64__)
+    return __builtin_cpu_supports("avx2") != 0;
+#else
+    return 0;
+#endif
+}
+
+static Figures run(const Job *job, int portable) {
+#if defined(__x86_64__)
+    /* A host that flushes denormals, as torch can be told to, would make them equal to zero. */
+    unsigned host_mode = _mm_getcsr();
+    _mm_setcsr(host_mode & ~FLUSH_DENORMALS);
+    Figures (*volatile loops)(const Job *) =
+        has_avx2() && !portable ? measure_avx2 : measure_portable;
+    Figures figures = loops(job);
+    _mm_setcsr(host_mode);
+    return figures;
+#else
+    (void)portable;
+    return measure_portable(job);
+#endif
+}
+
+static int is_trustworthy(const Job *job, const Figures *f) {
+    const double tiny = 1e-140, huge = 1e280;
+    int sums_fit = f->squared_error + f->squared_baseline + f->squared_candidate < huge; /* No NaN. */
+    int squares_vanish = (f->differing && f->max_abs < tiny) || (f->peak > 0 && f->peak < tiny) ||
+                         (job->cosine && f->differing && f->squared_candidate < tiny * tiny);
+    return sums_fit && !squares_vanish;
+}
+
+static int holds(const Py_buffer *view, int type, Py_ssize_t count) {
+    return type >= 0 && type < TYPE_COUNT && count >= 0 &&
+           (size_t)view->len / ITEM_SIZE[type] == (size_t)count &&
+           (count == 0 || (uintptr_t)view->buf % ITEM_SIZE[type] == 0);
+}
+
+static PyObject *measure(PyObject *module, PyObject *args) {
+    (void)module;
+    Py_buffer baseline, candidate;
+    Py_ssize_t count;
+    Job job;
+    int portable = 0;
+    if (!PyArg_ParseTuple(args, "y*iy*in(ddddp)|p", &baseline, &job.baseline_type, &candidate,
+                          &job.candidate_type, &count, &job.atol, &job.rtol, &job.scale,
+                          &job.offset, &job.cosine, &portable))
+        return NULL;
+
+    PyObject *result = NULL;
+    if (holds(&baseline, job.baseline_type, count) && holds(&candidate, job.candidate_type, count)) {
+        job.baseline = baseline.buf;
+        job.candidate = candidate.buf;
+        job.count = (size_t)count;
+        Figures f;
+        Py_BEGIN_ALLOW_THREADS
+        f = run(&job, portable);
+        Py_END_ALLOW_THREADS
+        result = is_trustworthy(&job, &f)
+                     ? Py_BuildValue("LLdLdLddddd", f.differing, f.outside, f.max_abs, f.max_abs_at,
+                                     f.excess, f.excess_at, f.peak, f.squared_error,
+                                     f.squared_baseline, f.squared_candidate, f.dot)
+                     : Py_NewRef(Py_None);
+    } else {
+        PyErr_SetString(PyExc_ValueError, "each block must hold `count` aligned elements");
+    }
+    PyBuffer_Release(&baseline);
+    PyBuffer_Release(&candidate);
+    return result;
+}
+
+static PyObject *instruction_set(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyUnicode_FromString(has_avx2() ? "AVX2" : "portable");
+}
+
+static PyMethodDef METHODS[] = {
+    {"measure", measure, METH_VARARGS, "The figures for two blocks, or None to decline."},
+    {"instruction_set", instruction_set, METH_NOARGS, "The loops that this processor runs."},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_kernel", .m_methods = METHODS};
+
+PyMODINIT_FUNC PyInit__kernel(void) { return PyModuleDef_Init(&MODULE); }

@@ -1,0 +1,82 @@
+"""What would have passed: the tightest limits, and the flags that fit the failure."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+from twinrun.contract import Rule
+from twinrun.report.document import Report
+from twinrun.report.rows import Row
+
+_MOST_EXCLUDES = 6
+
+
+def advice_lines(report: Report) -> Iterator[str]:
+    failed = [row for row in report.rows if row.verdict == "fail"]
+    if failed and all(row.is_number for row in failed):
+        yield f"  Only saved Python numbers differ. To leave them out: {_excludes(failed)}"
+        return
+    if any(broken.limit == "dtype" for row in failed for broken in row.broken):
+        yield "  To compare values across dtypes, add --allow-dtype-change."
+    if report.suggested_contract:
+        yield "  These look like a detector's outputs. To judge them as objects, add to a contract:"
+        yield from (f"    {line}" for line in report.suggested_contract.splitlines())
+    elif not report.noise:
+        yield from _tightest_lines(report)
+
+
+def _excludes(rows: Sequence[Row]) -> str:
+    names = dict.fromkeys(row.name for row in rows)
+    if len(names) > 1:
+        names = dict.fromkeys(row.series or row.name for row in rows)
+    if len(names) > _MOST_EXCLUDES:
+        names = dict.fromkeys(f"*:{row.name.partition(':')[2] or row.name}" for row in rows)
+    flags = [f"--exclude {shlex.quote(name)}" for name in names]
+    return " ".join(flags[:_MOST_EXCLUDES]) + " ..." * (len(flags) > _MOST_EXCLUDES)
+
+
+def _tightest_lines(report: Report) -> Iterator[str]:
+    by_rule: dict[int | None, list[Row]] = defaultdict(list)
+    for row in report.rows:
+        if row.differing and row.rmse is not None and not row.estimate:
+            by_rule[row.rule].append(row)
+    lines = []
+    for index, rows in by_rule.items():
+        rule = report.contract.rule_at(index)
+        limits = [f"{key} = {limit}" for key, limit in tightest_limits(rule, rows).items()]
+        if limits:
+            which = rule.match if index is not None or not report.contract.rules else "(no rule)"
+            lines.append(f"    {which}  {(', ' if rule.limits else ' or ').join(limits)}")
+    if lines:
+        yield "  The tightest limits that these values would have met:"
+        yield from lines
+
+
+def tightest_limits(rule: Rule, rows: Sequence[Row]) -> dict[str, str]:
+    """For each limit that these rows of one rule break, the nearest value that holds for all."""
+    needed: dict[str, list[float | None]] = defaultdict(list)
+    for row in rows:
+        for broken in row.broken:
+            if broken.allowed is not None:
+                needed[broken.limit].append(broken.measured)
+    if any(broken.limit == "exact" for row in rows for broken in row.broken):
+        for key in ("max_abs", "relative_l2"):
+            needed[key] = [getattr(row, key) for row in rows]
+    limits = {}
+    for key, figures in needed.items():
+        finite = [value for value in figures if value is not None and math.isfinite(value)]
+        if len(finite) < len(figures):
+            continue
+        if key.endswith("_min"):
+            limits[key] = _rounded(min(finite), 6 if key == "cosine_min" else 3, ROUND_FLOOR)
+        else:
+            # Adding rtol's share to atol rounds once more.
+            margin = 1 + 1e-9 if key == "atol" and rule.rtol else 1
+            limits[key] = _rounded(max(finite) * margin, 3, ROUND_CEILING)
+    return limits
+
+
+def _rounded(value: float, digits: int, direction: str) -> str:
+    return f"{float(Context(digits, direction).plus(Decimal(repr(value)))):.{digits}g}"

@@ -1,0 +1,115 @@
+"""A comparison: the verdict, what failed and why, then everything else in a few lines."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from twinrun.render.text.advice import advice_lines
+from twinrun.render.text.layout import columns, counted, listed, printable
+from twinrun.render.text.rows import failure_lines, figures_text, labelled
+from twinrun.render.text.series import describe_series, differing_series
+from twinrun.report.document import Report
+from twinrun.report.rows import Row
+
+_MOST_SERIES = 6
+
+
+def lines(report: Report, most: int | None = 8) -> Iterator[str]:
+    """`most` bounds the rows that are told in full, for each kind of trouble."""
+    by_status: dict[str, list[Row]] = defaultdict(list)
+    for row in report.rows:
+        by_status[row.status].append(row)
+    yield _headline(report, by_status)
+    if report.detections:
+        from twinrun.render.text.detections import detection_lines
+
+        yield from detection_lines(report.detections)
+    for status in ("differs", "missing", "error", "inconclusive"):
+        yield from failure_lines(report, by_status[status], most)
+    series = list(differing_series(report.rows).items())
+    yield from labelled([(name, [describe_series(rows)]) for name, rows in series[:_MOST_SERIES]])
+    if len(series) > _MOST_SERIES:
+        yield f"  and {counted(len(series) - _MOST_SERIES, 'more series', 'more series')} differ"
+    yield from _passing_lines(report, by_status)
+    if report.noise:
+        from twinrun.render.text.noise import report_lines
+
+        yield from report_lines(report)
+    yield from _left_out_lines(report, by_status["not_judged"])
+    if report.setting_changes:
+        yield "  What else changed between the two launches:"
+        changes = [
+            (change.name, f"{change.baseline or 'unset'} -> {change.candidate or 'unset'}")
+            for change in report.setting_changes
+        ]
+        yield from columns(changes, indent="    ")
+    yield from advice_lines(report)
+
+
+def assertion_text(report: Report) -> str:
+    """The report with every failure in full."""
+    return f"{report.verdict.upper()}  " + "\n".join(map(printable, lines(report, most=None)))
+
+
+def _headline(report: Report, by_status: dict[str, list[Row]]) -> str:
+    parts = []
+    if report.detections:
+        from twinrun.render.text.detections import detection_headline
+
+        parts.append(detection_headline(report.detections))
+    everything = counted(len(report.rows), "tensor")
+    troubles = []
+    for status, one, several in (
+        ("differs", *_ways_to_differ(report)),
+        ("missing", "is missing", "are missing"),
+        ("error", "could not be compared", "could not be compared"),
+        ("inconclusive", "cannot be decided", "cannot be decided"),
+    ):
+        if count := len(by_status[status]):
+            subject = f"{count:,}" if troubles else f"{count:,} of {everything}"
+            troubles.append(f"{subject} {one if count == 1 else several}")
+    if troubles:
+        first = next(row for row in report.rows if row.verdict not in ("pass", None))
+        return "; ".join([*parts, ", ".join(troubles), f"first at {first.name}"])
+    identical, within = len(by_status["identical"]), len(by_status["within"])
+    if within:
+        limit = "the baseline's own noise" if _by_noise(report) else "the contract"
+        parts.append(f"{counted(identical + within, 'tensor')} within {limit}")
+    elif identical:
+        parts.append(f"{counted(identical, 'tensor')} identical")
+    if (unjudged := len(by_status["not_judged"])) and not report.detections:
+        parts.append(f"{unjudged:,} not judged" if parts else f"{everything} measured, none judged")
+    return "; ".join(parts)
+
+
+def _by_noise(report: Report) -> bool:
+    return report.noise is not None and not any(rule.limits for rule in report.contract.rules)
+
+
+def _ways_to_differ(report: Report) -> tuple[str, str]:
+    if any(rule.limits for rule in report.contract.rules):
+        return "breaks the contract", "break the contract"
+    return ("changed", "changed") if report.noise else ("differs", "differ")
+
+
+def _passing_lines(report: Report, by_status: dict[str, list[Row]]) -> Iterator[str]:
+    identical, within = by_status["identical"], by_status["within"]
+    parts = [f"{len(identical):,} identical"] * bool(identical)
+    if within:
+        parts.append(f"{len(within):,} within limits, up to {figures_text(within)}")
+    if within or (identical and not report.passed):
+        yield f"  passed: {', '.join(parts)}"
+    notes = Counter(note for row in (*identical, *within) for note in row.notes)
+    for note, count in notes.most_common(3):
+        yield f"  note on {counted(count, 'tensor')}: {note}"
+
+
+def _left_out_lines(report: Report, unjudged: Sequence[Row]) -> Iterator[str]:
+    if unjudged:
+        measured = [row for row in unjudged if row.rmse is not None]
+        raw = f"; up to {figures_text(measured)}" if measured else ""
+        label = "raw difference, not judged" if report.detections else "values not judged"
+        yield f"  {label}: {listed([row.name for row in unjudged])}{raw}"
+    if report.excluded:
+        yield f"  left out by --include or --exclude: {counted(report.excluded, 'tensor')}"
+    if report.not_compared:
+        yield f"  not compared, no tensors inside: {listed(report.not_compared, 3)}"

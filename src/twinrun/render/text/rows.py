@@ -1,0 +1,116 @@
+"""Rows that did not pass, each told so that a person can act on it."""
+
+from collections.abc import Iterator, Sequence
+
+from twinrun.contract import Rule
+from twinrun.render.text.layout import counted, figure, figure_beside, listed
+from twinrun.report.document import Report
+from twinrun.report.rows import Broken, Row
+
+_WIDEST_NAME = 40
+
+
+def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> Iterator[str]:
+    """The first `most` of these rows in full, and the rest by name."""
+    shown = rows[:most]
+    yield from labelled([(row.name, reasons(report, row)) for row in shown])
+    if rest := rows[len(shown) :]:
+        yield f"  and {len(rest):,} more: {listed([row.name for row in rest])}"
+
+
+def labelled(entries: Sequence[tuple[str, Sequence[str]]]) -> Iterator[str]:
+    """Each entry's lines in one column, to the right of its name or, if that is long, below it."""
+    width = max((len(name) for name, _ in entries if len(name) <= _WIDEST_NAME), default=0)
+    for name, lines in entries:
+        if len(name) > width:
+            yield f"  {name}"
+            name = ""
+        for line in lines:
+            yield f"  {name:<{width}}  {line}"
+            name = ""
+
+
+def reasons(report: Report, row: Row) -> list[str]:
+    """Why a row has its status: the limits broken, how many elements, and the worst one."""
+    rule = report.contract.rule_at(row.rule)
+    broken = [text for each in row.broken if (text := _broken_text(each, row, rule))]
+    lines = [*(row.message or "").splitlines(), *(["; ".join(broken)] if broken else [])]
+    if row.noise:
+        from twinrun.render.text import noise
+
+        lines += noise.row_lines(row)
+    if row.estimate:
+        from twinrun.render.text import snapshot
+
+        lines += snapshot.row_lines(row)
+    if row.differing and row.rmse is not None:
+        lines.append(_extent(row, rule))
+    if worst := row.worst:
+        place = f" at {list(worst.index)}" if worst.index else ""
+        first = row.rmse is None or any(b.limit in ("nan", "finite") for b in row.broken)
+        lines.append(
+            f"{'first' if first else 'worst'}{place}: "
+            f"baseline {worst.baseline_text}, candidate {worst.candidate_text}"
+        )
+    return [*lines, *row.notes]
+
+
+def figures_text(rows: Sequence[Row]) -> str:
+    """The largest of each main figure over some measured rows."""
+    parts = []
+    for key in ("max_abs", "rmse", "relative_l2"):
+        values = [getattr(row, key) for row in rows]
+        # Only relative_l2 is often infinite, and None; a snapshot gives no max_abs at all.
+        if key == "relative_l2" or None not in values:
+            parts.append(f"{key} {figure(None if None in values else max(values))}")
+    return ", ".join(parts)
+
+
+def _broken_text(broken: Broken, row: Row, rule: Rule) -> str | None:
+    match broken.limit:
+        case "shape":
+            before, after = list(row.baseline_shape or ()), list(row.candidate_shape or ())
+            return f"shape {before} became {after}"
+        case "dtype":
+            return f"dtype {row.baseline_dtype} became {row.candidate_dtype}"
+        case "nan":
+            before_nans, after_nans = row.baseline_nans or 0, row.candidate_nans or 0
+            return f"NaN: {before_nans:,} in the baseline, {after_nans:,} in the candidate"
+        case "infinity" | "finite":
+            why = (
+                "that the other side lacks" if broken.limit == "infinity" else "under finite = true"
+            )
+            return f"{counted(int(broken.measured or 0), 'infinity', 'infinities')} {why}"
+        case "exact":
+            return "not equal" + ("" if row.rmse is None else f": {figures_text([row])}")
+        case "atol":
+            return f"{_share(row.outside, row)} outside {_tolerance(rule)}"
+        case name if broken.allowed is not None and name != "noise":
+            return _beyond(name, broken.measured, broken.allowed)
+    return None
+
+
+def _beyond(limit: str, measured: float | None, allowed: float) -> str:
+    if not limit.endswith("_min"):
+        return f"{limit} {figure_beside(measured, allowed)} > {allowed:.15g}"
+    shown = "-inf" if measured is None else figure_beside(measured, allowed)
+    return f"{limit.removesuffix('_min')} {shown} < {allowed:.15g}"
+
+
+def _extent(row: Row, rule: Rule) -> str:
+    if any(broken.limit == "atol" for broken in row.broken):
+        return figures_text([row])
+    if rule.elementwise and row.outside:
+        return f"{_share(row.outside, row)} outside {_tolerance(rule)}"
+    if rule.max_abs is not None and row.outside:
+        return f"{_share(row.outside, row)} above max_abs"
+    return f"{_share(row.differing, row)} differ{'s' * (row.differing == 1)}"
+
+
+def _share(count: int | None, row: Row) -> str:
+    return f"{count:,} of {counted(row.elements or 0, 'element')}"
+
+
+def _tolerance(rule: Rule) -> str:
+    relative = f" + rtol {rule.rtol:.15g}" if rule.rtol else ""
+    return f"atol {rule.atol or 0:.15g}{relative}"
