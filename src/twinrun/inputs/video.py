@@ -57,7 +57,8 @@ def _sampled(path: Path, start: float, fps: float | None) -> Iterator[Frame]:
     first = Fraction(str(start))
     if fps is None:
         return (frame for frame, until in _spans(path) if until >= first)
-    return _nearest(_spans(path), count(first, 1 / Fraction(str(fps))))
+    rate = Fraction(str(fps))
+    return _nearest(_spans(path), (first + index / rate for index in count()))
 
 
 def _nearest(spans: Iterator[tuple[Frame, Fraction]], times: Iterator[Fraction]) -> Iterator[Frame]:

@@ -7,6 +7,8 @@ from typing import Any
 
 from twinrun.errors import TwinrunError
 from twinrun.runners.guard import Guarded, one_line
+from twinrun.runners.onnx_runtime import OnnxRunner
+from twinrun.runners.openvino import OpenVinoRunner
 from twinrun.runners.protocol import (
     Declared,
     Profile,
@@ -15,6 +17,12 @@ from twinrun.runners.protocol import (
     Signature,
     UnreachableError,
 )
+from twinrun.runners.python import PythonRunner
+from twinrun.runners.server import ServerRunner
+from twinrun.runners.server_address import parse_address
+from twinrun.runners.tensorrt import open_tensorrt
+from twinrun.runners.torch_export import ExportedRunner
+from twinrun.runners.user_code import import_callable
 
 __all__ = [
     "DEFAULT_TIMEOUT",
@@ -32,9 +40,28 @@ __all__ = [
 EngineSpec = str | os.PathLike[str] | Callable[..., Any]
 DEFAULT_TIMEOUT = 60.0
 
+_LONGEST_TIMEOUT = 1e6
+_BY_SUFFIX: dict[str, Callable[[Path, str | None], Runner]] = {
+    ".onnx": OnnxRunner,
+    ".ort": OnnxRunner,
+    ".xml": OpenVinoRunner,
+    ".pt2": ExportedRunner,
+    ".engine": open_tensorrt,
+    ".plan": open_tensorrt,
+    ".trt": open_tensorrt,
+}
+_FORMS = (
+    f"An engine is a file ({', '.join(_BY_SUFFIX)}), openvino:FILE, python:MODULE:CALLABLE, "
+    "http://HOST:PORT/v2/models/NAME or grpc://HOST:PORT/NAME."
+)
+
 
 def open_runner(spec: EngineSpec, *, timeout: float = DEFAULT_TIMEOUT) -> Runner:
     """Load or connect to an engine. `timeout` is the seconds that a server has for each answer."""
+    if not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise TwinrunError(
+            f"the timeout is {timeout:g}. Give seconds above 0, up to {_LONGEST_TIMEOUT:,.0f}."
+        )
     name = engine_name(spec)
     try:
         return Guarded(name, _open(spec, timeout))
@@ -53,14 +80,25 @@ def engine_name(spec: EngineSpec) -> str:
 
 
 def _open(spec: EngineSpec, timeout: float) -> Runner:
-    from twinrun.runners.python import PythonRunner
-    from twinrun.runners.user_code import import_callable
-
     if callable(spec):
         return PythonRunner(spec)
     text = os.fspath(spec)
     if text.startswith("python:"):
         return PythonRunner(import_callable(text.removeprefix("python:")))
-    from twinrun.runners.onnx_runtime import OnnxRunner
+    if "://" in text:
+        return ServerRunner(parse_address(text), timeout)
+    path, device = _file_and_device(text.removeprefix("openvino:"))
+    runner = OpenVinoRunner if text.startswith("openvino:") else _BY_SUFFIX.get(path.suffix.lower())
+    if runner is None:
+        raise TwinrunError(f"cannot tell which runtime runs '{text}'. {_FORMS}")
+    if not path.is_file():
+        raise TwinrunError(f"the engine {path} is not a file. Check the path.")
+    return runner(path, device)
 
-    return OnnxRunner(Path(text), None)
+
+def _file_and_device(text: str) -> tuple[Path, str | None]:
+    """Split `model.onnx@cuda`, but not `model@2.onnx`."""
+    file, _, device = text.rpartition("@")
+    if Path(file).suffix and "/" not in device and Path(device).suffix.lower() not in _BY_SUFFIX:
+        return Path(file).expanduser(), device or None
+    return Path(text).expanduser(), None

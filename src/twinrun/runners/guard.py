@@ -56,6 +56,16 @@ class RefusalText(Exception):
     """A runtime's reason, already fit to show. The guard adds the engine and the request."""
 
 
+def require_declared_dtypes(signature: Signature, inputs: Mapping[str, Array]) -> None:
+    """For runtimes that would cast an input without a word, or read its bytes as another type."""
+    for declared in signature.inputs:
+        if declared.dtype and dtype_name(inputs[declared.name].dtype) != declared.dtype:
+            raise RefusalText(
+                f"it takes '{declared.name}' as {declared.dtype}, and inputs are never cast. "
+                "Give them in that dtype."
+            )
+
+
 def _own(array: Array) -> Array:
     return np.array(array, array.dtype.newbyteorder("="), order="C", copy=True)
 

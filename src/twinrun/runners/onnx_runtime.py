@@ -1,6 +1,7 @@
 """ONNX models in ONNX Runtime."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from twinrun.dtypes import Array
 from twinrun.errors import TwinrunError, import_extra, suggestion
+from twinrun.runners.guard import require_declared_dtypes
 from twinrun.runners.protocol import Declared, Signature, fixed_batch
 
 _DTYPES = {"float": "float32", "double": "float64"}
@@ -16,8 +18,9 @@ _LOG_FATAL_ONLY = 4
 
 class OnnxRunner:
     def __init__(self, path: Path, device: str | None) -> None:
+        # Its builds send usage data unless this is set before the import.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         runtime = import_extra("onnxruntime", "onnx", "running an ONNX model")
-        runtime.disable_telemetry_events()
         self._session = _open_session(runtime, path, device or "cpu")
         inputs = tuple(map(_declared, self._session.get_inputs()))
         batch = fixed_batch(inputs)
@@ -31,6 +34,7 @@ class OnnxRunner:
         )
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        require_declared_dtypes(self.signature, inputs)
         names = [output.name for output in self.signature.outputs]
         return dict(zip(names, self._session.run(names, inputs), strict=True))
 

@@ -1,0 +1,129 @@
+"""A model behind a KServe v2 server, such as Triton or MLServer."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from twinrun.dtypes import Array
+from twinrun.errors import TwinrunError
+from twinrun.runners.guard import RefusalText, one_line
+from twinrun.runners.protocol import Declared, Signature, UnreachableError, fixed_batch
+from twinrun.runners.server_address import Address
+from twinrun.runners.transports import WIRE_DTYPES, Document, GrpcTransport, HttpTransport
+
+
+class ServerRunner:
+    def __init__(self, address: Address, timeout: float) -> None:
+        self._address, self._timeout = address, timeout
+        with self._reaching(), ExitStack() as on_failure:
+            try:
+                self._transport = (GrpcTransport if address.is_grpc else HttpTransport)(
+                    address, timeout
+                )
+            except RefusalText as error:
+                raise TwinrunError(
+                    f"{address.server} does not answer as a KServe v2 server: {one_line(error)}. "
+                    "Check the port and the path."
+                ) from error
+            on_failure.callback(self._transport.close)
+            self.signature = self._read_signature()
+            on_failure.pop_all()
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with self._reaching():
+            return self._transport.infer(inputs)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError as error:
+            raise UnreachableError(
+                f"{self._address.url} gave no answer within {self._timeout:g} s. "
+                "Check the server's load, or raise --timeout."
+            ) from error
+        except ConnectionError as error:
+            raise UnreachableError(
+                f"cannot reach {self._address.url}: {error}. Check that the server is up, "
+                f"and that this is its {self._protocol} port."
+            ) from error
+
+    @property
+    def _protocol(self) -> str:
+        return "gRPC" if self._address.is_grpc else "HTTP"
+
+    def _read_signature(self) -> Signature:
+        address, server = self._address, self._transport.server
+        try:
+            metadata = self._transport.metadata()
+        except RefusalText as error:
+            raise TwinrunError(
+                f"{address.url} is not served: {one_line(error)}. "
+                "Check the model's name and version, and that it has loaded."
+            ) from error
+        config = self._config(address.model, address.version)
+        optional = {
+            each["name"] for each in (config or {}).get("input", ()) if each.get("optional")
+        }
+        inputs = tuple(_declared(each, optional) for each in metadata.get("inputs") or ())
+        return Signature(
+            f"{server.get('name', 'server')} {server.get('version', '')}".strip()
+            + f" over {self._protocol}",
+            inputs,
+            tuple(_declared(each, set()) for each in metadata.get("outputs") or ()),
+            min_batch=fixed_batch(inputs),
+            max_batch=(config or {}).get("max_batch_size") or fixed_batch(inputs),
+            warnings=(
+                *_version_warnings(address, metadata),
+                *dict.fromkeys(self._config_warnings(address.model, config)),
+            ),
+        )
+
+    def _config(self, model: str, version: str) -> Document | None:
+        """Triton's configuration of a model. The protocol itself has no such thing."""
+        try:
+            return self._transport.config(model, version)
+        except RefusalText:
+            return None
+
+    def _config_warnings(self, model: str, config: Document | None) -> Iterator[str]:
+        if config is None:
+            yield (
+                f"The server does not show the configuration of '{model}'. A response cache or "
+                "dynamic batching there could fake a result: confirm that both are off."
+            )
+            return
+        if config.get("response_cache", {}).get("enable"):
+            yield (
+                f"'{model}' has the response cache on: a repeated input never reaches the model, "
+                "so it looks repeatable whatever it does. Turn response_cache off for this check."
+            )
+        if "dynamic_batching" in config:
+            yield (
+                f"'{model}' has dynamic batching on: the server may merge these requests with "
+                "others, so the batch that ran may not be the one sent. Use an idle server."
+            )
+        for step in config.get("ensemble_scheduling", {}).get("step", ()):
+            part, version = step["model_name"], int(step.get("model_version", -1))
+            yield from self._config_warnings(
+                part, self._config(part, str(version) if version > 0 else "")
+            )
+
+
+def _declared(tensor: Document, optional: set[str]) -> Declared:
+    # gRPC's documents hold 64-bit numbers as text.
+    shape = tuple(int(size) if int(size) >= 0 else None for size in tensor.get("shape") or ())
+    wire = tensor.get("datatype")
+    dtype = WIRE_DTYPES.get(wire, wire.lower()) if wire else None
+    return Declared(tensor["name"], dtype, shape or None, optional=tensor["name"] in optional)
+
+
+def _version_warnings(address: Address, metadata: Document) -> Iterator[str]:
+    versions = metadata.get("versions") or ()
+    if not address.version and len(versions) > 1:
+        yield (
+            f"'{address.model}' is served in versions {', '.join(versions)}, and the server picks "
+            "one. Add /versions/N to the address to be sure which is checked."
+        )

@@ -1,0 +1,127 @@
+"""TensorRT engines, through Polygraphy's runner."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from twinrun.dtypes import Array
+from twinrun.errors import TwinrunError, import_extra
+from twinrun.runners.guard import RefusalText, require_declared_dtypes
+from twinrun.runners.protocol import Declared, Profile, Signature, fixed_batch, show_shape
+
+
+class PolygraphyRunner:
+    """Any runner of Polygraphy's. `profile_of` gives the shape range of an input, by name."""
+
+    def __init__(
+        self,
+        runner: Any,
+        runtime: str,
+        output_metadata: Callable[[], Mapping[str, Any]],
+        profile_of: Callable[[str], Profile | None],
+    ) -> None:
+        self._runner = runner
+        with _quietly():
+            runner.activate()
+            declared = _declare(runner.get_input_metadata(use_numpy_dtypes=False))
+            outputs = _declare(output_metadata())
+        inputs = tuple(replace(tensor, profile=profile_of(tensor.name)) for tensor in declared)
+        profiles = [
+            tensor.profile
+            for tensor in inputs
+            if tensor.profile and tensor.shape and tensor.shape[0] is None
+        ]
+        self.signature = Signature(
+            runtime,
+            inputs,
+            outputs,
+            min_batch=max((profile.min[0] for profile in profiles), default=fixed_batch(inputs)),
+            max_batch=min((profile.max[0] for profile in profiles), default=fixed_batch(inputs)),
+        )
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        require_declared_dtypes(self.signature, inputs)
+        for declared in self.signature.inputs:
+            _require_within_profile(declared, inputs[declared.name].shape)
+        with _quietly():
+            return dict(self._runner.infer(dict(inputs)))
+
+    def close(self) -> None:
+        self._runner.deactivate()
+
+
+def open_tensorrt(path: Path, device: str | None) -> PolygraphyRunner:
+    if device is not None:
+        raise TwinrunError(f"{path} takes no @{device}. Choose its GPU with CUDA_VISIBLE_DEVICES.")
+    backend = import_extra("polygraphy.backend.trt", "tensorrt", "running a TensorRT engine")
+    try:
+        trt = import_module("tensorrt")
+    except ImportError as error:
+        raise TwinrunError(
+            f"running {path} needs TensorRT's Python package ({error}). "
+            "Install the version that built the engine."
+        ) from None
+    engine = _deserialize(trt, backend.get_trt_logger(), path)
+    runner = backend.TrtRunner(engine)
+    metadata = import_module("polygraphy.backend.trt.util").get_metadata_from_engine
+    return PolygraphyRunner(
+        runner,
+        f"TensorRT {trt.__version__}",
+        lambda: metadata(engine, runner.context, trt.TensorIOMode.OUTPUT),
+        lambda name: Profile(*map(tuple, engine.get_tensor_profile_shape(name, 0))),
+    )
+
+
+def _deserialize(trt: Any, logger: Any, path: Path) -> Any:
+    # Not Polygraphy's loader, which allows an engine to run host code that it carries.
+    trt.init_libnvinfer_plugins(logger, "")
+    engine = trt.Runtime(logger).deserialize_cuda_engine(path.read_bytes())
+    if engine is None:
+        raise TwinrunError(
+            f"TensorRT {trt.__version__} cannot load {path}. "
+            "Use the TensorRT version and the kind of GPU that built it."
+        )
+    for name in engine:
+        if (layout := engine.get_tensor_format(name)) != trt.TensorFormat.LINEAR:
+            raise TwinrunError(
+                f"{path} holds '{name}' in the format {layout.name}. "
+                "Build it with linear inputs and outputs."
+            )
+    return engine
+
+
+def _declare(metadata: Mapping[str, Any]) -> tuple[Declared, ...]:
+    return tuple(
+        Declared(
+            name,
+            tensor.dtype.name,
+            tuple(size if isinstance(size, int) and size >= 0 else None for size in tensor.shape),
+        )
+        for name, tensor in metadata.items()
+    )
+
+
+def _require_within_profile(declared: Declared, shape: tuple[int, ...]) -> None:
+    if (profile := declared.profile) is None:
+        return
+    axes = zip(profile.min, shape, profile.max, strict=True)
+    if not all(least <= size <= most for least, size, most in axes):
+        raise RefusalText(
+            f"its profile takes '{declared.name}' from {show_shape(profile.min)} to "
+            f"{show_shape(profile.max)}. Stay in that range, or build it with a wider one."
+        )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Polygraphy logs to standard output, which belongs to the report. Use Python's logging."""
+    logger = import_module("polygraphy.logger").G_LOGGER
+    before = logger.use_python_logging_system
+    logger.use_python_logging_system = True
+    try:
+        yield
+    finally:
+        logger.use_python_logging_system = before
