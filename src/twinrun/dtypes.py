@@ -28,3 +28,13 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 def is_integer(name: str) -> bool:
     return name.startswith(("int", "uint", "bool"))
+
+
+def canonical(block: Array) -> Array:
+    """A contiguous block made aligned and native-endian, with every true bool stored as 1."""
+    dtype = block.dtype
+    if dtype.kind == "b":
+        return block.view(np.uint8).astype(np.bool_)
+    if not dtype.isnative:
+        return block.byteswap().view(dtype.newbyteorder())
+    return block if block.flags.aligned else block.copy()

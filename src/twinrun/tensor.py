@@ -7,7 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from twinrun.dtypes import Array, dtype_name, numpy_dtype
+from twinrun.dtypes import Array, canonical, dtype_name, numpy_dtype
+from twinrun.slabs import reblock, slabs
 
 
 class Values(Protocol):
@@ -37,10 +38,13 @@ class ArrayValues:
 
     def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
         array = self.array
-        flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
-        native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-        for first in range(start, stop, size):
-            yield np.require(flat[first : min(first + size, stop)], native, "CA")
+        if array.flags.c_contiguous:
+            flat = array.reshape(-1)
+            for first in range(start, stop, size):
+                yield canonical(flat[first : min(first + size, stop)])
+        else:
+            parts = slabs(array.shape, size, start, stop)
+            yield from reblock((canonical(array[box].ravel()[part]) for box, part in parts), size)
 
     def verify(self) -> None:
         """Memory carries no checksum."""

@@ -1,0 +1,45 @@
+"""What a reader finds in one file, and how it declines."""
+
+from dataclasses import dataclass
+
+from twinrun.errors import UnreadableError
+from twinrun.tensor import Tensor
+
+EXCLUDE = "Leave it out with --exclude."
+
+
+class Refusal(Exception):
+    """The cause and the next step. Whoever catches it adds the file's name."""
+
+    def naming(self, subject: str) -> UnreadableError:
+        return UnreadableError(f"cannot read {subject}: {self}")
+
+
+def damaged(cause: str) -> Refusal:
+    return Refusal(f"{cause}. Copy or write the file again.")
+
+
+def cut_short(what: str, needed: int, present: int) -> Refusal:
+    return damaged(f"it is cut short: {what} needs {needed:,} bytes, and there are {present:,}")
+
+
+def no_values(cause: str) -> Refusal:
+    return Refusal(f"it holds no values: {cause}. Save real values, or use --exclude.")
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """One tensor that gives no values, in a file whose others may."""
+
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """An array of strings: not a tensor, though the user may take it for one."""
+
+    key: str
+
+
+Entry = Tensor | Refused | Text

@@ -1,0 +1,88 @@
+"""Values that lie in a record: the hot path of every comparison."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from twinrun.dtypes import Array, canonical
+from twinrun.formats.entries import cut_short
+from twinrun.formats.records import Record
+from twinrun.tensor import Values
+
+
+@dataclass(slots=True)
+class ContiguousValues:
+    record: Record
+    offset: int
+    dtype: np.dtype[Any]
+
+    @property
+    def splittable(self) -> bool:
+        return self.record.seekable
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        if start >= stop:
+            return
+        dtype, width = self.dtype, self.dtype.itemsize
+        as_stored = dtype.isnative and dtype.kind != "b"
+        raw = np.empty(min(size, stop - start) * width, np.uint8)
+        buffer, block = raw.data, raw.view(dtype)
+        reader = self.record.open()
+        try:
+            for first in range(start, stop, size):
+                if stop - first < block.size:
+                    buffer, block = buffer[: (stop - first) * width], block[: stop - first]
+                reader.fill(buffer, self.offset + first * width)
+                if stop - first <= size:
+                    break
+                yield block if as_stored else canonical(block)
+        finally:
+            reader.close()
+        # Closed first: a caller need not ask past the last block for its CRC to be counted.
+        yield block if as_stored else canonical(block)
+
+    def verify(self) -> None:
+        self.record.verify()
+
+
+def stored_values(
+    record: Record,
+    offset: int,
+    dtype: np.dtype[Any],
+    shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+) -> Values:
+    """A view of a record, checked to lie inside it. Offset and strides are in bytes."""
+    count = math.prod(shape)
+    if count == 0:  # An empty view may begin past the end of its storage.
+        return ContiguousValues(record, 0, dtype)
+    axes = _merge_axes(shape, strides) if strides is not None else [(count, dtype.itemsize)]
+    end = offset + sum((size - 1) * stride for size, stride in axes) + dtype.itemsize
+    if end > record.size:
+        raise cut_short("the data", end, record.size)
+    if not axes or axes == [(count, dtype.itemsize)]:
+        return ContiguousValues(record, offset, dtype)
+    from twinrun.formats.strided import StridedValues
+
+    sizes, steps = zip(*axes, strict=True)
+    return StridedValues(record, offset, dtype, sizes, steps)
+
+
+def fortran_strides(shape: Sequence[int], width: int) -> list[int]:
+    return [width * math.prod(shape[:axis]) for axis in range(len(shape))]
+
+
+def _merge_axes(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    """The fewest (size, stride) axes that visit the same bytes in the same order."""
+    axes: list[tuple[int, int]] = []
+    for size, stride in zip(shape, strides, strict=True):
+        if size == 1:
+            continue
+        if axes and axes[-1][1] == size * stride:
+            axes[-1] = (axes[-1][0] * size, stride)
+        else:
+            axes.append((size, stride))
+    return axes
