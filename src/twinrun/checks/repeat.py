@@ -11,23 +11,24 @@ from twinrun.launching.spec import StageSpec
 from twinrun.report.document import Report, amend
 
 
-def repeat_stage(command: CommandLike, launches: int, controls: Iterable[str]) -> StageSpec:
-    if launches < 2:
-        raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")
-    return StageSpec("repeat", as_command(command), find_controls(controls))
-
-
 def repeat_launches(
-    spec: StageSpec,
+    command: CommandLike,
     launches: int,
+    controls: Iterable[str],
     criteria: Criteria,
     options: LaunchOptions,
     jobs: int | None = None,
 ) -> Report:
     """The rows are those of the pair that decided: the first to differ, or the furthest apart."""
+    if launches < 2:
+        raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")
+    spec = StageSpec("repeat", as_command(command), find_controls(controls))
     with open_session("repeat", spec.command, criteria, options, jobs=jobs) as session:
         result = session.run_stage(spec, launches)
-    warnings = list(dict.fromkeys(result.warnings + result.comparison.warnings))
     return amend(
-        result.comparison, command="repeat", stages=[result.stage], warnings=warnings, errors=[]
+        result.comparison,
+        command="repeat",
+        stages=[result.stage],
+        warnings=result.warnings,
+        errors=[],
     )

@@ -3,9 +3,10 @@
 import select
 import subprocess
 from collections.abc import Collection
+from contextlib import ExitStack
 
 from twinrun.launchers import Ending, Job
-from twinrun.launchers.supervised import spawn, wait_until_unsupervised
+from twinrun.launchers.supervised import spawn, wait_until_over
 
 
 class LocalLauncher:
@@ -17,7 +18,7 @@ class LocalLauncher:
         self._running[job] = spawn(job.folder)
 
     def adopt(self, job: Job) -> None:
-        wait_until_unsupervised(job.folder)
+        wait_until_over(job.folder)
         self._ended.append(job)
 
     def wait(self, seconds: float) -> list[Ending]:
@@ -32,11 +33,12 @@ class LocalLauncher:
 
     def cancel(self, jobs: Collection[Job]) -> None:
         self._ended = [job for job in self._ended if job not in jobs]
-        processes = [self._running.pop(job) for job in jobs if job in self._running]
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            process.communicate()
+        with ExitStack() as waiting:  # All are told to stop before any is waited for.
+            for job in self._running.keys() & jobs:
+                waiting.callback(wait_until_over, job.folder)
+                process = waiting.enter_context(self._running.pop(job))
+                assert process.stdin is not None
+                process.stdin.close()
 
     def close(self) -> None:
         self.cancel(list(self._running))

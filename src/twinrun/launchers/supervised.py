@@ -80,7 +80,14 @@ def spawn(folder: Path, env: Mapping[str, str] | None = None) -> "subprocess.Pop
         )
 
 
-def wait_until_unsupervised(folder: Path) -> None:
-    """The supervisor of a killed controller needs a moment to end its launch."""
+def wait_until_over(folder: Path) -> None:
+    """Make sure that a launch whose controller or worker is gone no longer runs.
+
+    Its supervisor needs a moment to end it. If the supervisor was killed too, that falls to us.
+    """
     with suppress(OSError), (folder / supervisor.ORDER).open("r+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
+    with suppress(OSError, ValueError):
+        started = json.loads((folder / supervisor.STARTED).read_bytes())
+        if started["birth"] and started["birth"] == supervisor.birth(started["pid"]):
+            supervisor.end_processes(started["pid"], descendants=True)

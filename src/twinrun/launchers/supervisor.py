@@ -30,14 +30,16 @@ def fill(text: str, values: dict[str, str]) -> str:
     return re.sub(r"\{([\w-]+)\}", lambda found: values.get(found[1], found[0]), text)
 
 
-def supervise(folder: Path) -> None:
+def supervise(folder: Path, *, tied: bool) -> None:
+    """A launch that is not `tied` to stdin outlives whoever asked for it, as a Slurm job should."""
     wakeups = _listen_for_signals()
+    ties = [sys.stdin.fileno()] if tied else []
     with (folder / ORDER).open("r+") as file:
         with suppress(OSError):  # Some network file systems have no locks.
             fcntl.flock(file, fcntl.LOCK_EX)  # A resume waits for this before it goes on.
-        if select.select([sys.stdin], [], [], 0)[0]:
+        if select.select(ties, [], [], 0)[0]:
             return
-        if account := _run(json.load(file), folder, wakeups):
+        if account := _run(json.load(file), folder, wakeups, ties):
             _write(folder / ACCOUNT, account)
 
 
@@ -51,7 +53,9 @@ def _listen_for_signals() -> int:
     return reader
 
 
-def _run(order: dict[str, Any], folder: Path, wakeups: int) -> dict[str, Any] | None:
+def _run(
+    order: dict[str, Any], folder: Path, wakeups: int, ties: list[int]
+) -> dict[str, Any] | None:
     values = {"out": order["out"], "name": order["name"], "port": str(_free_port())}
     command = [fill(argument, values) for argument in order["command"]]
     filled = {key: fill(text, values) for key, text in order["templates"].items()}
@@ -74,8 +78,8 @@ def _run(order: dict[str, Any], folder: Path, wakeups: int) -> dict[str, Any] | 
     ending = "stopped"
     try:
         account["pid"] = process.pid
-        _write(folder / STARTED, account)
-        ending = _wait(process, wakeups, order["timeout"])
+        _write(folder / STARTED, {"pid": process.pid, "birth": birth(process.pid)})
+        ending = _wait(process, wakeups, ties, order["timeout"])
         account["ended"] = time.time()
     finally:
         # After a normal exit, a daemon that the command started on purpose is left alone.
@@ -90,15 +94,17 @@ def _run(order: dict[str, Any], folder: Path, wakeups: int) -> dict[str, Any] | 
     return account
 
 
-def _wait(process: "subprocess.Popen[bytes]", wakeups: int, timeout: float | None) -> str:
+def _wait(
+    process: "subprocess.Popen[bytes]", wakeups: int, ties: list[int], timeout: float | None
+) -> str:
     deadline = time.monotonic() + (timeout or float("inf"))
     while (left := deadline - time.monotonic()) > 0:
-        ready = select.select([sys.stdin, wakeups], [], [], min(left, 60))[0]
+        ready = select.select([*ties, wakeups], [], [], min(left, 60))[0]
         if wakeups in ready and set(os.read(wakeups, 512)) - {signal.SIGCHLD}:
             return "stopped"
         if process.poll() is not None:
             return "exited"
-        if sys.stdin in ready:
+        if set(ties) & set(ready):
             return "stopped"
     return "timeout"
 
@@ -137,6 +143,15 @@ def _living() -> dict[int, tuple[int, int]]:
             if state != b"Z":
                 table[int(path.name)] = int(parent), int(group)
     return table
+
+
+def birth(pid: int) -> str | None:
+    """What tells this process from any other that has had its pid, on any host."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
+        return f"{socket.gethostname()} {boot} {ticks.decode()}"
+    return None
 
 
 def _free_port() -> int:
@@ -195,4 +210,8 @@ def _write(path: Path, content: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    supervise(Path(sys.argv[1]))
+    # Ray kills the direct children of a worker that exits, so the work is left to a grandchild.
+    if os.fork():
+        os.wait()
+    else:
+        supervise(Path(sys.argv[1]), tied=True)

@@ -87,7 +87,8 @@ class Journal:
             *lines, torn = file.read().split(b"\n")
         if not lines:
             os.ftruncate(self._file, 0)
-            self._append(header := _Header(JOURNAL_VERSION, os.urandom(6).hex(), fingerprint))
+            header = _Header(JOURNAL_VERSION, os.urandom(6).hex(), fingerprint)
+            self._append(header)
             return header.id
         if (version := self._decode(lines, 0, _Version).version) > JOURNAL_VERSION:
             raise TwinrunError(

@@ -64,7 +64,6 @@ class StageJudge:
         self._runs: list[Run] = []
         self._applications: list[Application] = []
         self._results = Results(self._likeness, _is_exact(criteria))
-        self._has_nan = False
         self._problem: str | None = None
         self._inconclusive = False
         self._log_tail: list[str] = []
@@ -77,7 +76,6 @@ class StageJudge:
     def add(self, launch: Launch) -> None:
         self.launches.append(launch)
         evidence = examine(launch, self._criteria, self._options)
-        self._has_nan |= evidence.has_nan
         problem = evidence.problem or self._check_controls(launch)
         if problem:
             self._problem = f"{launch.place.name} {problem}"
@@ -111,8 +109,8 @@ class StageJudge:
             inconclusive=self._inconclusive,
             log_tail=self._log_tail,
         )
-        applications = list(self._applications)
-        return StageResult(stage, list(self.launches), comparison, applications, self._warnings())
+        launches, applications = list(self.launches), list(self._applications)
+        return StageResult(stage, launches, comparison, applications, self._warnings(comparison))
 
     def _check_controls(self, launch: Launch) -> str | None:
         applications = judge_controls(self._spec.controls, launch.receipts)
@@ -160,7 +158,7 @@ class StageJudge:
             self._written = report
         return report
 
-    def _warnings(self) -> list[str]:
+    def _warnings(self, comparison: Report) -> list[str]:
         warnings = [
             f"the control {each.control} is unconfirmed: {each.reason}"
             if each.state == "unconfirmed"
@@ -168,8 +166,7 @@ class StageJudge:
             for each in self._applications
             if each.state in ("unconfirmed", "idle")
         ]
-        if self._has_nan:
-            warnings.append("the outputs hold NaNs; those in the same places count as agreeing")
+        warnings += comparison.warnings
         if self._results.deciding and self._results.likeness.verdict == "fail":
             warnings += _unlike_hardware(self._results.deciding)
         return list(dict.fromkeys(warnings))

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from twinrun.controls import Receipt, control_variables, launch_settings, read_receipts
 from twinrun.launchers.supervised import Account
+from twinrun.launchers.variables import numeric_variables
 from twinrun.launching.options import LaunchOptions
-from twinrun.launching.settings import numeric_variables, write_settings
+from twinrun.launching.settings import write_settings
 from twinrun.launching.spec import Place, StageSpec
 
 _TAIL_LINES = 15

@@ -26,7 +26,6 @@ class Evidence:
     """Why the launch cannot be judged, as the rest of a sentence that starts with its name."""
     digest: str = ""
     """Equal when the selected tensors are equal bit for bit."""
-    has_nan: bool = False
     manifest_status: str | None = None
 
 
@@ -50,7 +49,7 @@ def examine(launch: Launch, criteria: Criteria, options: LaunchOptions) -> Evide
     except UnreadableError as error:
         return Evidence(f"left an unreadable output: {error}", manifest_status=status)
     problem = _all_nan(tensors, nans)
-    return Evidence(problem, digest.hexdigest(), any(nans.values()), status)
+    return Evidence(problem, digest.hexdigest(), status)
 
 
 def _check_manifest(

@@ -19,7 +19,7 @@ from twinrun.launchers.supervised import (
     read_account,
     write_order,
 )
-from twinrun.launching.journal import Attempt, Journal
+from twinrun.launching.journal import JOURNAL_NAME, Attempt, Journal
 from twinrun.launching.launch import Launch, log_tail, record_settings
 from twinrun.launching.options import LaunchOptions, Progress
 from twinrun.launching.spec import Place, StageSpec, make_order
@@ -200,6 +200,14 @@ def _open_launcher(options: LaunchOptions, root: Path) -> Launcher:
         options.gpus, options.cpus, options.partition, options.host, options.timeout
     )
     match options.launcher:
+        case "ray":
+            from twinrun.launchers.ray import RayLauncher
+
+            return RayLauncher(options.ray_address, resources, root / JOURNAL_NAME)
+        case "slurm":
+            from twinrun.launchers.slurm import SlurmLauncher
+
+            return SlurmLauncher(resources)
         case _:
             from twinrun.launchers.local import LocalLauncher
 

@@ -15,12 +15,12 @@ import xxhash
 
 from twinrun.contract import Criteria
 from twinrun.errors import TwinrunError
+from twinrun.launchers.variables import numeric_variables
 from twinrun.launching.journal import Journal
 from twinrun.launching.judge import StageJudge, StageResult, compare_launches
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import LaunchOptions, Progress
 from twinrun.launching.scheduler import Scheduler
-from twinrun.launching.settings import numeric_variables
 from twinrun.launching.spec import StageSpec, digest_of
 from twinrun.report.document import Report
 

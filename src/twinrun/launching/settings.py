@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
@@ -18,22 +17,6 @@ PRIVATE_FOLDER = ".twinrun"
 """Inside each launch's folder. Comparisons pass over folders of this name."""
 _SETTINGS_FILE = Path(PRIVATE_FOLDER, "settings.json")
 
-# Variables that can move numbers. No other is ever recorded: environments hold secrets.
-_NUMERIC = (
-    *("PYTHONHASHSEED", "OMP_*", "GOMP_*", "KMP_*", "MKL_*", "OPENBLAS_*", "BLIS_*"),
-    *("NUMEXPR_*_THREADS", "NUMBA_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NPY_*_CPU_FEATURES"),
-    *("ATEN_CPU_CAPABILITY", "ONEDNN_*", "DNNL_*", "CUBLAS*", "CUDNN_*", "NVIDIA_TF32_OVERRIDE"),
-    *("CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS", "PYTORCH_*ALLOC_CONF", "PYTORCH_JIT"),
-    *("NCCL_ALGO", "NCCL_PROTO", "NCCL_*CHANNELS", "NCCL_NTHREADS", "NCCL_*_ENABLE"),
-    *("NCCL_P2P_*", "TORCHINDUCTOR_*", "TORCHDYNAMO_DISABLE", "TORCH_COMPILE_*", "TORCH_CUDNN_*"),
-    *("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "TORCH_BLAS_*", "TRITON_CACHE_AUTOTUNING", "XLA_FLAGS"),
-    *("TRITON_F32_DEFAULT", "JAX_ENABLE_X64", "JAX_DEFAULT_MATMUL_PRECISION", "JAX_PLATFORMS"),
-    *("TF_*DETERMINISTIC*", "TF_ENABLE_ONEDNN_OPTS", "NVTE_ALLOW_NONDETERMINISTIC_ALGO"),
-    *("VLLM_BATCH_INVARIANT", "VLLM_ENABLE_V1_MULTIPROCESSING", "VLLM_ATTENTION_BACKEND"),
-    *("VLLM_MARLIN_USE_ATOMIC_ADD", "VLLM_TRITON_FORCE_FIRST_CONFIG"),
-)
-_NEVER = ("*_DIR", "*_PATH", "*_ROOT", "*_URL", "*KEY*", "*TOKEN*", "*SECRET*", "*PASS*", "*_LIB_*")
-
 
 class _Version(Struct):
     version: int
@@ -41,15 +24,6 @@ class _Version(Struct):
 
 class _Settings(_Version):
     settings: dict[str, str]
-
-
-def numeric_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in sorted(environment.items())
-        if any(fnmatchcase(name, glob) for glob in _NUMERIC)
-        and not any(fnmatchcase(name, glob) for glob in _NEVER)
-    }
 
 
 def write_settings(launch_folder: Path, settings: Mapping[str, str]) -> None:

@@ -1,0 +1,77 @@
+"""Whether launches agree: how many results there were, and what agreement proves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from twinrun.render.text import compare
+from twinrun.render.text.layout import columns, counted, listed
+from twinrun.render.text.stages import log_lines, outcome
+from twinrun.report.document import Report, amend
+from twinrun.report.stages import Stage
+
+_CONFIDENCE = 0.95
+_MOST_RESULTS = 6
+
+
+def lines(report: Report) -> Iterator[str]:
+    if not report.stages:
+        yield "nothing was launched"
+        return
+    (stage,) = report.stages
+    yield outcome(stage)
+    if stage.controls:
+        named = [name + " (unconfirmed)" * (name in stage.unconfirmed) for name in stage.controls]
+        yield f"  controls: {', '.join(named)}"
+    if stage.repeatable is False:
+        yield from _result_lines(stage)
+    if report.rows:
+        headline, *details = compare.lines(amend(report, command="compare"))
+        yield f"  {' against '.join(stage.compared)}: {headline}"
+        yield from (f"  {line}" for line in details)
+    if stage.problem and stage.repeatable is False:
+        yield f"  then {stage.problem}"
+    yield from log_lines(stage)
+    if stage.repeatable:
+        yield from _proof_lines(stage)
+    elif stage.repeatable is False:
+        yield "  Next: twinrun bisect finds a cure, and twinrun trace the first op that differs."
+
+
+def _result_lines(stage: Stage) -> Iterator[str]:
+    names = defaultdict(list)
+    for run in stage.runs:
+        if run.result is not None:
+            names[run.result].append(run.name.removeprefix(f"{stage.name}_"))
+    if any(len(group) > 1 for group in names.values()):
+        table = [
+            (f"result {number + 1}", counted(len(group), "launch", "launches"), listed(group, 8))
+            for number, group in names.items()
+        ]
+        yield from columns(table[:_MOST_RESULTS])
+        if rest := table[_MOST_RESULTS:]:
+            yield f"  and {counted(len(rest), 'more result')}"
+
+
+def _proof_lines(stage: Stage) -> Iterator[str]:
+    count = len(stage.runs)
+    hosts = sorted({run.host for run in stage.runs if run.host})
+    yield (
+        f"  This shows, at {_CONFIDENCE:.0%} confidence, that under {_highest_rate(count)} of "
+        "launches give another result."
+        if _luck(0.5, count) <= 1 - _CONFIDENCE
+        else f"  A job with two equally likely results would also pass, {_luck(0.5, count):.0%} "
+        "of the time. Raise -n for more proof."
+    )
+    where = f"other hardware than that of {listed(hosts, 3)}" if hosts else "other hardware"
+    yield f"  It says nothing of rarer differences, other inputs, or {where}."
+
+
+def _luck(rate: float, count: int) -> float:
+    """The chance that `count` launches agree, when each gives a second result at this rate."""
+    return rate**count + (1 - rate) ** count
+
+
+def _highest_rate(count: int) -> str:
+    """The rate of a second result above which such agreement would be too lucky; rounded up."""
+    per_mille = next(n for n in range(1, 501) if _luck(n / 1000, count) <= 1 - _CONFIDENCE)
+    return f"{per_mille / 10:g}%" if per_mille < 20 else f"{-(-per_mille // 10)}%"
