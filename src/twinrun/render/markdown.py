@@ -1,0 +1,96 @@
+"""A report as GitHub-flavoured Markdown, short enough for a comment on a pull request."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from twinrun.render.figures import FIGURES, row_figures
+from twinrun.render.text import text_lines
+from twinrun.render.text.layout import counted, printable
+from twinrun.report.document import Report
+from twinrun.report.ranking import worst_first
+
+# GitHub takes 65,536 characters in a comment.
+_MOST_TEXT = 30_000
+_MOST_TABLE = 20_000
+_LONGEST_LINE = 1_000
+_MOST_ROWS = 50
+_MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "inconclusive": "⚠️"}
+_PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*|[0-9][0-9,.]*[%x]?|=|)\)?[,;:.]?")
+
+
+def render_markdown(report: Report) -> str:
+    headline, *details = text_lines(report)
+    details += [printable(f"  warning: {warning}") for warning in report.warnings]
+    blocks = [
+        f"### {_MARKS[report.verdict]} {report.verdict.upper()}: {_sentence(headline)}",
+        _subject(report),
+        _fenced([line.removeprefix("  ") for line in details]),
+        _rows_table(report),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _subject(report: Report) -> str:
+    sides = {"baseline": report.baseline, "candidate": report.candidate}
+    named = [f"{side} {_code(name)}" for side, name in sides.items() if name]
+    return " · ".join([f"twinrun {report.command}", *named])
+
+
+def _rows_table(report: Report) -> str:
+    rows = [row for row in worst_first(report.rows) if row.status != "identical"]
+    lines = []
+    for row in rows[:_MOST_ROWS]:
+        cells = [_code(row.name).replace("|", r"\|"), row.status.replace("_", " ")]
+        lines.append(f"| {' | '.join([*cells, *row_figures(row)])} |")
+    lines = list(_fitting(lines, _MOST_TABLE))
+    if not lines:
+        return ""
+    title = counted(len(rows), "row is", "rows are") + " not identical"
+    if len(lines) < len(rows):
+        title += f"; the worst {len(lines)}"
+    header = [f"| Row | Status | {' | '.join(FIGURES)} |", "|---|---|" + "--:|" * len(FIGURES)]
+    return "\n".join(
+        [f"<details><summary>{title}</summary>", "", *header, *lines, "", "</details>"]
+    )
+
+
+def _sentence(text: str) -> str:
+    """All but plain words become code, in which a forge makes no link, mention or emoji."""
+    words = _shortened(text).split(" ")
+    return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code_word(word) for word in words)
+
+
+def _code_word(word: str) -> str:
+    bare = word.rstrip(",;:") or word
+    return _code(bare) + word.removeprefix(bare)
+
+
+def _code(text: str) -> str:
+    text = _shortened(printable(text))
+    ticks, gap = _more_ticks(text, 1), " " * ("`" in text or text != text.strip())
+    return f"{ticks}{gap}{text}{gap}{ticks}"
+
+
+def _fenced(lines: list[str]) -> str:
+    shown = list(_fitting(map(_shortened, lines), _MOST_TEXT))
+    if len(shown) < len(lines):
+        shown.append(f"and {counted(len(lines) - len(shown), 'more line')}")
+    text = "\n".join(shown)
+    fence = _more_ticks(text, 3)
+    return f"{fence}text\n{text}\n{fence}" if lines else ""
+
+
+def _more_ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}..."
+
+
+def _fitting(lines: Iterable[str], room: int) -> Iterator[str]:
+    for line in lines:
+        room -= len(line) + 1
+        if room < 0:
+            return
+        yield line
