@@ -19,7 +19,6 @@ from twinrun.dtypes import Array
 from twinrun.errors import TwinrunError, UnreadableError, suggestion
 from twinrun.pairing import Pair
 from twinrun.report.detections import FrameDetections
-from twinrun.tensor import Tensor
 
 
 def compare_detections(
@@ -27,17 +26,13 @@ def compare_detections(
 ) -> tuple[list[FrameDetections], set[str]]:
     """The images found among the pairs, and the names of the rows that they stand for."""
     groups = group_outputs(pairs, output_names(rule))
-    if not groups:
+    if not groups and not any(pair.hides_names for pair in pairs):
         raise TwinrunError(_why_no_group(pairs, rule))
     frames: list[FrameDetections] = []
     names: set[str] = set()
     for group in groups:
         frames += _compare_group(group, rule)
-        names.update(
-            pair.name
-            for pair in group.pairs.values()
-            if isinstance(pair.baseline, Tensor) and isinstance(pair.candidate, Tensor)
-        )
+        names.update(pair.name for pair in group.pairs.values())
     return frames, names
 
 
@@ -69,7 +64,7 @@ def _compare_group(group: Group, rule: DetectionRule) -> list[FrameDetections]:
 
 def _one_sided(group: Group) -> str | None:
     for output, pair in group.pairs.items():
-        if pair.baseline is None or pair.candidate is None:
+        if not pair.errors and (pair.baseline is None or pair.candidate is None):
             side = "baseline" if pair.baseline is None else "candidate"
             return f"the {side} has no '{output}'"
     return None
@@ -83,7 +78,7 @@ def _outputs(group: Group, side: str, rule: DetectionRule) -> Outputs:
                 f"neither side has '{output}'. If these are not detections, --exclude them."
             )
         tensor = getattr(group.pairs[output], side)
-        if not isinstance(tensor, Tensor):
+        if tensor is None:
             raise UnreadableError(f"the {side}'s '{output}' is unreadable")
         tensors[output] = tensor
     try:

@@ -11,7 +11,6 @@ from twinrun.detections.grouping import group_outputs
 from twinrun.dtypes import Array
 from twinrun.errors import UnreadableError
 from twinrun.pairing import Pair
-from twinrun.tensor import Tensor
 
 _PAIRS_LOOKED_AT = 16
 _ELEMENTS_READ = 1 << 16
@@ -34,8 +33,7 @@ def suggest_table(pairs: Sequence[Pair]) -> str | None:
 
 
 def _shape(pair: Pair) -> tuple[int, ...]:
-    both = isinstance(pair.baseline, Tensor) and isinstance(pair.candidate, Tensor)
-    return pair.baseline.shape if both and isinstance(pair.baseline, Tensor) else ()
+    return pair.baseline.shape if pair.baseline and pair.candidate else ()
 
 
 def _table_for(boxes: Pair, pairs: Sequence[Pair]) -> dict[str, str] | None:
@@ -74,13 +72,13 @@ def _siblings(boxes: Pair, pairs: Sequence[Pair]) -> Iterator[Pair]:
 def _output_name(pair: Pair) -> str:
     """The last part of the row's name that is more than a number, without its own number."""
     parts = [re.sub(r"^\d+[_-]|[_-]\d+$", "", part) for part in re.split(r"[/:.]", pair.name)]
-    if isinstance(pair.baseline, Tensor) and pair.baseline.key:
+    if pair.baseline and pair.baseline.key:
         return pair.baseline.key.rpartition(".")[2]
     return next((part for part in reversed(parts) if not part.isdigit()), pair.name)
 
 
 def _first_rows(pair: Pair, columns: int) -> Array:
-    assert isinstance(pair.baseline, Tensor)
+    assert pair.baseline
     count = min(pair.baseline.size, max(_ELEMENTS_READ // columns, 1) * columns)
     blocks = [
         block.astype(np.float64) for block in pair.baseline.values.blocks(0, count, count or 1)

@@ -1,11 +1,207 @@
-"""What the checks of an engine found."""
+"""What the checks of an engine found. Every `verdict` here is derived from the fields beside it."""
 
-from msgspec import Struct
+from collections.abc import Sequence
+from typing import Literal
 
-from twinrun.report.verdict import Verdict
+from msgspec import Struct, field
+
+from twinrun.report.detections import FrameDetections, detections_verdict
+from twinrun.report.verdict import Verdict, gravest
+
+Shape = tuple[int, ...]
+ShapePattern = tuple[int | None, ...]
+"""None stands for an axis of any size."""
+Profile = tuple[Shape, Shape, Shape]
+"""The smallest, the best and the largest shape that an engine was built for."""
+Cause = Literal["batch_size", "slot", "neighbours", "swapped_slots", "chance"]
+
+
+class Frame(Struct, kw_only=True):
+    """One sample of the inputs. `path` and `source_time` are enough to read its picture again."""
+
+    index: int
+    name: str
+    path: str
+    source_time: float | None = None
+    input_sha256: str
+    picture_size: tuple[int, int] | None = None
+    """Height and width before preprocessing. None for a tensor file."""
+
+
+class Port(Struct, kw_only=True):
+    """An input or output: as the engine declares it, and as first seen in a request or response."""
+
+    name: str
+    declared_dtype: str | None = None
+    declared_shape: ShapePattern | None = None
+    profile: Profile | None = None
+    dtype: str | None = None
+    shape: Shape | None = None
+
+
+class Engine(Struct, kw_only=True):
+    name: str
+    runtime: str | None = None
+    """None when the engine could not be opened."""
+    precision: str | None = None
+    min_batch: int | None = None
+    max_batch: int | None = None
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+
+
+class Expected(Struct, frozen=True, kw_only=True):
+    """What the user states about the candidate."""
+
+    precision: str | None = None
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    shapes: dict[str, ShapePattern] = field(default_factory=dict)
+
+
+class Trial(Struct, kw_only=True):
+    """One frame's outputs, made in two ways and compared."""
+
+    name: str
+    """The report's rows for it are named `NAME:OUTPUT`."""
+    frame: int
+    verdict: Verdict | None = None
+    """None when no value was judged."""
+    rows_verdict: Verdict | None = None
+    exact_equal: bool
+    max_abs: dict[str, float | None]
+    """By output. None where there is no finite figure."""
+    failing: list[str] = field(default_factory=list)
+    """The outputs that break the contract."""
+    detections: list[FrameDetections] = field(default_factory=list)
+    within_noise: bool = False
+    """The difference is like that between two runs of one input, so it proves nothing."""
+    holds_frame: int | None = None
+    """In a batch: the other frame whose result came back in this slot."""
+
+    def __post_init__(self) -> None:
+        verdicts = [self.rows_verdict, *(image.verdict for image in self.detections)]
+        self.verdict = gravest(verdicts) if any(verdicts) else None
+        if self.verdict == "fail" and self.within_noise:
+            self.verdict = "inconclusive"
+
+    @property
+    def largest(self) -> float | None:
+        figures = [figure for figure in self.max_abs.values() if figure is not None]
+        return max(figures) if any(figures) or (figures and self.exact_equal) else None
+
+
+def _trials_verdicts(trials: Sequence[Trial]) -> list[Verdict | None]:
+    images = [image for trial in trials for image in trial.detections]
+    blind = detections_verdict(images) == "inconclusive"
+    return [*(trial.verdict for trial in trials), "inconclusive" if blind else None]
+
+
+class _Check(Struct, kw_only=True):
+    verdict: Verdict | None = None
+    """None when nothing was judged."""
+    finished: bool = True
+    """False when one of the report's `errors` cut the check short."""
+
+    def __post_init__(self) -> None:
+        verdicts: list[Verdict | None] = [*self._verdicts(), None if self.finished else "error"]
+        self.verdict = gravest(verdicts) if any(verdicts) else None
+
+    def _verdicts(self) -> Sequence[Verdict | None]:
+        raise NotImplementedError
+
+
+class SignatureCheck(_Check, kw_only=True):
+    responses: int = 0
+    faults: list[str] = field(default_factory=list)
+    unconfirmed: list[str] = field(default_factory=list)
+    """What the user expects and the engine does not reveal."""
+
+    def _verdicts(self) -> Sequence[Verdict | None]:
+        return ["fail" if self.faults else "pass" if self.responses else None]
+
+
+class RepeatCheck(_Check, kw_only=True):
+    trials: list[Trial] = field(default_factory=list)
+
+    def _verdicts(self) -> Sequence[Verdict | None]:
+        return _trials_verdicts(self.trials)
+
+
+class BaselineCheck(RepeatCheck, kw_only=True):
+    baseline_repeat: Trial | None = None
+    """The baseline against itself, on the first frame that failed."""
+
+
+class Batch(Struct, kw_only=True):
+    size: int
+    frames: list[int]
+    """The frame in each slot."""
+    slots: list[Trial] = field(default_factory=list)
+    """Each slot against its frame alone."""
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    finite: bool | None = None
+    faults: list[str] = field(default_factory=list)
+    """Outputs whose shape does not follow the batch."""
+    not_run: str | None = None
+
+
+class Dependence(Struct, frozen=True, kw_only=True):
+    """What a frame's result was shown to depend on, and by how much it moved."""
+
+    cause: Cause
+    size: int
+    frame: int
+    max_abs: float | None
+
+
+class BatchCheck(_Check, kw_only=True):
+    batches: list[Batch] = field(default_factory=list)
+    depends_on: list[Dependence] = field(default_factory=list)
+    unbatched: list[str] = field(default_factory=list)
+    """Outputs without a batch axis, which no slot can be held to."""
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [slot for batch in self.batches for slot in batch.slots]
+
+    def _verdicts(self) -> Sequence[Verdict | None]:
+        verdicts = _trials_verdicts(self.trials)
+        if all(batch.size == 1 for batch in self.batches):  # That is only another repeat.
+            verdicts = [verdict for verdict in verdicts if verdict != "pass"]
+        for batch in self.batches:
+            if batch.faults:
+                verdicts.append("fail")
+            elif not batch.slots:
+                verdicts.append("error" if batch.not_run else "inconclusive")
+        return verdicts
+
+
+class Checks(Struct, kw_only=True):
+    signature: SignatureCheck
+    repeat: RepeatCheck
+    baseline: BaselineCheck
+    """Old against new. Empty without a baseline."""
+    batch: BatchCheck
+
+    def by_name(self) -> dict[str, SignatureCheck | RepeatCheck | BatchCheck]:
+        return {name: getattr(self, name) for name in self.__struct_fields__}
 
 
 class EngineFindings(Struct, kw_only=True):
+    candidate: Engine
+    baseline: Engine | None = None
+    expected: Expected = field(default_factory=Expected)
+    inputs: str
+    preprocessing: str | None = None
+    frames: list[Frame] = field(default_factory=list)
+    checks: Checks
+    saved: str | None = None
+    """The folder that holds the outputs."""
+
     @property
     def verdict(self) -> Verdict:
-        return "inconclusive"
+        return gravest(check.verdict for check in self.checks.by_name().values())
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [*self.checks.repeat.trials, *self.checks.baseline.trials, *self.checks.batch.trials]

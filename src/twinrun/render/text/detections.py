@@ -57,7 +57,7 @@ def object_counts(frames: Sequence[FrameDetections]) -> str:
     if not overlaps or all(frame.exact_equal for frame in frames):
         return ", ".join(counts)
     delta = max(match.score_delta or 0 for match in matches)
-    return f"{', '.join(counts)}; least IoU {min(overlaps):.3f}, largest score change {delta:.3f}"
+    return f"{', '.join(counts)}; least IoU {min(overlaps):.3f}, scores within {delta:.3f}"
 
 
 def raw_difference(frames: Sequence[FrameDetections]) -> str:
@@ -77,7 +77,7 @@ def raw_difference(frames: Sequence[FrameDetections]) -> str:
         return f"{text}: only a reordering of the same rows"
     moved = sum(frame.rows_moved for frame in differing)
     if moved and any(f.objects for f in frames) and not any(f.changed for f in frames):
-        return f"{text}: a reordering of {counted(moved, 'row')}, with no object changed"
+        return f"{text}: {counted(moved, 'row')} reordered, no object changed"
     return text
 
 
@@ -107,7 +107,7 @@ def _cells(match: ObjectMatch) -> Iterator[str]:
     yield f"score {_score(match.baseline)} -> {_score(match.candidate)}"
     yield "" if match.iou is None else f"IoU {match.iou:.3f}"
     digits = 3 if max(map(abs, seen.box)) < 10 else 0
-    yield f"xyxy [{', '.join(f'{edge:.{digits}f}' for edge in seen.box)}]"
+    yield f"xyxy [{', '.join(f'{edge:z.{digits}f}' for edge in seen.box)}]"
 
 
 def _score(side: Detection | None) -> str:

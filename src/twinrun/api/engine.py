@@ -1,0 +1,89 @@
+"""Checking an engine from Python."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from twinrun.checks.engine import Request, check_engine, make_expected
+from twinrun.contract import ContractLike, make_criteria
+from twinrun.dtypes import Array
+from twinrun.errors import TwinrunError
+from twinrun.inputs import Preprocessing
+from twinrun.report.document import Report
+from twinrun.runners import DEFAULT_TIMEOUT, EngineSpec
+
+
+def engine(
+    candidate: EngineSpec,
+    *,
+    inputs: str | os.PathLike[str],
+    baseline: EngineSpec | None = None,
+    frames: Iterable[int] | None = None,
+    start: float | None = None,
+    fps: float | None = None,
+    batches: Iterable[int] | None = None,
+    preprocess: Callable[[Array], Any] | Mapping[str, Any] | str | None = None,
+    expect_precision: str | None = None,
+    expect_profile: Mapping[str, Sequence[Sequence[int]]] | None = None,
+    expect_shape: Mapping[str, Sequence[int | None]] | None = None,
+    save: str | os.PathLike[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    contract: ContractLike | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    max_abs: float | None = None,
+    rmse: float | None = None,
+    relative_l2: float | None = None,
+    include: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    allow_dtype_change: bool = False,
+    jobs: int | None = None,
+) -> Report:
+    """Check `candidate`: its signature, a repeat, against `baseline`, and batch against single.
+
+    An engine is named as on the command line, or is a callable. `preprocess` is a function of an
+    RGB picture, or a dict of `size`, `mean`, `std`, `channels`, `layout` and `dtype`. The other
+    options are those of `twinrun engine`. TwinrunError is raised for bad usage; an error during
+    the checks goes into `report.errors`, beside those that finished.
+    """
+    criteria = make_criteria(
+        contract,
+        atol=atol,
+        rtol=rtol,
+        max_abs=max_abs,
+        rmse=rmse,
+        relative_l2=relative_l2,
+        include=include,
+        exclude=exclude,
+        allow_dtype_change=allow_dtype_change,
+    )
+    if not isinstance(inputs, str | os.PathLike) or inputs == "":
+        raise TwinrunError(
+            "inputs must be the path of a video, or of a folder of images or tensors."
+        )
+    request = Request(
+        candidate=candidate,
+        baseline=baseline,
+        inputs=Path(inputs),
+        frames=None if frames is None else list(frames),
+        start=start,
+        fps=fps,
+        preprocess=_stated_steps(preprocess) if isinstance(preprocess, Mapping) else preprocess,
+        batches=None if batches is None else list(batches),
+        expected=make_expected(expect_precision, expect_profile or {}, expect_shape or {}),
+        save=None if save is None else Path(save),
+        timeout=timeout,
+        jobs=jobs,
+    )
+    return check_engine(request, criteria)
+
+
+def _stated_steps(steps: Mapping[str, Any]) -> Preprocessing:
+    try:
+        return Preprocessing(**steps)
+    except TypeError as error:
+        raise TwinrunError(
+            f"preprocess is not understood ({error}). Its keys are size, mean and std, each a "
+            "sequence, and channels, layout and dtype."
+        ) from None

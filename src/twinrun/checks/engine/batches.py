@@ -1,0 +1,173 @@
+"""Batch against single, and the experiments that say what a difference depends on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle, islice
+
+import numpy as np
+
+from twinrun.checks.engine.driving import Arrays, Driver
+from twinrun.checks.engine.pool import Single
+from twinrun.checks.engine.signature import count_not_finite
+from twinrun.checks.engine.slots import Slots, cut
+from twinrun.checks.engine.trials import Judge, Noise, as_trial
+from twinrun.report.engine import Batch, BatchCheck, Cause, Dependence, Trial
+from twinrun.runners import RefusedError
+
+_MUCH_NEARER = 100
+_FRUITLESS_SEARCHES = 4
+_NOTHING, _WITHIN_LIMITS, _UNJUDGED, _FAILS = range(4)
+
+
+class Batches:
+    """Keeps what it has found so far, so that an error loses nothing."""
+
+    def __init__(self, driver: Driver, judge: Judge, pool: Sequence[Single], noise: Noise) -> None:
+        self._driver = driver
+        self._judge = judge
+        self._pool = pool
+        self._noise = noise
+        self._constants = _constant_outputs(pool)
+        self._batches: list[Batch] = []
+        self._unbatched: dict[str, None] = {}
+        self._depends_on: list[Dependence] = []
+        self._suspect: tuple[Batch, Slots] | None = None
+        self.refusals: list[str] = []
+
+    def run(self, sizes: Mapping[int, str | None]) -> None:
+        for size, obstacle in sizes.items():
+            frames = [member.sample.index for member in self._members(size)]
+            batch = Batch(size=size, frames=frames, not_run=obstacle)
+            try:
+                if not obstacle:
+                    self._try(batch)
+            except RefusedError as error:
+                batch.not_run = "refused by the engine"
+                self.refusals.append(f"batch {size}: {error}")
+            self._batches.append(batch)
+        if self._suspect:
+            self._depends_on = self._diagnose(*self._suspect)
+
+    def result(self, *, finished: bool) -> BatchCheck:
+        return BatchCheck(
+            finished=finished,
+            batches=self._batches,
+            depends_on=self._depends_on,
+            unbatched=list(self._unbatched),
+        )
+
+    def _members(self, size: int) -> list[Single]:
+        return list(islice(cycle(self._pool), size))
+
+    def _send(self, members: Sequence[Single]) -> tuple[Arrays, Slots]:
+        response = self._driver.run([member.sample for member in members])
+        return response, cut(response, [member.outputs for member in members], self._constants)
+
+    def _contrast(self, first: Arrays, second: Arrays, slots: Slots) -> Trial:
+        """A trial that only informs the diagnosis, and leaves no rows in the report."""
+        return as_trial("", 0, self._judge.compare_runs(first, second, slots.uncut))
+
+    def _try(self, batch: Batch) -> None:
+        members = self._members(batch.size)
+        response, slots = self._send(members)
+        selected = [name for name in response if self._judge.selects(name)]
+        batch.shapes = {name: array.shape for name, array in response.items()}
+        batch.finite = not any(count_not_finite(response[name]) for name in selected)
+        batch.faults = [fault for name, fault in slots.faults.items() if name in selected]
+        self._unbatched.update({name: None for name in slots.unbatched if name in selected})
+        if set(selected) <= set(slots.uncut):
+            return
+        for slot, (member, outputs) in enumerate(zip(members, slots.outputs, strict=True)):
+            name = f"batch_{batch.size}/slot_{slot}/{member.sample.name}"
+            comparison = self._judge.compare_runs(member.outputs, outputs, slots.uncut)
+            batch.slots.append(
+                self._judge.record(name, member.sample.index, comparison, self._noise)
+            )
+        self._find_swaps(batch, slots)
+        worst = max(map(_severity, batch.slots))
+        so_far = max(map(_severity, self._suspect[0].slots)) if self._suspect else None
+        if worst[0] > _NOTHING and (so_far is None or worst > so_far):
+            self._suspect = batch, slots
+
+    def _find_swaps(self, batch: Batch, slots: Slots) -> None:
+        """Mark the slots that hold the result of another frame of the batch."""
+        fruitless = 0
+        for trial, outputs in zip(batch.slots, slots.outputs, strict=True):
+            if _gravity(trial) < _UNJUDGED or fruitless == _FRUITLESS_SEARCHES:
+                continue
+            for other in self._pool[: batch.size]:
+                frame = other.sample.index
+                if frame != trial.frame and _is_better_fit(
+                    self._contrast(other.outputs, outputs, slots), trial
+                ):
+                    trial.holds_frame = frame
+                    break
+            else:
+                fruitless += 1
+
+    def _diagnose(self, batch: Batch, mixed: Slots) -> list[Dependence]:
+        """Change one thing at a time for the frame that moved most."""
+        symptom = max(batch.slots, key=_severity)
+        contrasts = list(self._contrasts(batch, batch.slots.index(symptom), mixed))
+        moved = [(cause, trial) for cause, trial in contrasts if not trial.exact_equal]
+        moved = [(cause, trial) for cause, trial in moved if not self._noise.explains(trial)]
+        # A failure is explained by what fails. If it is a sum of small parts, by all of them.
+        causes = [(cause, trial) for cause, trial in moved if _gravity(trial) == _FAILS] or moved
+        by_chance = [(cause, trial) for cause, trial in causes if cause == "chance"]
+        return [
+            Dependence(cause=cause, size=batch.size, frame=symptom.frame, max_abs=trial.largest)
+            for cause, trial in by_chance or causes
+        ]
+
+    def _contrasts(self, batch: Batch, slot: int, mixed: Slots) -> Iterator[tuple[Cause, Trial]]:
+        members = self._members(batch.size)
+        subject = members[slot]
+
+        def contrast(first: Arrays, second: Arrays) -> Trial:
+            return self._contrast(first, second, mixed)
+
+        batch_again = contrast(mixed.outputs[slot], self._send(members)[1].outputs[slot])
+        alone_again = contrast(subject.outputs, self._driver.alone(subject.sample))
+        yield "chance", max(batch_again, alone_again, key=_severity)
+        copies = self._send([subject] * batch.size)[1].outputs
+        # If any slot of a batch of copies agrees with the frame alone, the size is not to blame.
+        yield "batch_size", min((contrast(subject.outputs, copy) for copy in copies), key=_severity)
+        yield "slot", max((contrast(copies[0], copy) for copy in copies), key=_severity)
+        swapped = batch.slots[slot].holds_frame is not None
+        yield (
+            "swapped_slots" if swapped else "neighbours",
+            contrast(copies[slot], mixed.outputs[slot]),
+        )
+
+
+def _gravity(trial: Trial) -> int:
+    """How much a difference calls for an explanation."""
+    if trial.verdict == "fail":
+        return _FAILS
+    if trial.exact_equal or trial.within_noise or trial.verdict == "error":
+        return _NOTHING
+    return _WITHIN_LIMITS if trial.verdict == "pass" else _UNJUDGED
+
+
+def _severity(trial: Trial) -> tuple[int, bool, float]:
+    return _gravity(trial), trial.holds_frame is not None, trial.largest or 0
+
+
+def _is_better_fit(other: Trial, own: Trial) -> bool:
+    if other.exact_equal:
+        return True
+    if other.detections:
+        seen = any(image.objects for image in other.detections)
+        changed = [any(image.changed for image in each.detections) for each in (other, own)]
+        return seen and changed == [False, True]
+    nearer = other.largest is not None and _MUCH_NEARER * other.largest < (own.largest or 0)
+    return nearer or (own.verdict == "fail" and other.verdict == "pass")
+
+
+def _constant_outputs(pool: Sequence[Single]) -> set[str]:
+    """Outputs that several distinct inputs leave unchanged, such as anchors."""
+    first, *others = (single.outputs for single in pool)
+    return {
+        name
+        for name, array in first.items()
+        if others and all(name in other and np.array_equal(array, other[name]) for other in others)
+    }

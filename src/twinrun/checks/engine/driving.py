@@ -1,0 +1,77 @@
+"""Sending samples to an engine, alone or as a batch, and describing what went in and out."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from twinrun.dtypes import Array, dtype_name
+from twinrun.inputs import Sample
+from twinrun.report.engine import Engine, Port
+from twinrun.runners import Declared, Runner
+
+Arrays = dict[str, Array]
+Watcher = Callable[[Sequence[Sample], Arrays, Arrays], None]
+"""Is shown the samples, the request and the response of every run."""
+_Seen = dict[str, tuple[str, tuple[int, ...]]]
+
+
+class Driver:
+    def __init__(self, name: str, runner: Runner, watch: Watcher | None = None) -> None:
+        self.name = name
+        self.signature = runner.signature
+        self._runner = runner
+        self._watch = watch
+        self._inputs: _Seen = {}
+        self._outputs: _Seen = {}
+
+    @property
+    def input_names(self) -> list[str]:
+        return [declared.name for declared in self.signature.inputs if not declared.optional]
+
+    def run(self, samples: Sequence[Sample]) -> Arrays:
+        request = {
+            name: np.concatenate([sample.arrays[name] for sample in samples])
+            for name in samples[0].arrays
+        }
+        response = self._runner.run(request)
+        if not self._outputs:
+            self._inputs, self._outputs = _seen(request), _seen(response)
+        if self._watch:
+            self._watch(samples, request, response)
+        return response
+
+    def alone(self, sample: Sample) -> Arrays:
+        """The sample with no other beside it. An engine that takes no batch of 1 gets copies."""
+        size = self.signature.min_batch or 1
+        return {
+            name: array[:1] if array.shape[:1] == (size,) else array
+            for name, array in self.run([sample] * size).items()
+        }
+
+    def describe(self) -> Engine:
+        signature = self.signature
+        return Engine(
+            name=self.name,
+            runtime=signature.runtime,
+            precision=signature.precision,
+            min_batch=signature.min_batch,
+            max_batch=signature.max_batch,
+            inputs=_ports(signature.inputs, self._inputs),
+            outputs=_ports(signature.outputs, self._outputs),
+        )
+
+
+def _seen(arrays: Mapping[str, Array]) -> _Seen:
+    return {name: (dtype_name(array.dtype), array.shape) for name, array in arrays.items()}
+
+
+def _ports(declarations: Sequence[Declared], seen: _Seen) -> list[Port]:
+    ports = {
+        name: Port(name=name, dtype=dtype, shape=shape) for name, (dtype, shape) in seen.items()
+    }
+    for declared in declarations:
+        port = ports.setdefault(declared.name, Port(name=declared.name))
+        port.declared_dtype, port.declared_shape = declared.dtype, declared.shape
+        if profile := declared.profile:
+            port.profile = (profile.min, profile.opt, profile.max)
+    return list(ports.values())

@@ -1,0 +1,239 @@
+"""The order of the checks, and what goes on after an error.
+
+The frames are read once, and each is judged and let go, so memory does not grow with their number.
+A few stay in a pool, for the repeat and the batches.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from twinrun.checks.engine.baseline import OldAgainstNew
+from twinrun.checks.engine.batches import Batches
+from twinrun.checks.engine.driving import Arrays, Driver
+from twinrun.checks.engine.pool import Pool, Single
+from twinrun.checks.engine.request import Request
+from twinrun.checks.engine.saving import save_outputs
+from twinrun.checks.engine.signature import Inspector
+from twinrun.checks.engine.trials import Judge, Noise, for_output_names
+from twinrun.contract import Criteria
+from twinrun.errors import TwinrunError
+from twinrun.inputs import Inputs, Sample, open_inputs
+from twinrun.metrics.measure import Progress
+from twinrun.report.document import Report, new_report
+from twinrun.report.engine import (
+    BaselineCheck,
+    BatchCheck,
+    Checks,
+    Engine,
+    EngineFindings,
+    Frame,
+    RepeatCheck,
+    SignatureCheck,
+)
+from twinrun.runners import RefusedError, Runner, UnreachableError, engine_name, open_runner
+
+_LEAST_POOL = 4
+
+
+def check_engine(request: Request, criteria: Criteria, progress: Progress | None = None) -> Report:
+    """Raises TwinrunError for bad usage. Once an engine has been asked, errors are reported."""
+    with ExitStack() as engines:
+        sequence = _Sequence(request, criteria, engines)
+        sequence.run(progress)
+        return sequence.report()
+
+
+class _Sequence:
+    def __init__(self, request: Request, criteria: Criteria, engines: ExitStack) -> None:
+        self._request = request
+        self._criteria = criteria
+        self._engines = engines
+        self._output_criteria = for_output_names(criteria)
+        self._judge = Judge(self._output_criteria, request.jobs)
+        self._errors: list[str] = []
+        self._warnings: list[str] = []
+        self._frames: list[Frame] = []
+        self._drivers: dict[str, Driver] = {}
+        self._old_against_new: OldAgainstNew | None = None
+        self._baseline_lost = False
+        self._candidate_error: TwinrunError | None = None
+        self._checks = Checks(
+            signature=SignatureCheck(finished=False),
+            repeat=RepeatCheck(finished=False),
+            baseline=BaselineCheck(finished=request.baseline is None),
+            batch=BatchCheck(finished=False),
+        )
+
+    def run(self, progress: Progress | None) -> None:
+        request = self._request
+        try:
+            runner = self._open("candidate")
+        except UnreachableError as error:
+            self._errors.append(str(error))
+            return
+        inspector = Inspector(runner.signature, request.expected, self._output_criteria)
+        sizes = inspector.batch_sizes(request.batches and sorted(set(request.batches)))
+        candidate = Driver(engine_name(request.candidate), runner, inspector.watch)
+        self._drivers["candidate"] = candidate
+        inputs = open_inputs(
+            request.inputs,
+            input_names=candidate.input_names,
+            frames=request.frames,
+            start=request.start,
+            fps=request.fps,
+            preprocess=request.preprocess,
+        )
+        self._open_baseline()
+        pool = Pool(max(_LEAST_POOL, *sizes))
+        self._run_frames(candidate, inputs, pool, progress)
+        saw_every_frame = self._candidate_error is None and bool(self._frames)
+        if pool.chosen() and self._is_reachable():
+            self._repeat(candidate, pool.chosen())
+        if pool.chosen() and self._is_reachable():
+            self._batch(candidate, pool, sizes)
+        self._checks.signature = inspector.result(finished=saw_every_frame)
+
+    def report(self) -> Report:
+        request = self._request
+        engines = {
+            side: driver.describe() if (driver := self._drivers.get(side)) else Engine(name=name)
+            for side in ("candidate", "baseline")
+            if (spec := getattr(request, side)) is not None and (name := engine_name(spec))
+        }
+        findings = EngineFindings(
+            candidate=engines["candidate"],
+            baseline=engines.get("baseline"),
+            expected=request.expected,
+            inputs=str(request.inputs),
+            preprocessing=request.preprocessing,
+            frames=self._frames,
+            checks=self._checks,
+            saved=str(request.save) if request.save and self._frames else None,
+        )
+        return new_report(
+            "engine",
+            self._criteria,
+            engine=findings,
+            candidate=findings.candidate.name,
+            baseline=findings.baseline.name if findings.baseline else None,
+            rows=self._judge.rows,
+            detections=[
+                each for trial in self._checks.baseline.trials for each in trial.detections
+            ],
+            suggested_contract=self._judge.suggested_contract,
+            warnings=[*self._warnings, *self._judge.warnings],
+            errors=self._errors,
+        )
+
+    def _open(self, side: str) -> Runner:
+        runner = open_runner(getattr(self._request, side), timeout=self._request.timeout)
+        self._engines.enter_context(closing(runner))
+        self._warnings += [f"{side}: {warning}" for warning in runner.signature.warnings]
+        return runner
+
+    def _is_reachable(self) -> bool:
+        return not isinstance(self._candidate_error, UnreachableError)
+
+    @contextmanager
+    def _losing_baseline(self, doing: str) -> Iterator[None]:
+        """Whatever befalls the baseline, the candidate's own checks can go on."""
+        try:
+            yield
+        except TwinrunError as error:
+            self._errors.append(f"{doing}: {error}")
+            self._baseline_lost = True
+
+    @contextmanager
+    def _attempt(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except TwinrunError as error:
+            self._errors.append(f"{doing}{error}")
+            if isinstance(error, RefusedError | UnreachableError):
+                self._candidate_error = error
+
+    def _open_baseline(self) -> None:
+        if self._request.baseline is not None:
+            with self._losing_baseline("baseline"):
+                driver = Driver(engine_name(self._request.baseline), self._open("baseline"))
+                self._drivers["baseline"] = driver
+                self._old_against_new = OldAgainstNew(driver, self._judge)
+
+    def _run_frames(
+        self, candidate: Driver, inputs: Inputs, pool: Pool, progress: Progress | None
+    ) -> None:
+        finished = False
+        with self._attempt(""):
+            for sample in inputs:
+                single = Single(sample, _alone(candidate, sample))
+                self._frames.append(_frame(sample))
+                self._save("candidate", sample, single.outputs)
+                self._against_baseline(single)
+                pool.offer(single)
+                if progress:
+                    progress(len(self._frames), inputs.count or len(self._frames) + 1)
+            finished = not self._baseline_lost
+        if self._old_against_new:
+            self._checks.baseline = self._old_against_new.result(finished=finished)
+
+    def _against_baseline(self, single: Single) -> None:
+        sample, check, old = single.sample, self._old_against_new, None
+        if check and not self._baseline_lost:
+            with self._losing_baseline(f"baseline on {sample.name}"):
+                old = check.run_baseline(sample)
+        if check and old:
+            self._save("baseline", sample, old)
+            comparison = self._judge.compare(old, single.outputs)
+            with self._losing_baseline(f"baseline on {sample.name}"):
+                check.record(sample, old, comparison)
+        elif len(self._frames) == 1:
+            # A contract that does not fit the outputs is refused now, not after the last frame.
+            self._judge.compare(single.outputs, single.outputs)
+
+    def _save(self, side: str, sample: Sample, outputs: Arrays) -> None:
+        if self._request.save:
+            save_outputs(self._request.save / side / sample.name, outputs)
+
+    def _repeat(self, candidate: Driver, singles: list[Single]) -> None:
+        judge, trials = self._judge, []
+        with self._attempt("repeat: "):
+            for single in singles[:_LEAST_POOL]:
+                sample = single.sample
+                comparison = judge.compare_runs(single.outputs, candidate.alone(sample))
+                trials.append(judge.record(f"repeat/{sample.name}", sample.index, comparison))
+        finished = len(trials) == len(singles[:_LEAST_POOL])
+        self._checks.repeat = RepeatCheck(finished=finished, trials=trials)
+
+    def _batch(self, candidate: Driver, pool: Pool, sizes: dict[int, str | None]) -> None:
+        singles, finished = pool.chosen(), False
+        noise = Noise(self._checks.repeat.trials)
+        batches = Batches(candidate, self._judge, singles, noise)
+        with self._attempt("batch: "):
+            batches.run(sizes)
+            finished = True
+        self._errors += batches.refusals
+        self._checks.batch = batches.result(finished=finished)
+        if len(singles) == 1 and max(sizes) > 1:
+            why = "no two distinct inputs have one shape" if pool.mixed else "one distinct input"
+            self._warnings.append(
+                f"{why}, so the batches were made of copies, which hide mix-ups between slots "
+                "and dependence on neighbours. Give several distinct inputs of one shape."
+            )
+
+
+def _alone(candidate: Driver, sample: Sample) -> Arrays:
+    try:
+        return candidate.alone(sample)
+    except (RefusedError, UnreachableError) as error:
+        raise type(error)(f"{sample.name}: {error}") from error
+
+
+def _frame(sample: Sample) -> Frame:
+    return Frame(
+        index=sample.index,
+        name=sample.name,
+        path=sample.path,
+        source_time=sample.source_time,
+        input_sha256=sample.sha256,
+        picture_size=sample.picture_size,
+    )

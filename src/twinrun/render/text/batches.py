@@ -1,0 +1,118 @@
+"""Batch against single: the grid of size by slot, and what a difference depends on."""
+
+from collections.abc import Iterator
+
+from twinrun.render.text.layout import columns, figure, listed
+from twinrun.render.text.trials import trial_lines, trials_summary
+from twinrun.report.document import Report
+from twinrun.report.engine import Batch, BatchCheck, Cause, Dependence, EngineFindings, Trial
+
+_MOST_SLOTS = 8
+_CAUSES: dict[Cause, tuple[str, str, str]] = {
+    "batch_size": (
+        "depends on batch size",
+        "in a batch of {size} copies of itself, {frame} differs from its run alone",
+        "The runtime may choose other kernels at this size.",
+    ),
+    "slot": (
+        "depends on slot",
+        "in a batch of {size} copies of {frame}, the slots differ from each other",
+        "Look at strides, offsets and indexing along the batch axis.",
+    ),
+    "neighbours": (
+        "depends on neighbours",
+        "at one size and slot, {frame} changes with the other inputs in its batch",
+        "Look for statistics over the batch, as in dynamic quantisation or batch norm.",
+    ),
+    "swapped_slots": (
+        "swapped slots",
+        "in a batch of {size}, {swaps}",
+        "Look at how requests are gathered and results are handed back.",
+    ),
+    "chance": (
+        "varies from run to run",
+        "the same request, sent again, gives another result for {frame}",
+        "Look for kernels that race, uninitialised memory, or state kept between calls.",
+    ),
+}
+
+
+def causes_text(check: BatchCheck) -> str:
+    """For the headline."""
+    causes = [_CAUSES[dependence.cause][0] for dependence in check.depends_on]
+    return f" ({', '.join(causes)})" if causes else ""
+
+
+def batch_summary(check: BatchCheck) -> str:
+    run = [batch for batch in check.batches if not batch.not_run]
+    if not run:
+        return "not run"
+    sizes = f"size{'s' * (len(run) > 1)} {listed([str(batch.size) for batch in run], 8)}"
+    if any(batch.faults for batch in run):
+        return f"{sizes}: an output does not follow the batch"
+    if not all(batch.slots for batch in run):
+        return f"{sizes}: no output has a batch axis"
+    summary = f"{sizes} against single frames: {trials_summary(check.trials)}"
+    if max(batch.size for batch in check.batches) == 1:
+        return f"{summary}; no larger batch was tried"
+    if max(len(set(batch.frames)) for batch in run) == 1:
+        return f"{summary}; batches of copies only"
+    whole = check.verdict == "pass" and not check.unbatched
+    return summary + "; batch-invariant" * (whole and all(t.exact_equal for t in check.trials))
+
+
+def batch_lines(report: Report, findings: EngineFindings) -> Iterator[str]:
+    check = findings.checks.batch
+    names = {frame.index: frame.name for frame in findings.frames}
+    for batch in check.batches:
+        if batch.not_run:
+            yield f"batch {batch.size} was not run: {batch.not_run}"
+    yield from next((batch.faults for batch in check.batches if batch.faults), [])
+    if check.unbatched:
+        yield f"not judged, for want of a batch axis: {listed(check.unbatched)}"
+    if all(trial.exact_equal for trial in check.trials):
+        return
+    yield from _grid([batch for batch in check.batches if batch.slots])
+    for dependence in check.depends_on:
+        yield from _dependence_lines(dependence, check, names)
+    # The grid has the rest.
+    yield from trial_lines(report, check.trials, ("alone", "in the batch"), most=1)
+
+
+def _grid(batches: list[Batch]) -> Iterator[str]:
+    width = min(max((batch.size for batch in batches), default=0), _MOST_SLOTS)
+    table = [["max_abs", *(f"slot {slot}" for slot in range(width)), ""]]
+    for batch in batches:
+        cells = [_cell(slot) for slot in batch.slots[:width]]
+        rest = batch.slots[width:]
+        more = f"{len(rest)} more: {trials_summary(rest)}" if rest else ""
+        table.append([f"batch {batch.size}", *cells, *[""] * (width - len(cells)), more])
+    if batches:
+        yield from columns(table)
+
+
+def _cell(slot: Trial) -> str:
+    size = "n/a" if slot.largest is None else figure(slot.largest)
+    return f"{size} FAIL" if slot.verdict == "fail" else size
+
+
+def _dependence_lines(
+    dependence: Dependence, check: BatchCheck, names: dict[int, str]
+) -> Iterator[str]:
+    batch = next(batch for batch in check.batches if batch.size == dependence.size)
+    moves = {
+        str(slot): str(batch.frames.index(trial.holds_frame))
+        for slot, trial in enumerate(batch.slots)
+        if trial.holds_frame is not None
+    }
+    holders, owners = listed(list(moves), _MOST_SLOTS), listed(list(moves.values()), _MOST_SLOTS)
+    swaps = f"slots {holders} hold the results of slots {owners}"
+    if len(moves) == 1:
+        swaps = f"slot {holders} holds the result of slot {owners}"
+    finding, evidence, advice = _CAUSES[dependence.cause]
+    evidence = evidence.format(size=batch.size, frame=names[dependence.frame], swaps=swaps)
+    by = "" if dependence.max_abs is None else f" (max_abs {figure(dependence.max_abs)})"
+    yield f"{finding.capitalize()}{by}:"
+    yield f"    {evidence}."
+    if check.verdict != "pass":
+        yield f"    {advice}"

@@ -1,0 +1,180 @@
+"""An engine's four checks: each verdict, the figures behind it, and what to do next."""
+
+from collections.abc import Iterator, Sequence
+
+from twinrun.render.text.advice import advice_lines
+from twinrun.render.text.batches import batch_lines, batch_summary, causes_text
+from twinrun.render.text.layout import columns, counted, listed
+from twinrun.render.text.trials import max_abs_text, rows_of, trial_lines, trials_summary
+from twinrun.report.document import Report
+from twinrun.report.engine import Engine, EngineFindings, Port
+
+_INDENT = " " * 13
+
+
+def lines(report: Report) -> Iterator[str]:
+    findings = report.engine
+    assert findings is not None
+    yield _headline(report, findings)
+    yield from columns(list(_setting(findings)))
+    if not findings.frames:
+        yield from (f"  signature  {fault}" for fault in findings.checks.signature.faults)
+        return
+    yield ""
+    checks = findings.checks
+    for name, summary, details in (
+        ("signature", _signature_summary(findings), _signature_lines(findings)),
+        ("repeat", _repeat_summary(findings), _repeat_lines(report, findings)),
+        ("baseline", _baseline_summary(findings), _baseline_lines(report, findings)),
+        ("batch", batch_summary(checks.batch), batch_lines(report, findings)),
+    ):
+        check = checks.by_name()[name]
+        verdict = check.verdict.upper() if check.verdict else "-"
+        cut_short = "" if check.finished else "; stopped by the error below"
+        yield f"  {name:<9}  {verdict:<4}  {summary}{cut_short}"
+        yield from (_INDENT + line.removeprefix("  ") for line in details)
+    if closing := [*_saved_lines(findings), *advice_lines(report)]:
+        yield from ("", *closing)
+
+
+def what_was_judged(report: Report) -> str:
+    """One sentence that keeps a pass from claiming more than it shows."""
+    findings = report.engine
+    assert findings is not None
+    verdicts = "; ".join(
+        f"{name}: {check.verdict or 'not judged'}"
+        for name, check in findings.checks.by_name().items()
+    )
+    ways = []
+    if any(image.verdict for trial in findings.trials for image in trial.detections):
+        ways.append("detections were judged as objects")
+    if any(trial.rows_verdict for trial in findings.trials):
+        ways.append("tensors were judged element by element")
+    if ungated := _not_judged(report, findings):
+        ways.append(ungated)
+    sentence = "; ".join(ways) or "no values were compared"
+    return f"{verdicts}. {sentence[0].upper()}{sentence[1:]}."
+
+
+def _not_judged(report: Report, findings: EngineFindings) -> str | None:
+    """What `gate = false` kept from being judged."""
+    contract, images = report.contract, [each for t in findings.trials for each in t.detections]
+    as_objects = {output for image in images for output in image.max_abs}
+    outputs = {output: None for trial in findings.trials for output in trial.max_abs}
+    ungated = as_objects if contract.detections and not contract.detections.gate else set()
+    for trial in findings.trials[:1]:
+        rows = rows_of(report, [trial])
+        shown = {output for output, row in rows if not contract.rule_at(row.rule).gate}
+        ungated = ungated | (shown - as_objects)
+    if not ungated:
+        return None
+    which = "" if ungated == outputs.keys() else f" of {listed(sorted(ungated))}"
+    return f"values{which} were not judged (gate = false)"
+
+
+def _headline(report: Report, findings: EngineFindings) -> str:
+    if not findings.frames:
+        return "no frame was run"
+    checks = findings.checks
+    failures = {
+        "signature": "the signature is wrong",
+        "repeat": "the same input gives different results",
+        "baseline": "the candidate differs from the baseline",
+        "batch": f"batches differ from single frames{causes_text(checks.batch)}",
+    }
+    parts = [failures[name] for name, check in checks.by_name().items() if check.verdict == "fail"]
+    for verdict, one, several in (
+        ("error", "check did not finish", "checks did not finish"),
+        ("inconclusive", "check cannot be decided", "checks cannot be decided"),
+        ("pass", "check holds", "checks hold"),
+    ):
+        names = [name for name, check in checks.by_name().items() if check.verdict == verdict]
+        if names and not (parts and verdict == "pass"):
+            parts.append(f"the {_and(names)} {one if len(names) == 1 else several}")
+    if report.verdict == "error" and not any(
+        c.verdict == "error" for c in checks.by_name().values()
+    ):
+        parts = [f"stopped after {counted(len(findings.frames), 'frame')}"]
+    if unconfirmed := checks.signature.unconfirmed:
+        parts.append(f"{counted(len(unconfirmed), 'expectation')} not confirmed")
+    return "; ".join([*parts, *filter(None, [_not_judged(report, findings)])])
+
+
+def _and(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _setting(findings: EngineFindings) -> Iterator[tuple[str, str]]:
+    yield "candidate", _engine_text(findings.candidate)
+    if findings.baseline:
+        yield "baseline", _engine_text(findings.baseline)
+    if frames := findings.frames:
+        names = [
+            frame.name if frame.source_time is None else f"{frame.index} at {frame.source_time:g} s"
+            for frame in frames
+        ]
+        yield "inputs", f"{counted(len(frames), 'frame')} of {findings.inputs}: {listed(names)}"
+
+
+def _engine_text(engine: Engine) -> str:
+    limit = engine.max_batch and f"batches up to {engine.max_batch}"
+    facts = ", ".join(filter(None, [engine.runtime, engine.precision, limit or None]))
+    return f"{engine.name} ({facts})" if facts else engine.name
+
+
+def _signature_summary(findings: EngineFindings) -> str:
+    check, engine = findings.checks.signature, findings.candidate
+    responses = counted(check.responses, "response")
+    if check.faults:
+        return f"{counted(len(check.faults), 'fault')} in {responses}"
+    if any(port.declared_dtype for port in engine.outputs):
+        return f"names, dtypes and shapes as declared, in {responses}"
+    return f"no fault in {responses}; the engine declares no dtypes or shapes"
+
+
+def _signature_lines(findings: EngineFindings) -> Iterator[str]:
+    def ports(word: str, ports: Sequence[Port]) -> str:
+        seen = [
+            f"{port.name} {port.dtype} {list(port.shape or ())}" for port in ports if port.dtype
+        ]
+        return f"{word:<3}  {listed(seen, 3)}"
+
+    yield from findings.checks.signature.faults
+    yield ports("in", findings.candidate.inputs)
+    yield ports("out", findings.candidate.outputs)
+    yield from (f"not confirmed: {claim}" for claim in findings.checks.signature.unconfirmed)
+
+
+def _repeat_summary(findings: EngineFindings) -> str:
+    trials = findings.checks.repeat.trials
+    if not trials:
+        return "not run"
+    return f"{counted(len(trials), 'frame')} run twice: {trials_summary(trials)}"
+
+
+def _repeat_lines(report: Report, findings: EngineFindings) -> Iterator[str]:
+    check = findings.checks.repeat
+    yield from trial_lines(report, check.trials, ("first", "second"), most=1)
+    if any(trial.failing for trial in check.trials):
+        yield "Look for randomness, state kept between calls, or kernels that race."
+
+
+def _baseline_summary(findings: EngineFindings) -> str:
+    trials = findings.checks.baseline.trials
+    if not trials:
+        return "not run" if findings.baseline else "no --baseline, so old was not compared with new"
+    return f"{counted(len(trials), 'frame')}, old against new: {trials_summary(trials)}"
+
+
+def _baseline_lines(report: Report, findings: EngineFindings) -> Iterator[str]:
+    check = findings.checks.baseline
+    yield from trial_lines(report, check.trials)
+    if check.baseline_repeat and check.baseline_repeat.failing:
+        figures = max_abs_text([check.baseline_repeat])
+        yield f"The baseline breaks the contract against itself, with {figures}."
+
+
+def _saved_lines(findings: EngineFindings) -> Iterator[str]:
+    if findings.saved:
+        sides = "candidate/ and baseline/" if findings.checks.baseline.trials else "candidate/"
+        yield f"  Outputs are saved under {findings.saved}, in {sides}."

@@ -1,0 +1,83 @@
+"""The trials of one of an engine's checks: a summary, then what failed."""
+
+from collections.abc import Iterator, Sequence
+
+from twinrun.render.text.detections import detection_lines
+from twinrun.render.text.layout import counted, figure, listed
+from twinrun.render.text.rows import labelled, reasons
+from twinrun.report.document import Report, amend
+from twinrun.report.engine import Trial
+from twinrun.report.rows import Row
+
+
+def trials_summary(trials: Sequence[Trial]) -> str:
+    def having(verdict: str | None) -> int:
+        return sum(trial.verdict == verdict for trial in trials)
+
+    troubles = [
+        f"{count:,} {one if count == 1 else several}"
+        for count, one, several in (
+            (having("fail"), "differs", "differ"),
+            (having("error"), "could not be compared", "could not be compared"),
+            (having("inconclusive"), "differs like the noise", "differ like the noise"),
+        )
+        if count
+    ]
+    if troubles:
+        return ", ".join(troubles)
+    identical = all(trial.exact_equal for trial in trials)
+    if having(None) == len(trials):
+        return f"not judged; {'identical' if identical else max_abs_text(trials)}"
+    images = [image for trial in trials for image in trial.detections if image.verdict]
+    objects = sum(len(image.objects) for image in images)
+    if identical:
+        return f"identical, with {counted(objects, 'object')}" if images else "identical"
+    if images:
+        return f"the same {counted(objects, 'object')}" if objects else "no confident object"
+    return f"within limits; {max_abs_text(trials)}"
+
+
+def max_abs_text(trials: Sequence[Trial]) -> str:
+    largest: dict[str, float] = {}
+    for trial in trials:
+        for output, difference in trial.max_abs.items():
+            if difference is not None:
+                largest[output] = max(difference, largest.get(output, 0))
+    shown = sorted(largest, key=largest.__getitem__, reverse=True)
+    figures = listed([f"{name} {figure(largest[name])}" for name in shown], 3)
+    return f"max_abs {figures}" if largest else "other shapes"
+
+
+def rows_of(report: Report, trials: Sequence[Trial]) -> list[tuple[str, Row]]:
+    """Each output of these trials, with its row."""
+    outputs = {f"{trial.name}:{output}": output for trial in trials for output in trial.max_abs}
+    return [(outputs[row.name], row) for row in report.rows if row.name in outputs]
+
+
+def trial_lines(
+    report: Report,
+    trials: Sequence[Trial],
+    sides: tuple[str, str] = ("baseline", "candidate"),
+    most: int = 3,
+) -> Iterator[str]:
+    """The objects, and the first `most` rows in trouble. `sides` name what was compared."""
+    images = [image for trial in trials for image in trial.detections]
+    if not all(image.exact_equal for image in images):
+        yield from detection_lines([amend(i, name=_short(i.name)) for i in images], 3 * most)
+    rows = [row for _, row in rows_of(report, trials) if row.verdict not in ("pass", None)]
+    yield from labelled([(_short(row.name), _reasons(report, row, sides)) for row in rows[:most]])
+    if len(rows) > most:
+        yield f"  and {counted(len(rows) - most, 'more row')}; --json and --html list them all"
+
+
+def _short(name: str) -> str:
+    """Without the check's name, where the section has just said it."""
+    return name if name.startswith("batch_") else name.partition("/")[2]
+
+
+def _reasons(report: Report, row: Row, sides: tuple[str, str]) -> list[str]:
+    if (worst := row.worst) is None or row.rmse is None:
+        return reasons(report, row)
+    place = f" at {list(worst.index)}" if worst.index else ""
+    values = f"{sides[0]} {worst.baseline_text}, {sides[1]} {worst.candidate_text}"
+    return [*reasons(report, amend(row, worst=None)), f"worst{place}: {values}"]
