@@ -1,8 +1,12 @@
+import os
 import subprocess
 import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Both runtimes report usage by default, and some tests import them directly.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 
 settings.register_profile(
     "seeded",

@@ -164,8 +164,9 @@ def load_contract(source: ContractLike) -> Contract:
         document = Document.read(Path(source), "contract")
     if isinstance(document.data, dict) and isinstance(document.data.get("contract"), dict):
         document.data = document.data["contract"]  # A whole report, ours or classic.
-    if not isinstance(document.data, dict):
-        raise TwinrunError(f"{document.source} holds no table of rules. Start it with [[rule]].")
+    if not isinstance(document.data, dict) or not document.data:
+        raise TwinrunError(f"{document.source} holds no rules. Add a [[rule]], or leave it out.")
+    document.require_version(1)
     if document.data.keys() & {"latent", "pixels_normalized_minus1_plus1"}:
         return document.convert(ClassicContract).as_contract()
     return document.convert(Contract)
@@ -196,7 +197,8 @@ class ClassicContract(_Table, frozen=True):
             {"match": "*latent_*", "kind": "latent", "finite": True, **latent},
             {"match": "*pixels_*", "kind": "pixels", "finite": True, "rescale": levels, **pixels},
         ]
-        return Document({"scope": self.scope, "rule": rules}, "the contract").convert(Contract)
+        contract = Document({"rule": rules}, "the contract").convert(Contract)
+        return msgspec.structs.replace(contract, scope=self.scope)
 
 
 def matches(name: str, glob: str) -> bool:

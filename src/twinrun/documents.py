@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,8 @@ import msgspec
 from twinrun.errors import TwinrunError, suggestion
 
 T = TypeVar("T")
+Place = list[str | int]
+_DEEPEST = 5  # No document nests deeper, and YAML aliases can nest without end.
 
 
 class Document:
@@ -41,7 +43,20 @@ class Document:
         except (ValueError, RecursionError) as error:
             raise TwinrunError(f"{path} is not valid {syntax}: {error}. Mend the {what}.") from None
 
+    def require_version(self, newest: int) -> None:
+        version = self.data.get("version")
+        if isinstance(version, int) and version > newest:
+            raise TwinrunError(
+                f"{self.source} has format version {version}, and this twinrun reads up to "
+                f"{newest}. Upgrade twinrun."
+            )
+
     def convert(self, kind: type[T]) -> T:
+        # In YAML, a limit whose number was forgotten would read as no limit.
+        if blank := next((place for place, value in _entries(self.data) if value is None), None):
+            raise TwinrunError(
+                f"{self._at(blank)}: {blank[-1]} has no value. Give one, or remove it."
+            )
         try:
             return msgspec.convert(self.data, kind)
         except msgspec.ValidationError as error:
@@ -55,10 +70,13 @@ class Document:
             steps.append(unknown[1])
         elif steps:
             cause = f"{place.strip('.`')}: {cause[0].lower()}{cause[1:]}".replace(" | null", "")
-        line = self._line_of(steps)
-        return f"{self.source}{f', line {line}' if line else ''}: {cause}"
+        return f"{self._at(steps)}: {cause}"
 
-    def _line_of(self, steps: list[str | int]) -> int | None:
+    def _at(self, steps: Place) -> str:
+        line = self._line_of(steps)
+        return f"{self.source}, line {line}" if line else self.source
+
+    def _line_of(self, steps: Place) -> int | None:
         """The parsers keep no positions: count earlier uses of the key, and find that one."""
         while steps and isinstance(steps[-1], int) and not self._find(f"[[{steps[-2]}]]"):
             steps = steps[:-1]
@@ -67,7 +85,7 @@ class Document:
         if isinstance(steps[-1], int):
             lines, earlier = self._find(f"[[{steps[-2]}]]"), steps[-1]
         else:
-            same_key = [place for place in _places(self.data) if place[-1] == steps[-1]]
+            same_key = [place for place, _ in _entries(self.data) if place[-1] == steps[-1]]
             lines = self._find(steps[-1])
             earlier = same_key.index(steps) if steps in same_key else 0
         return lines[earlier] if earlier < len(lines) else None
@@ -82,14 +100,12 @@ class Document:
         ]
 
 
-def _places(data: Any, above: tuple[str | int, ...] = ()) -> list[list[str | int]]:
-    """The path of every value, in the order written."""
-    if not isinstance(data, dict | list) or len(above) > 8:
-        return []
-    places: list[list[str | int]] = []
-    for step, value in data.items() if isinstance(data, dict) else enumerate(data):
-        places += [[*above, step], *_places(value, (*above, step))]
-    return places
+def _entries(data: Any, above: tuple[str | int, ...] = ()) -> Iterator[tuple[Place, Any]]:
+    """Every value with its place, in the order written."""
+    if isinstance(data, dict | list) and len(above) < _DEEPEST:
+        for step, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield [*above, step], value
+            yield from _entries(value, (*above, step))
 
 
 def _keys(kind: type, place: str) -> list[str]:
@@ -110,7 +126,7 @@ def _keys(kind: type, place: str) -> list[str]:
 
 
 def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """JSON and YAML parsers let a repeated key silently replace a limit."""
+    """Like YAML's, the JSON parser lets a repeated key silently replace a limit."""
     table: dict[Any, Any] = {}
     for key, value in pairs:
         if key in table:
@@ -124,7 +140,11 @@ def _parse_yaml(text: str) -> Any:
 
     class Loader(yaml.SafeLoader):
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-            _without_repeats([(str(key.value), None) for key, _ in node.value])
+            keys = [key.value for key, _ in node.value]
+            for place, (key, _) in enumerate(node.value):
+                if key.value in keys[:place]:
+                    problem = f"the key '{key.value}' is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             return super().construct_mapping(node, deep)
 
     # YAML 1.1 reads 1e-3 as text.

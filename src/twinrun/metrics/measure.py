@@ -87,12 +87,17 @@ def _measure_span(task: Task, start: int, stop: int) -> Metrics:
         baseline.values.blocks(start, stop, size),
         candidate.values.blocks(start, stop, size),
         range(start, stop, size),
-        strict=True,  # A reader that ends early must never look like agreement.
+        strict=True,
     )
     try:
-        return merge([measure_block(b, c, tolerance, first) for b, c, first in blocks])
+        metrics = merge([measure_block(b, c, tolerance, first) for b, c, first in blocks])
     except OverflowError as error:
         raise UnreadableError(f"{baseline.name}: {error}. Check the rule's rescale.") from None
+    # A reader that ends early must never look like agreement.
+    seen = metrics.count + sum(found.total for found in metrics.oddities.values())
+    if seen != stop - start:
+        raise ValueError(f"{baseline.name} gave {seen} of {stop - start} elements")
+    return metrics
 
 
 @cache

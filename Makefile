@@ -1,0 +1,43 @@
+# Each target sets up the environment that it needs, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/twinrun/*/*.[ch])
+
+.PHONY: demo test lint test-integration benchmarks
+
+demo: $(VENV)/.package
+	$(BIN)/twinrun demo
+
+test: lint
+	$(BIN)/pytest --ignore tests/integration --numprocesses auto --maxprocesses 8
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Servers, clusters, a browser and downloaded models. Needs Debian's packages, so root or sudo.
+test-integration: $(VENV)/.integration
+	.ci/install-system-packages
+	$(BIN)/pytest tests/integration --durations 10
+
+# One of them: make benchmarks ONLY=compare
+ONLY ?= compare files engine bisect trace gate launchers pages
+benchmarks: $(VENV)/.integration
+	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+$(VENV)/.pip:
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) 'pip>=25.1'
+	touch $@
+
+$(VENV)/.package: $(VENV)/.pip $(BUILD_INPUTS)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.integration: $(VENV)/.%: $(VENV)/.package
+	$(INSTALL) --group $*
+	touch $@

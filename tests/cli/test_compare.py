@@ -1,0 +1,146 @@
+import hashlib
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+CLASSIC_CONTRACT = {
+    "latent": {"atol": 0.03, "rtol": 0.03, "relative_l2_max": 0.01},
+    "pixels_normalized_minus1_plus1": {"max_abs": 0.03, "rmse": 0.01},
+    "scope": "Saved chunks",
+}
+
+
+@pytest.fixture(autouse=True)
+def runs(tmp_path):
+    for run, shift in (("old", 0), ("same", 0), ("near", 1)):
+        (tmp_path / run).mkdir()
+        for name in ("latent_00", "steady_latent_01"):
+            torch.save(torch.ones(2, 3) + shift / 1024, tmp_path / run / f"{name}.pt")
+        torch.save(torch.full((4,), 9 + shift, dtype=torch.uint8), tmp_path / run / "pixels_00.pt")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "classic.json").write_text(json.dumps(CLASSIC_CONTRACT))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "said"),
+    [
+        ("old same", 0, "PASS  3 tensors identical"),
+        ("old near", 1, "FAIL  3 of 3 tensors differ"),
+        ("old near --contract classic.json", 0, "PASS  3 tensors within the contract"),
+        ("old near --atol 0.01 --exclude pixels*", 0, "left out"),
+        ("old old", 0, "warning: old is compared with itself"),
+        ("old empty", 2, "the candidate empty holds no tensors"),
+        ("old nowhere", 2, "nowhere"),
+        ("old same --contract nowhere.toml", 2, "cannot read the contract nowhere.toml"),
+        ("old same --atol -1", 2, "atol"),
+        ("old same --json old/latent_00.pt", 2, "not replaced"),
+        ("old same --contract classic.json --json classic.json", 2, "not replaced"),
+    ],
+)
+def test_exit_codes(cli, arguments, code, said):
+    result = cli("compare", *arguments.split())
+    assert result.returncode == code
+    assert said in result.stdout + result.stderr
+
+
+def test_one_unreadable_file_leaves_the_others_compared(cli, tmp_path):
+    for run in ("same", "near"):
+        (tmp_path / run / "pixels_00.pt").write_bytes(b"")
+    result = cli("compare", "old", "same", "--json", "-")
+    assert result.returncode == 2
+    assert [row["status"] for row in json.loads(result.stdout)["rows"]].count("identical") == 2
+    assert cli("compare", "old", "near").returncode == 1
+
+
+def test_an_error_does_not_leave_an_earlier_pass_behind(cli, tmp_path):
+    cli("compare", "old", "same", "--json", "r.json")
+    cli("compare", "old", "nowhere", "--json", "r.json")
+    assert json.loads((tmp_path / "r.json").read_text())["verdict"] == "error"
+    assert "nowhere" in cli("show", "r.json").stdout
+
+
+def test_show_needs_only_the_report(cli, tmp_path):
+    np.save(tmp_path / "old/zero.npy", np.zeros(2))
+    np.save(tmp_path / "near/zero.npy", np.ones(2))
+    np.save(tmp_path / "old/odd.npy", np.array([np.nan, np.inf]))
+    np.save(tmp_path / "near/odd.npy", np.ones(2))
+    printed = cli("compare", "old", "near", "--relative-l2", "1e-9", "--json", "r.json").stdout
+    json.loads((tmp_path / "r.json").read_text(), parse_constant=pytest.fail)
+    (tmp_path / "old").rename(tmp_path / "moved")
+    shown = cli("show", "r.json")
+    assert (shown.returncode, shown.stdout) == (0, printed)
+
+
+def test_classic_layout(cli, tmp_path):
+    cli("compare", "old", "near", "--contract", "classic.json", "--json", "r.json")
+    classic = json.loads(cli("show", "r.json", "--format", "classic").stdout)
+    old, near = "old/steady_latent_01.pt", "near/steady_latent_01.pt"
+    assert classic.pop("rows")[-1] == {
+        "kind": "latent",
+        "sample_phase": "steady",
+        "chunk": 1,
+        "baseline": old,
+        "candidate": near,
+        "baseline_shape": [2, 3],
+        "candidate_shape": [2, 3],
+        "baseline_dtype": "torch.float32",
+        "candidate_dtype": "torch.float32",
+        "baseline_sha256": hashlib.sha256((tmp_path / old).read_bytes()).hexdigest(),
+        "candidate_sha256": hashlib.sha256((tmp_path / near).read_bytes()).hexdigest(),
+        "exact_equal": False,
+        "status": "compared",
+        "finite": True,
+        "max_abs": 2**-10,
+        "rmse": 2**-10,
+        "relative_l2": 2**-10,
+        "passed": True,
+    }
+    assert classic == {
+        "contract": CLASSIC_CONTRACT,
+        "baseline": "old",
+        "candidate": "near",
+        "include_steady": True,
+        "all_saved_chunks_passed": True,
+    }
+
+
+def test_inspect(cli, tmp_path):
+    np.save(tmp_path / "old/odd.npy", np.array([np.nan, -2, 5, np.inf]))
+    lines = [" ".join(line.split()) for line in cli("inspect", "old").stdout.splitlines()]
+    assert lines[2:4] == [
+        "odd float64 [4] -2 to 5, 1 NaN, 1 infinite",
+        "pixels_00 uint8 [4] 9 to 9",
+    ]
+
+
+def test_a_closed_pipe_keeps_the_exit_code(cli):
+    reader, writer = os.pipe()
+    os.close(reader)
+    streams = {"capture_output": False, "stdout": writer, "stderr": subprocess.PIPE}
+    result = cli("compare", "old", "same", **streams)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_colour_only_on_a_terminal_that_wants_it(cli, no_color, coloured):
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
+    cli("compare", "old", "same", capture_output=False, stdout=terminal, env=environment)
+    assert (b"\x1b[" in os.read(screen, 4096)) == coloured
+    os.close(screen)
+    os.close(terminal)
+
+
+def test_comparing_imports_nothing_heavy(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "twinrun", "compare", "old", "near"]
+    imports = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    packages = {line.split("|")[-1].strip().split(".")[0] for line in imports.splitlines()}
+    assert "numpy" in packages
+    assert not packages & {"torch", "scipy", "rich", "jinja2", "PIL", "yaml"}
