@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from twinrun.errors import TwinrunError, suggestion
 
-Need = Literal["numpy", "torch", "cuda", "inductor", "torchscript", "mkl", "ranks", "xla", "vllm"]
+Need = Literal["torch", "cuda", "inductor", "mkl", "ranks", "xla", "vllm"]
 
 
 class Control(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -36,7 +36,9 @@ class Control(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     opt_in: str | None = None
     """Why the search leaves it out unless asked."""
     instead_of: str | None = None
-    """The control that it stands in for, if that one crashes the job or does not help."""
+    """The control that it stands in for, if that one crashes the job."""
+    fills_with_nan: bool = False
+    """Whether it can make a job that reads uninitialised memory look cured."""
     cost: str | None = None
     source: str | None = None
 

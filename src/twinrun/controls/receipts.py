@@ -12,11 +12,9 @@ from twinrun.errors import TwinrunError
 from twinrun.probe.startup import RECEIPT_VERSION, RECEIPTS
 
 NEEDS: dict[Need, str] = {
-    "numpy": "no NumPy",
     "torch": "no torch",
     "cuda": "no CUDA",
     "inductor": "no torch.compile",
-    "torchscript": "no TorchScript",
     "mkl": "no MKL",
     "ranks": "one rank",
     "xla": "no XLA",
@@ -128,7 +126,7 @@ def _judge(control: Control, receipts: Sequence[Receipt]) -> Application:
 
 
 def launch_settings(receipts: Sequence[Receipt]) -> dict[str, str]:
-    """Versions, devices, threads, flags and variables by name, for setting two launches side by side.
+    """Versions, devices, threads, flags and variables by name, to set launches side by side.
 
     Where processes disagree, as ranks on unlike hosts may, each value is listed.
     """

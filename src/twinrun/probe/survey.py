@@ -44,8 +44,6 @@ def uses() -> list[str]:
         found.add("cuda")
     if "libmkl" in mapped or (torch and _attempt(lambda: torch._C.has_mkl)):
         found.add("mkl")
-    if torch and _attempt(lambda: torch._C._last_executed_optimized_graph()):
-        found.add("torchscript")
     return sorted(found)
 
 

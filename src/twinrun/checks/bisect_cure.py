@@ -1,0 +1,77 @@
+"""What a cure is worth and what it costs."""
+
+import math
+from statistics import median
+
+from twinrun.checks.bisect_stages import StageLab, stage_spec
+from twinrun.controls.paste import python_lines, shell_lines
+from twinrun.controls.search import CONFIRMING_LUCK
+from twinrun.controls.trials import Flakiness, Trial
+from twinrun.launching.launch import Launch
+from twinrun.report.bisect import Cure, Movement
+from twinrun.report.document import Report
+
+_MOST_RESULTS_COMPARED = 4
+
+
+def describe_cure(lab: StageLab, winner: Trial) -> Cure:
+    result, spec = lab.results[winner], stage_spec(lab.plan, winner)
+    receipts = lab.receipts(winner)
+    flakiness = Flakiness.of(lab.history)
+    luck = flakiness.luck(len(result.launches))
+    sites: dict[str, list[str]] = {}
+    for receipt in receipts:
+        for name, lines in receipt.sites.items():
+            sites[name] = list(dict.fromkeys([*sites.get(name, ()), *lines]))
+    changes_command = any(control.args or control.vars for control in spec.controls)
+    cure = Cure(
+        stage=result.stage.name,
+        fresh=winner.purpose == "confirm",
+        luck=luck,
+        shell=shell_lines(spec.controls),
+        python=python_lines(spec.controls, receipts),
+        command=spec.full_command() if changes_command else None,
+        sites=sites,
+        seconds=median(launch.seconds for launch in result.launches),
+    )
+    if luck > CONFIRMING_LUCK and flakiness.disagreements:
+        cure.launches_to_trust = flakiness.launches_for(CONFIRMING_LUCK)
+    if differed := lab.differed():
+        reference = min(differed, key=lambda trial: len(trial.controls))
+        uncured = _launches_like(lab, reference)
+        cure.uncured_seconds = median(launch.seconds for launch in uncured)
+        cure.slowdown = cure.seconds / cure.uncured_seconds if cure.uncured_seconds else None
+        cure.movement = _movement(lab, reference, result.launches[0])
+    return cure
+
+
+def _launches_like(lab: StageLab, reference: Trial) -> list[Launch]:
+    return [
+        launch
+        for trial, result in lab.results.items()
+        if trial.controls == reference.controls
+        for launch, run in zip(result.launches, result.stage.runs, strict=True)
+        if run.result is not None
+    ]
+
+
+def _movement(lab: StageLab, reference: Trial, cured: Launch) -> Movement:
+    result = lab.results[reference]
+    numbers = [run.result for run in result.stage.runs]
+    distinct = [result.launches[numbers.index(number)] for number in range(result.stage.distinct)]
+    others = _launches_like(lab, reference)[len(numbers) :]
+    uncured = [*distinct, *others][:_MOST_RESULTS_COMPARED]
+    reports = [lab.session.compare(launch, cured) for launch in uncured]
+    distances = [distance for distance in map(_distance, reports) if distance is not None]
+    return Movement(
+        matches_uncured=any(report.passed for report in reports),
+        distance=min(distances, default=None),
+        spread=_distance(result.comparison),
+    )
+
+
+def _distance(report: Report) -> float | None:
+    judged = [row for row in report.rows if row.verdict]
+    distances = [0.0 if row.status == "identical" else row.relative_l2 for row in judged]
+    known = [distance for distance in distances if distance is not None and math.isfinite(distance)]
+    return max(known) if known and len(known) == len(distances) else None

@@ -1,0 +1,86 @@
+"""What is left to try when no control helps."""
+
+import shlex
+
+from twinrun.checks.bisect_stages import StageLab, stage_spec
+from twinrun.controls import catalogue, control_variables
+from twinrun.controls.receipts import saw_the_job
+from twinrun.controls.search import Answer
+from twinrun.launching.options import LaunchOptions
+from twinrun.report.bisect import SetAside
+
+_UNINITIALISED = "It fills torch.empty with NaN, so the job may read memory that it never wrote"
+
+
+def set_aside(lab: StageLab, answer: Answer) -> list[SetAside]:
+    found = []
+    for name, trial in answer.breakers.items():
+        result = lab.results[trial]
+        reasons = [
+            f"it did not apply: {each.reason}"
+            for each in result.applications
+            if each.control == name and each.state == "not_applied"
+        ]
+        reason = reasons[0] if reasons else result.stage.problem or ""
+        if "NaN" in reason and name in catalogue() and catalogue()[name].fills_with_nan:
+            reason += f". {_UNINITIALISED}"
+        found.append(SetAside(name, result.stage.name, reason))
+    return found
+
+
+def leads(lab: StageLab) -> list[str]:
+    widest = max(lab.differed(), key=lambda trial: len(trial.controls))
+    receipts = lab.receipts(widest)
+    found = []
+    if not saw_the_job(receipts):
+        found.append("the job left no receipt, so no control is known to have reached it")
+    seeds = {
+        frozenset(receipt.torch_seed for receipt in launch.receipts if not receipt.forked)
+        for launch in lab.results[widest].launches
+    }
+    if "seed" in widest.controls and len(seeds) > 1:
+        found.append("the job seeds torch itself, with another number in each launch")
+    if lab.plan.stages:
+        return [*found, "the catalogue's controls: without [[stage]] tables, a plan searches them"]
+    found += [
+        "the clock, process ids or host names in the computation",
+        "the order in which threads, workers or requests finish",
+        "input and output: the order of a folder's files, a changing file, a server's answers",
+        "memory that is read before it is written, or a kernel of your own with atomics",
+    ]
+    if receipts and "urandom" not in widest.controls:
+        found.append("seeds from os.urandom or uuid4: add --control urandom")
+    return found
+
+
+def trace_command(lab: StageLab) -> list[str]:
+    """Under the most controls that were tried, so that the trace meets only the cause left."""
+    plan = lab.plan
+    spec = stage_spec(plan, max(lab.differed(), key=lambda trial: len(trial.controls)))
+    built_in = [control for control in spec.controls if catalogue().get(control.name) == control]
+    own = [control for control in spec.controls if control not in built_in]
+    variables = {**plan.options.env, **control_variables(own, {})}
+    flags = [
+        *(("--control", control.name) for control in built_in),
+        *(("--env", f"{name}={value}") for name, value in variables.items()),
+        *(("--include", glob) for glob in plan.criteria.include),
+        *(("--exclude", glob) for glob in plan.criteria.exclude),
+        *_launch_flags(plan.options),
+    ]
+    if plan.options.wrapper:
+        wrapper = spec.full_command(plan.options.wrapper)[: len(plan.options.wrapper)]
+        flags.append(("--wrapper", shlex.join(wrapper)))
+    words = [word for flag in flags for word in flag]
+    return ["twinrun", "trace", *words, "--", *spec.full_command()]
+
+
+def _launch_flags(options: LaunchOptions) -> list[tuple[str, ...]]:
+    flags: list[tuple[str, ...]] = [("--collect", str(path)) for path in options.collect]
+    if options.warm_caches:
+        flags.append(("--warm-caches",))
+    if options.launcher != "local":
+        flags.append(("--launcher", options.launcher))
+    for key in ("outputs", "timeout", "gpus", "cpus", "partition", "host", "ray_address"):
+        if (value := getattr(options, key)) is not None:
+            flags.append((f"--{key.replace('_', '-')}", str(value)))
+    return flags

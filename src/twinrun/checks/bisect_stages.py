@@ -1,0 +1,98 @@
+"""The search's trials as real stages of launches."""
+
+import dataclasses
+from itertools import product, takewhile
+
+import msgspec
+
+from twinrun.controls import Receipt, find_controls
+from twinrun.controls.trials import BARE, GAUGE, Tally, Trial
+from twinrun.launching.judge import StageResult
+from twinrun.launching.options import Progress
+from twinrun.launching.session import Session
+from twinrun.launching.spec import StageSpec, digest_of
+from twinrun.plans import Plan
+
+_PREFIXES = {"narrow": "try", "drop": "only", "confirm": "confirm"}
+_MOST_NAMES = 3
+
+
+def stage_spec(plan: Plan, trial: Trial) -> StageSpec:
+    controls = find_controls(trial.controls, plan.own)
+    return StageSpec(_stage_name(trial), plan.command, controls, plan.vars)
+
+
+def _stage_name(trial: Trial) -> str:
+    """Named by content, so that a resume with another -n or budget finds the same launches."""
+    if trial.name is not None:
+        return trial.name
+    if not trial.controls:
+        return "no_controls_again" if trial == GAUGE else "no_controls"
+    if len(trial.controls) > _MOST_NAMES:
+        content = f"{len(trial.controls)}_controls_{digest_of(trial.controls)[:6]}"
+    else:
+        content = "+".join(trial.controls)
+    return f"{_PREFIXES[trial.purpose]}_{content}"
+
+
+class StageLab:
+    """Runs trials, and keeps each one's result and its tally for the search."""
+
+    def __init__(self, session: Session, plan: Plan) -> None:
+        self.session = session
+        self.plan = plan
+        self.results: dict[Trial, StageResult] = {}
+        self.history: dict[Trial, Tally] = {}
+
+    def launch(self, trial: Trial, launches: int) -> None:
+        spec = stage_spec(self.plan, trial)
+        result = self.session.run_stage(spec, launches, stop_early=True)
+        blamed = [each.control for each in result.applications if each.state == "not_applied"]
+        if filler := self._filled_with_nans(trial, result):
+            blamed.append(filler)
+            problem = "the results hold NaNs that they did not hold without the controls"
+            stage = msgspec.structs.replace(result.stage, repeatable=None, problem=problem)
+            result = dataclasses.replace(result, stage=stage)
+        self.results[trial] = result
+        stage = result.stage
+        self.history[trial] = Tally(
+            launches=len(stage.runs),
+            agreed=len(list(takewhile(lambda run: run.result == 0, stage.runs))),
+            state="differed" if stage.distinct > 1 else "broke" if stage.problem else "agreeing",
+            blamed=tuple(blamed),
+            recurred=trial == GAUGE and not stage.problem and self._gauge_recurred(),
+        )
+        self._announce(trial)
+
+    def receipts(self, trial: Trial) -> list[Receipt]:
+        return [receipt for launch in self.results[trial].launches for receipt in launch.receipts]
+
+    def differed(self) -> list[Trial]:
+        return [trial for trial, tally in self.history.items() if tally.state == "differed"]
+
+    def _gauge_recurred(self) -> bool:
+        pairs = product(self.results[BARE].launches, self.results[GAUGE].launches)
+        return any(self.session.compare(*pair).passed for pair in pairs)
+
+    def _filled_with_nans(self, trial: Trial, result: StageResult) -> str | None:
+        """The control that hid a read of uninitialised memory, by filling it the same each time."""
+        controls = find_controls(trial.controls, self.plan.own)
+        filler = next((control.name for control in controls if control.fills_with_nan), None)
+        if not (filler and result.stage.repeatable and self.differed()):
+            return None
+        before = {
+            row.name: max(row.baseline_nans or 0, row.candidate_nans or 0)
+            for row in self.results[self.differed()[0]].comparison.rows
+        }
+        rows = result.comparison.rows
+        return filler if any((r.baseline_nans or 0) > before.get(r.name, 0) for r in rows) else None
+
+    def _announce(self, trial: Trial) -> None:
+        tally, name = self.history[trial], self.results[trial].stage.name
+        news = {
+            "agreeing": f"{tally.agreed} launches agree" if tally.agreed > 1 else None,
+            "differed": f"launch {tally.launches} differs",
+            "broke": "gave nothing to judge",
+        }[tally.state]
+        if news and self.plan.options.progress:
+            self.plan.options.progress(Progress("", 0, 0, 0, 0, None, f"{name}: {news}"))

@@ -1,0 +1,161 @@
+"""The cure and how to use it, or what is left to try."""
+
+import shlex
+from collections.abc import Iterator
+
+from twinrun.render.text.layout import columns, counted, figure, listed
+from twinrun.render.text.stages import duration, log_lines, outcome
+from twinrun.report.bisect import BisectFindings, Cure, Movement
+from twinrun.report.document import Report
+from twinrun.report.stages import Stage
+
+_NOISE_IN_TIMINGS = 0.1
+
+
+def lines(report: Report) -> Iterator[str]:
+    yield _headline(report)
+    findings = report.bisect
+    if findings is None:
+        return
+    if findings.cure:
+        yield from _paste_lines(findings.cure)
+        yield from columns(list(_cure_facts(report, findings.cure)))
+    elif report.status == "already_repeatable":
+        yield _what_agreement_shows(report.stages[-1])
+    elif report.status == "budget_exhausted":
+        yield from _budget_lines(report, findings)
+    yield from _stage_lines(report, findings)
+    yield from _untried_lines(report, findings)
+    yield from _lead_lines(findings)
+
+
+def _launches(*stages: Stage) -> str:
+    return counted(sum(len(stage.runs) for stage in stages), "launch", "launches")
+
+
+def _headline(report: Report) -> str:
+    spent = _launches(*report.stages)
+    match report.status:
+        case "already_repeatable":
+            return f"the job needs no control: {outcome(report.stages[-1])}"
+        case "repeatable_stage_found":
+            return f"repeatable with {' + '.join(report.minimal_controls or ())}; found in {spent}"
+        case "no_repeatable_stage":
+            planned = report.bisect and report.bisect.plan and not report.bisect.skipped
+            return f"no {'stage' if planned else 'control'} makes the job repeatable; {spent} made"
+        case "budget_exhausted":
+            return f"no answer within the budget, after {spent}"
+        case _:
+            return next((s.problem for s in report.stages if s.problem), "nothing was judged")
+
+
+def _paste_lines(cure: Cure) -> Iterator[str]:
+    command = [shlex.join(cure.command)] if cure.command else []
+    places = {"in the shell": cure.shell, "at the top of the script": cure.python}
+    for place, pasted in {**places, "as the command": command}.items():
+        if pasted:
+            yield f"  {place}:"
+            yield from (f"    {line}" for text in pasted for line in text.split("\n"))
+    for control, sites in cure.sites.items():
+        yield f"  change these lines, which {control} had to override:"
+        yield from (f"    {site}" for site in sites)
+
+
+def _cure_facts(report: Report, cure: Cure) -> Iterator[tuple[str, str]]:
+    stage = next(stage for stage in report.stages if stage.name == cure.stage)
+    agreement = outcome(stage).replace(
+        " launches", " fresh launches" if cure.fresh else " launches"
+    )
+    if any(stage.repeatable is False for stage in report.stages):
+        yield "evidence", f"{agreement}; the chance of luck is {_percent(cure.luck)}"
+    else:
+        yield "evidence", f"{agreement}, but no stage differed, so the chance of luck is unknown"
+    if cure.launches_to_trust:
+        yield "", f"to confirm it, resume with -n {cure.launches_to_trust}"
+    if cure.slowdown and cure.uncured_seconds:
+        times = f"{duration(cure.seconds)} a launch, against {duration(cure.uncured_seconds)}"
+        slower = cure.slowdown > 1 + _NOISE_IN_TIMINGS
+        yield (
+            "slowdown",
+            f"{cure.slowdown:.2f}x: {times}" if slower else f"none to speak of: {times}",
+        )
+    if cure.movement:
+        yield "values", _movement(cure.movement)
+
+
+def _percent(chance: float) -> str:
+    return "under 0.1%" if chance < 0.001 else f"{100 * chance:.{1 if chance < 0.1 else 0}f}%"
+
+
+def _movement(movement: Movement) -> str:
+    if movement.matches_uncured:
+        return "not moved: the result is one that also came without the cure"
+    if movement.distance is None:
+        return "moved: names, shapes or non-finite values differ from those without the cure"
+    moved = f"moved by relative L2 {figure(movement.distance)}"
+    if movement.spread is None:
+        return moved
+    return f"{moved}; two launches without the cure were {figure(movement.spread)} apart"
+
+
+def _what_agreement_shows(stage: Stage) -> str:
+    if len(stage.runs) < 15:
+        chance = _percent(0.8 ** len(stage.runs) + 0.2 ** len(stage.runs))
+        return (
+            f"  a job that differs in one launch of five passes this {chance} of the time: raise -n"
+        )
+    rate = _percent(1 - 0.05 ** (1 / len(stage.runs)))
+    return f"  with 95% confidence, at most {rate} of its launches would differ"
+
+
+def _budget_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
+    failed = [set(stage.controls) for stage in report.stages if stage.repeatable is False]
+    hopeful = [
+        stage.controls
+        for stage in report.stages
+        if stage.repeatable and not any(set(stage.controls) <= controls for controls in failed)
+    ]
+    if hopeful and (fewest := min(hopeful, key=len)):
+        yield f"  the best so far, not confirmed: {listed(fewest, 8)}"
+    yield f"  to go on, raise --max-launches and add --dir {shlex.quote(findings.directory)}"
+
+
+def _stage_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
+    yield f"  stages, in {findings.directory}:"
+    yield from columns([(stage.name, _stage_outcome(stage)) for stage in report.stages], "    ")
+    if not findings.set_aside:
+        for stage in report.stages:
+            yield from log_lines(stage)
+
+
+def _stage_outcome(stage: Stage) -> str:
+    if stage.repeatable is None and not stage.problem:
+        return "ran once without a fault"
+    if stage.problem and stage.runs:
+        return stage.problem.replace(stage.runs[-1].name, f"launch {len(stage.runs)}", 1)
+    return outcome(stage)
+
+
+def _untried_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
+    stages = {stage.name: stage for stage in report.stages}
+    for each in findings.set_aside:
+        yield f"  not tried: {each.control}, because {each.reason}"
+        if stages[each.stage].runs[-1].returncode != 0:
+            yield from log_lines(stages[each.stage], "    ")
+    if report.status != "no_repeatable_stage":
+        return
+    tried = {name: None for s in report.stages if s.repeatable is False for name in s.controls}
+    if tried:
+        yield f"  tried: {', '.join(tried)}"
+    if findings.skipped:
+        reasons = ", ".join(dict.fromkeys(findings.skipped.values()))
+        yield f"  skipped: {counted(len(findings.skipped), 'control')} ({reasons})"
+
+
+def _lead_lines(findings: BisectFindings) -> Iterator[str]:
+    if findings.leads:
+        yield "  what is left:"
+        yield from (f"    {lead}" for lead in findings.leads)
+    if findings.trace_command:
+        yield "  to find the first torch op that differs:"
+        yield from (f"    {line}" for line in shlex.join(findings.trace_command).split("\n"))
