@@ -12,6 +12,8 @@ from twinrun.formats.folders import Listed, list_files
 from twinrun.formats.hints import FileHints, Hint
 from twinrun.formats.naming import Contents, fill, split_suffix
 from twinrun.formats.records import os_refusal
+from twinrun.formats.sglang import rename_dumps
+from twinrun.formats.shards import is_index, join_shards, read_index
 from twinrun.formats.source import Source
 from twinrun.tensor import Collection
 
@@ -44,6 +46,8 @@ def _collect_path(origin: str, hints: Sequence[Hint]) -> Collection:
     shown = "" if folder == "." else os.path.join(folder, "")
     located = shown if os.path.isabs(shown) else os.path.join(os.getcwd(), shown)
     files = [_read_file(listed, shown, located, hints) for listed in listing]
+    files = join_shards(files, lambda shard: _read_file(Listed(shard), shown, located, hints))
+    rename_dumps(files)
     return fill(Collection(origin, single_file=not is_folder), files)
 
 
@@ -71,12 +75,18 @@ def _read_file(listed: Listed, shown: str, located: str, hints: Sequence[Hint]) 
             raise listed.refusal
         if listed.is_regular:
             with Source.of_file(path, located + relative) as source:
-                file_hints = FileHints(hints, stem, (relative, path))
-                file.format, file.entries = read_source(source, suffix, file_hints)
+                if suffix == ".json" and is_index(source, stem):
+                    file.format = "index"
+                    file.shards = read_index(source)
+                else:
+                    file_hints = FileHints(hints, stem, (relative, path))
+                    file.format, file.entries = read_source(source, stem, suffix, file_hints)
     except OSError as error:
         file.failure = str(os_refusal(error).naming(path))
     except Refusal as refusal:
         file.failure = str(refusal.naming(path))
     except UnreadableError as error:
         file.failure = str(error)
+    except TwinrunError as error:  # An extra is missing.
+        file.failure = f"cannot read {path}: {error}"
     return file

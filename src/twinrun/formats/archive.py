@@ -122,12 +122,19 @@ def _locate_directory(source: Source) -> tuple[int, int, int]:
     else:
         raise damaged("it is cut short: the zip directory at its end is missing")
     _, count, size, offset, _ = _END.unpack_from(tail, at)
+    directory_end = source.size - tail_size + at
     if at >= _END64_LOCATOR.size:
         magic, end64_at = _END64_LOCATOR.unpack_from(tail, at - _END64_LOCATOR.size)
         if magic == b"PK\x06\x07":
             magic, count, size, offset = _END64.unpack(source.read(end64_at, _END64.size))
             if magic != b"PK\x06\x06":
                 raise damaged("its zip64 directory is damaged")
+            directory_end -= _END64_LOCATOR.size + _END64.size
+    if offset + size != directory_end:  # Or else the first of several archives would pass for all.
+        raise Refusal(
+            "it is damaged, or holds several zip files one after another. "
+            "Save each object to a file of its own."
+        )
     return count, size, offset
 
 

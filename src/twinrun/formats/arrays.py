@@ -19,7 +19,9 @@ TORCH_STAND_INS = {
     "complex32": "uint32",
     "bits16": "uint16",
     **dict.fromkeys(("float4_e2m1fn_x2", "bits8", "bits1x8", "bits2x4", "bits4x2"), "uint8"),
-    **{"qint8": "int8", "quint8": "uint8", "qint32": "int32"},
+    "qint8": "int8",
+    "quint8": "uint8",
+    "qint32": "int32",
 }
 """How the elements of torch's types that NumPy lacks are first read."""
 

@@ -1,11 +1,13 @@
-"""Values that differ from their stored bytes: conjugated, packed, half-complex or quantised."""
+"""Values that differ from their stored bytes: conjugated, packed, quantised or encoded."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.dtypes import Array, numpy_dtype
+from twinrun.dtypes import Array, canonical, numpy_dtype
+from twinrun.formats.entries import Refusal, damaged
 from twinrun.slabs import reblock
 from twinrun.tensor import Tensor, Values
 
@@ -71,3 +73,30 @@ class DequantisedValues(_Derived):
                 values = (block - zero_points[channels]).astype(np.float32) * scales[channels]
             yield values
             start += block.size
+
+
+@dataclass(slots=True)
+class LoadedValues:
+    """Values that a library decodes whole, or frame by frame, each time they are wanted."""
+
+    load: Callable[[], Iterable[Array]]
+    file: str
+    shape: tuple[int, ...]
+    splittable: bool = False
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        return reblock(self._pieces(start, stop), size)
+
+    def _pieces(self, start: int, stop: int) -> Iterator[Array]:
+        position = 0
+        try:
+            for array in self.load():
+                yield canonical(array.ravel()[max(0, start - position) : max(0, stop - position)])
+                position += array.size
+            if position != math.prod(self.shape):
+                raise damaged("its data does not fit the shape in its header")
+        except Refusal as refusal:
+            raise refusal.naming(self.file) from None
+
+    def verify(self) -> None:
+        """Decoding has checked all that can be."""

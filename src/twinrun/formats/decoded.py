@@ -1,5 +1,6 @@
-"""Records whose bytes must be decoded from the start: deflate, and bytes pickled as text."""
+"""Records whose bytes are encoded: deflate, base64, and bytes pickled as text."""
 
+import binascii
 import codecs
 from collections.abc import Generator
 
@@ -40,7 +41,7 @@ class Inflated(Decoded):
                     pending = inflater.unconsumed_tail
                 if inflater.eof:
                     return
-        except zlib_ng.error:
+        except zlib_ng.error:  # type: ignore[misc]  # Its stub calls it an instance.
             raise damaged("its compressed data is damaged").naming(self.name) from None
 
 
@@ -88,3 +89,36 @@ class _ForwardReader:
 
     def close(self) -> None:
         self.pieces.close()
+
+
+class Base64(Record):
+    __slots__ = ("encoded",)
+
+    def __init__(self, encoded: Record) -> None:
+        if encoded.size % 4:
+            raise damaged("its base64 data is damaged")
+        padding = encoded.read(encoded.size - 2, 2).count(b"=")
+        super().__init__(encoded.name, encoded.size // 4 * 3 - padding)
+        self.encoded = encoded
+
+    def open(self) -> Reader:
+        return _Base64Reader(self.name, self.encoded.open())
+
+
+class _Base64Reader:
+    def __init__(self, name: str, inner: Reader) -> None:
+        self.name = name
+        self.inner = inner
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        group, skipped = divmod(offset, 3)
+        text = bytearray((skipped + len(buffer) + 2) // 3 * 4)
+        self.inner.fill(memoryview(text), 4 * group)
+        try:
+            data = binascii.a2b_base64(text, strict_mode=True)
+            buffer[:] = memoryview(data)[skipped : skipped + len(buffer)]
+        except ValueError:
+            raise damaged("its base64 data is damaged").naming(self.name) from None
+
+    def close(self) -> None:
+        self.inner.close()

@@ -1,11 +1,11 @@
 """What a reader finds in one file, and how it declines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twinrun.errors import UnreadableError
 from twinrun.tensor import Tensor
 
-EXCLUDE = "Leave it out with --exclude."
+UNORDERED = "it is a set of tensors, which have no names or order to pair by. Use a list."
 
 
 class Refusal(Exception):
@@ -37,9 +37,13 @@ class Refused:
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """An array of strings: not a tensor, though the user may take it for one."""
+    """Strings in an array, or long raw bytes: not a tensor, though the user may take it for one."""
 
     key: str
 
 
 Entry = Tensor | Refused | Text
+
+
+def rekeyed(entry: Entry, key: str) -> Entry:
+    return replace(entry, key=key)

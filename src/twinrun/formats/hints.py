@@ -11,10 +11,12 @@ NUMPY_TYPES = (
     *("bool", "float16", "float32", "float64", "complex64", "complex128"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
+NARROW_TYPES = ("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "int4", "uint4", "int2", "uint2")
+"""Of less than a byte."""
 ML_TYPES = (
     *("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
     *("float8_e8m0fnu", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz"),
-    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "int4", "uint4", "int2", "uint2"),
+    *NARROW_TYPES,
 )
 _SHORT_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 _EXAMPLE = "Write it as GLOB=DTYPE or GLOB=DTYPE:SHAPE, such as '*.bin=float16:1x3x224x224'."
@@ -51,6 +53,10 @@ class FileHints:
     hints: Sequence[Hint] = ()
     stem: str = ""
     paths: tuple[str, ...] = ()
+
+    def under(self, key: str) -> "FileHints":
+        """For a file that is embedded in this one under `key`."""
+        return FileHints(self.hints, f"{self.stem}:{key}", (self.stem, *self.paths))
 
     def find(self, key: str = "") -> Hint | None:
         if not self.hints:

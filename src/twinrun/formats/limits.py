@@ -38,7 +38,8 @@ NAME_CHARACTERS = Limit(64 * MIB, "characters in all keys")
 INFLATED_BYTES = Limit(64 * GIB, "bytes after decompression")
 EXPANDED_BYTES = Limit(32 * GIB, "bytes in expanded views and sparse tensors")
 SPARSE_VALUES = Limit(1 << 24, "stored values in a sparse tensor")
-PIXELS = Limit(1 << 27, "pixels in a picture")
+PIXELS = Limit(1 << 26, "pixels in a picture or a frame")
+VIDEO_PIXELS = Limit(1 << 38, "pixels in a video")
 PROTOBUF_BYTES = Limit(512 * MIB, "bytes in an ONNX tensor file")
 
 

@@ -1,11 +1,13 @@
 """Arrays, torch tensors and nests of them that are already in memory."""
 
 import enum
+import io
 import logging
 import os
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,19 @@ import numpy as np
 from twinrun.dtypes import Array, numpy_dtype
 from twinrun.formats import nests
 from twinrun.formats.arrays import DTENSOR_LABEL, TORCH_STAND_INS, array_entries, torch_values
-from twinrun.formats.entries import Entry, Refusal, Refused, no_values
+from twinrun.formats.entries import UNORDERED, Entry, Refusal, Refused, Text, no_values
 from twinrun.formats.nests import Branch, Numbers
 from twinrun.tensor import ArrayValues, Tensor
 
 _NO_NUMBERS = (
-    *(str, bytes, bytearray, type(None), type, enum.Enum, os.PathLike, logging.Logger),
+    *(str, type(None), type, range, os.PathLike, logging.Logger),
     *(types.ModuleType, types.FunctionType, types.MethodType),
 )
+
+
+@dataclass(frozen=True, slots=True)
+class _TorchLeaf:
+    tensor: Any
 
 
 def read_nest(root: Any) -> list[Entry]:
@@ -39,22 +46,39 @@ def _is_torch_tensor(node: Any) -> bool:
 
 
 def _expand(node: Any) -> Any:
-    if isinstance(node, _NO_NUMBERS) and not isinstance(node, np.generic):
-        return None
-    if _is_torch_tensor(node):
-        return Branch(enumerate(node.unbind())) if node.is_nested else node
     if isinstance(node, np.ndarray | np.generic):
         return _expand_array(node)
+    if isinstance(node, _TorchLeaf):
+        return node
+    if _is_torch_tensor(node):
+        if node.is_nested:
+            return Branch(enumerate(node.unbind()))
+        attached = [pair for pair in vars(node).items() if _is_torch_tensor(pair[1])]
+        return Branch([(nests.INLINE, _TorchLeaf(node)), *attached])
+    if isinstance(node, enum.Enum):
+        return nests.sequence([node.value])  # As its pickle reads.
+    if isinstance(node, _NO_NUMBERS):
+        return None
+    if isinstance(node, bytes | bytearray):
+        return nests.RAW_BYTES if len(node) > nests.SHORT_BYTES else None
     if isinstance(node, int | float | complex):
         return nests.number(node)
+    return _expand_container(node)
+
+
+def _expand_container(node: Any) -> Any:
     if isinstance(node, Mapping):
         return Branch((_plain_key(key), value) for key, value in node.items())
     if hasattr(node, "__array__") or hasattr(node, "__array_interface__"):
         return node
     if isinstance(node, Sequence):
         return nests.sequence(node)
-    if hasattr(node, "__next__"):
-        raise Refusal("it holds an iterator, which can be read only once. Pass list(...) of it.")
+    if isinstance(node, ValuesView):
+        return nests.sequence(list(node))
+    if isinstance(node, Set) and any(map(_is_torch_tensor, node)):
+        return Refusal(UNORDERED)
+    if isinstance(node, Iterator) and not isinstance(node, io.IOBase):
+        return Refusal("it is an iterator, which can be read only once. Pass list(...) of it.")
     return Branch(nests.attributes(_attributes(node).items()))
 
 
@@ -84,11 +108,15 @@ def _attributes(node: Any) -> dict[str, Any]:
 
 
 def _entries(leaf: Any, key: str) -> list[Entry]:
+    if isinstance(leaf, Refusal):
+        raise leaf
+    if leaf is nests.RAW_BYTES:
+        return [Text(key)]
     if isinstance(leaf, Numbers):
         return [leaf.tensor(key)]
     try:
-        if _is_torch_tensor(leaf):
-            return [_from_torch(leaf, key)]
+        if isinstance(leaf, _TorchLeaf):
+            return [_from_torch(leaf.tensor, key)]
         # CuPy refuses an implicit copy from the device.
         array = np.asarray(leaf.get() if hasattr(leaf, "__cuda_array_interface__") else leaf)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -102,7 +130,7 @@ def _from_torch(tensor: Any, key: str) -> Tensor:
     label = None
     if hasattr(tensor, "to_local") and hasattr(tensor, "placements"):
         tensor, label = tensor.to_local(), DTENSOR_LABEL
-    if tensor.is_meta or tensor.device.type == "meta" or hasattr(tensor, "fake_mode"):
+    if tensor.is_meta or hasattr(tensor, "fake_mode"):
         raise no_values("it is a meta tensor")
     name = str(tensor.dtype).removeprefix("torch.")
     tensor = tensor.detach().cpu()

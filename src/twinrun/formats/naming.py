@@ -22,6 +22,8 @@ class Contents:
     """The message, where the whole file is unreadable."""
     is_part: bool = False
     """Shares its stem on purpose, as the shards of a checkpoint do."""
+    shards: dict[str, str] = field(default_factory=dict)
+    """In a checkpoint's index: the file of each tensor."""
 
 
 def split_suffix(relative: str) -> tuple[str, str]:
@@ -52,7 +54,9 @@ def fill(collection: Collection, files: Sequence[Contents]) -> Collection:
             else:
                 texts.append(row_name(stem, key))
     if texts:
-        collection.warnings.append(f"arrays of text are not compared: {_some(texts)}")
+        collection.warnings.append(
+            f"arrays of text, and raw bytes, are not compared: {_some(texts)}"
+        )
     _refuse_shared_names(collection)
     return collection
 

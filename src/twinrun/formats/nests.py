@@ -11,6 +11,9 @@ from twinrun.dtypes import Array
 from twinrun.formats import limits
 from twinrun.tensor import Tensor
 
+RAW_BYTES = object()
+"""A leaf for bytes so long that they may be data. They are not compared, and the user is told."""
+SHORT_BYTES = 64
 INLINE = object()
 """In place of a child's key: the child adds nothing to the name."""
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")

@@ -16,7 +16,7 @@ from twinrun.formats import limits
 from twinrun.formats.archive import Archive
 from twinrun.formats.arrays import is_untyped, stored_entries, torch_values
 from twinrun.formats.entries import Entry, Refusal, Refused, cut_short, damaged
-from twinrun.formats.hints import ML_TYPES, FileHints, Hint
+from twinrun.formats.hints import ML_TYPES, NARROW_TYPES, FileHints, Hint
 from twinrun.formats.nests import join_keys
 from twinrun.formats.source import Source
 from twinrun.formats.stored import fortran_strides, stored_values
@@ -25,6 +25,7 @@ from twinrun.tensor import Tensor
 MAGIC = b"\x93NUMPY"
 # What numpy.save writes for two of ml_dtypes' types, though numpy.load rejects it.
 _E5M2, _COMPLEX32 = "<f1", "<c4"
+_SAVED_AS_BITS = set(ML_TYPES) - set(NARROW_TYPES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +97,7 @@ def _read_array(source: Source, at: int, hints: FileHints, key: str) -> tuple[li
 def _restore_type(dtype: np.dtype[Any], hint: Hint | None) -> np.dtype[Any]:
     """bfloat16 and fp8 are saved as bare bytes, or by users as integers of their width."""
     lost = is_untyped(dtype)
-    if hint and (lost or (dtype.kind in "iu" and dtype.isnative and hint.dtype in ML_TYPES)):
+    if hint and (lost or (dtype.kind in "iu" and dtype.isnative and hint.dtype in _SAVED_AS_BITS)):
         hinted = numpy_dtype(hint.dtype)
         if hinted.itemsize == dtype.itemsize:
             return hinted
@@ -131,7 +132,8 @@ def _parse_header(text: bytes, version: int) -> _Header:
             if descr == _E5M2:
                 dtype = numpy_dtype("float8_e5m2")
             else:
-                dtype = np.lib.format.descr_to_dtype("<u4" if descr == _COMPLEX32 else descr)
+                spelled: Any = "<u4" if descr == _COMPLEX32 else descr
+                dtype = np.lib.format.descr_to_dtype(spelled)
     except (ValueError, TypeError, LookupError, SyntaxError, MemoryError, RecursionError):
         raise damaged("its npy header is damaged") from None
     if not isinstance(fortran, bool) or dtype.shape:

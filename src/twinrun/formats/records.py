@@ -5,6 +5,7 @@ Records hold no open file and can be pickled. They stack: a deflated zip member 
 """
 
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Protocol
@@ -14,6 +15,8 @@ from zlib_ng import zlib_ng
 from twinrun.formats.entries import Refusal, cut_short, damaged
 
 CHUNK = 256 << 10
+_Span = tuple[int, int, int]
+"""The start, stop and CRC of a range of bytes."""
 
 
 class Reader(Protocol):
@@ -59,6 +62,15 @@ def os_refusal(error: OSError) -> Refusal:
     return Refusal(f"{error.strerror or error}. Check that it exists and may be read.")
 
 
+def stays_inside(relative: object) -> bool:
+    """Whether a path found in a file leads into that file's own folder."""
+    return (
+        isinstance(relative, str)
+        and relative.isprintable()
+        and not {"", ".."} & set(relative.split("/"))
+    )
+
+
 class File(Record):
     __slots__ = ("location",)
 
@@ -66,6 +78,16 @@ class File(Record):
         super().__init__(name, size)
         self.location = location
         """Absolute, so that the record outlives a change of folder or of process."""
+
+    def sibling(self, relative: object) -> "File":
+        """A file that this one names. Raises OSError."""
+        if not isinstance(relative, str) or not stays_inside(relative):
+            raise damaged("it names a data file outside its own folder")
+        name, location = (
+            os.path.join(os.path.dirname(path), relative) for path in (self.name, self.location)
+        )
+        status = os.stat(location)
+        return File(name, status.st_size if stat.S_ISREG(status.st_mode) else 0, location)
 
     def open(self) -> Reader:
         try:
@@ -124,8 +146,8 @@ class Part(Record):
         self.offset = offset
         self.crc = crc
         """What the file promises; None when it promises nothing, or once that is checked."""
-        self.spans: list[tuple[int, int, int]] = []
-        """Start, stop and CRC of each range read so far."""
+        self.spans: list[_Span] = []
+        """What has been read so far."""
         self.mismatch = False
 
     def open(self) -> Reader:
@@ -142,13 +164,12 @@ class Part(Record):
             raise damaged("it is damaged: its data does not match its CRC-32").naming(self.name)
         self.parent.verify()
 
-    def _whole_crc(self, spans: list[tuple[int, int, int]]) -> int:
+    def _whole_crc(self, spans: list[_Span]) -> int:
         crc = position = 0
-        for start, stop, span_crc in spans:
-            if start >= position:
-                crc = self._extend_crc(crc, position, start)
-                crc = zlib_ng.crc32_combine(crc, span_crc, stop - start)
-                position = stop
+        for start, stop, span_crc in _disjoint(spans):
+            crc = self._extend_crc(crc, position, start)
+            crc = zlib_ng.crc32_combine(crc, span_crc, stop - start)
+            position = stop
         return self._extend_crc(crc, position, self.size)
 
     def _extend_crc(self, crc: int, start: int, stop: int) -> int:
@@ -156,6 +177,17 @@ class Part(Record):
             for chunk in self.parent.chunks(self.offset + start, self.offset + stop):
                 crc = zlib_ng.crc32(chunk, crc)
         return crc
+
+
+def _disjoint(ordered: list[_Span]) -> list[_Span]:
+    """Of two spans that overlap, the longer: a header's read runs on into the data's."""
+    kept: list[_Span] = []
+    for span in ordered:
+        if not kept or span[0] >= kept[-1][1]:
+            kept.append(span)
+        elif span[1] - span[0] > kept[-1][1] - kept[-1][0]:
+            kept[-1] = span
+    return kept
 
 
 class _PartReader:

@@ -1,6 +1,5 @@
 """safetensors files. The whole header is checked before any data is touched."""
 
-import json
 import math
 from typing import Any
 
@@ -12,6 +11,7 @@ from twinrun.formats.converted import NibbleValues
 from twinrun.formats.entries import Entry, Refused, cut_short, damaged
 from twinrun.formats.source import Source
 from twinrun.formats.stored import ContiguousValues
+from twinrun.formats.strict_json import parse_json
 from twinrun.tensor import Tensor, Values
 
 _DTYPES = {
@@ -50,26 +50,6 @@ def read_safetensors(source: Source) -> list[Entry]:
     if end < source.size:
         raise damaged(f"{source.size - end:,} stray bytes follow its last tensor")
     return [_entry(source, 8 + size, key, fields) for key, fields in header.items()]
-
-
-def parse_json(text: bytes) -> Any:
-    """JSON in which no key is repeated, since the first of the two would be lost."""
-    limits.OBJECTS.check(text.count(b"{") + text.count(b"[") + text.count(b",") // 4)
-    try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except RecursionError:
-        raise limits.NESTING.refusal() from None
-    except ValueError as error:
-        raise damaged(f"its JSON is damaged or cut short ({error})") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise damaged(f"it names {key} twice")
-        table[key] = value
-    return table
 
 
 def _span(key: str, fields: Any) -> tuple[int, int]:

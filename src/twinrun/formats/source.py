@@ -28,7 +28,7 @@ class Source:
 
     @classmethod
     def of_file(cls, name: str, location: str) -> Self:
-        descriptor = os.open(location, os.O_RDONLY)
+        descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)  # Never wait for a pipe.
         record = File(name, os.fstat(descriptor).st_size, location)
         return cls(record, FileReader(name, descriptor))
 

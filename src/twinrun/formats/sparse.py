@@ -72,7 +72,8 @@ class SparseValues:
         dense = math.prod(self.shape[sparse_axes:])
         if cells.size * dense != self.stored.size:
             raise ValueError
-        return cells.reshape(-1, 1) * dense + np.arange(dense)
+        positions: Array = np.add.outer(cells.ravel() * dense, np.arange(dense))
+        return positions
 
     def _compressed_cells(self, pointers: Array, plain: Array) -> Array:
         axes = pointers.ndim - 1

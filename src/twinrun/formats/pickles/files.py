@@ -8,7 +8,16 @@ from typing import Any, BinaryIO
 from twinrun.formats import limits, nests
 from twinrun.formats.archive import Archive
 from twinrun.formats.arrays import DTENSOR_LABEL
-from twinrun.formats.entries import Entry, Refusal, Refused, cut_short, damaged, no_values
+from twinrun.formats.entries import (
+    Entry,
+    Refusal,
+    Refused,
+    Text,
+    cut_short,
+    damaged,
+    no_values,
+    rekeyed,
+)
 from twinrun.formats.pickles.machine import Persistent, Table, load
 from twinrun.formats.pickles.meaning import NumpyLeaf, called, expand
 from twinrun.formats.pickles.numpy_arrays import bytes_record, read_numpy
@@ -25,7 +34,15 @@ Leaves = list[tuple[str, Any]]
 def read_torch_zip(archive: Archive, prefix: str) -> list[Entry]:
     """`prefix` is the folder that holds `data.pkl`: the file's name when it was saved."""
     archive.check_inflated_size()
-    name = f"{prefix}data.pkl"
+    entries = _read_zipped_pickle(archive, prefix, "data")
+    if f"{prefix}constants.pkl" in archive.members:  # TorchScript. Freezing moves weights here.
+        constants = _read_zipped_pickle(archive, prefix, "constants")
+        entries += [rekeyed(c, nests.join_keys("constants", c.key)) for c in constants]
+    return entries
+
+
+def _read_zipped_pickle(archive: Archive, prefix: str, part: str) -> list[Entry]:
+    name = f"{prefix}{part}.pkl"
     has_crcs = archive.crc(name) != 0
     pickle = archive.record(name, checked=False)
     if pickle.size <= _LARGEST_CACHED_PICKLE:
@@ -45,7 +62,7 @@ def read_torch_zip(archive: Archive, prefix: str) -> list[Entry]:
             return _embedded_storage(node, pickle)
         stored = storage_id(node)
         if stored.key not in records:
-            records[stored.key] = _storage_record(archive, f"{prefix}data/{stored.key}", has_crcs)
+            records[stored.key] = _storage_record(archive, f"{prefix}{part}/{stored.key}", has_crcs)
         return Storage(records[stored.key], stored.dtype, order == b"big")
 
     return _entries(leaves, pickle, find_storage)
@@ -149,7 +166,9 @@ def _entries(leaves: Leaves, pickle: Record, find_storage: Callable[[Any], Stora
     entries: list[Entry] = []
     for key, leaf in leaves:
         try:
-            if isinstance(leaf, nests.Numbers):
+            if leaf is nests.RAW_BYTES:
+                entries.append(Text(key))
+            elif isinstance(leaf, nests.Numbers):
                 entries.append(leaf.tensor(key))
             elif isinstance(leaf, NumpyLeaf):
                 entries += read_numpy(leaf.node, pickle, key)

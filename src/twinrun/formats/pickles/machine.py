@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 
 from twinrun.formats import limits
 from twinrun.formats.entries import damaged
+from twinrun.formats.nests import SHORT_BYTES
 
-_LONGEST_HELD_BYTES = 64
 _LONGEST_HELD_TEXT = 4096
 _LONGEST_LINE = 16 << 20
 
@@ -123,7 +123,7 @@ class _Machine:
 
     def binary(self, width: int) -> bytes | Blob:
         size = self.count(width)
-        return self.take(size) if size <= _LONGEST_HELD_BYTES else self.blob(size, False)
+        return self.take(size) if size <= SHORT_BYTES else self.blob(size, False)
 
     def text(self, width: int) -> str | Blob:
         size = self.count(width)

@@ -5,7 +5,7 @@ from typing import Any
 
 from twinrun.formats import nests
 from twinrun.formats.nests import INLINE, Branch
-from twinrun.formats.pickles.machine import Call, Global, Persistent, Table
+from twinrun.formats.pickles.machine import Blob, Call, Global, Persistent, Table
 
 _BUILTINS = ("builtins", "__builtin__")
 _SETTINGS = {
@@ -14,7 +14,7 @@ _SETTINGS = {
 }
 _SETTING_MODULES = (*_BUILTINS, "torch", "torch.serialization", "numpy", "_codecs", "logging")
 _TEXT_MODULES = ("pathlib", "pathlib._local", "datetime", "re", "uuid")
-_DICTS = ("OrderedDict", "defaultdict", "Counter", "dict")
+_DICTS = ("OrderedDict", "defaultdict", "Counter")
 _NUMPY_BUILDERS = ("_reconstruct", "_frombuffer", "scalar", "_mareconstruct")
 _TORCH_WRAPPERS = (
     *("_rebuild_parameter", "_rebuild_parameter_with_state", "_rebuild_buffer"),
@@ -51,6 +51,8 @@ def expand(node: Any) -> Any:
         return nests.number(node)
     if kind is Persistent:
         return None if type(node.id) is tuple and node.id[:1] == ("module",) else TorchLeaf(node)
+    if kind is Blob:
+        return None if node.is_text else nests.RAW_BYTES
     return node if kind is TorchLeaf else None
 
 
@@ -63,8 +65,27 @@ def _expand_call(call: Call) -> Any:
         return _torch_tensor(call)
     if package == "numpy" and name in _NUMPY_BUILDERS:
         return _numpy_array(call)
-    if (name in _SETTINGS and module in _SETTING_MODULES) or module in _TEXT_MODULES:
-        return None
+    if package == "PIL" and type(call.state) is list:
+        return NumpyLeaf(call)
+    if name in _SETTINGS and module in _SETTING_MODULES:
+        return _setting(call)
+    return None if module in _TEXT_MODULES else _known_class(call, module, name)
+
+
+def _setting(call: Call) -> Any:
+    match called(call), call.args:
+        case "set" | "frozenset", args:
+            members = args[0] if args and type(args[0]) is list else call.items
+            return TorchLeaf(call) if any(map(_is_tensor, members[:64])) else None
+        case "encode", (data, *_):
+            is_long = type(data) is Blob or (type(data) is str and len(data) > nests.SHORT_BYTES)
+            return nests.RAW_BYTES if is_long else None
+        case "bytearray", (data, *_):
+            return _inline(data)
+    return None
+
+
+def _known_class(call: Call, module: str, name: str) -> Any:
     match module, name, call.args:
         case "torch.storage", "_load_from_bytes", _:
             return TorchLeaf(call)
@@ -80,7 +101,9 @@ def _expand_call(call: Call) -> Any:
             return _object(Call(None, (), call.state, None, call.items, call.flat), base)
         case "collections", "deque", _:
             return _inline(call.items)
-    return _plain_dict(call) if name in _DICTS else _object(call)
+        case "jax._src.array", "_reconstruct_array", (builder, tuple(args), state, _):
+            return _inline(Call(builder, args, state))
+    return _plain_dict(call) if module == "collections" and name in _DICTS else _object(call)
 
 
 def _inline(node: Any) -> Branch:
@@ -132,9 +155,9 @@ def _object(call: Call, base: Any = None) -> Branch:
         if type(key) is not str or (key, id(value)) not in items
     ]
     children += nests.attributes(named)
-    held = {id(value) for _, value in children}
     if not children:
         return _inline(call.args)
+    held = {id(value) for _, value in children}
     return Branch(children + [pair for pair in enumerate(call.args) if id(pair[1]) not in held])
 
 
@@ -151,17 +174,28 @@ def _state(state: Any) -> list[tuple[Any, Any]]:
 
 def _torch_tensor(call: Call) -> Any:
     name = called(call)
-    if name in _TORCH_WRAPPERS and call.args:
-        return _inline(call.args[0])
     match name, call.args:
+        case "_rebuild_parameter_with_state", (inner, _, _, state):
+            return _with_attached(inner, _state(state))
+        case _, (inner, *_) if name in _TORCH_WRAPPERS:
+            return _inline(inner)
         case "_rebuild_from_type" | "_rebuild_from_type_v2", (builder, _, tuple(args), state):
             inner = Call(builder, args)
             if called(inner) != "_rebuild_wrapper_subclass":
-                return _inline(inner)
+                return _with_attached(inner, _state(state))
             return _wrapper_subclass(inner, _state(state))
         case "_rebuild_njt", (Table() as parts,):
             return Branch(pair for pair in parts.pairs() if type(pair[1]) is Call)
     return TorchLeaf(call)
+
+
+def _is_tensor(node: Any) -> bool:
+    return called(node).startswith("_rebuild")
+
+
+def _with_attached(tensor: Any, attributes: list[tuple[Any, Any]]) -> Branch:
+    """A tensor, and the tensors set on it as attributes, such as its scale."""
+    return Branch([(INLINE, tensor), *(pair for pair in attributes if _is_tensor(pair[1]))])
 
 
 def _wrapper_subclass(call: Call, attributes: list[tuple[Any, Any]]) -> Any:
@@ -169,7 +203,7 @@ def _wrapper_subclass(call: Call, attributes: list[tuple[Any, Any]]) -> Any:
     for name, value in attributes:
         if name == "_local_tensor" and type(value) is Call:
             return TorchLeaf(value, is_shard=True)
-    if any(called(value).startswith("_rebuild") for _, value in attributes):
+    if any(_is_tensor(value) for _, value in attributes):
         return Branch(attributes)
     return TorchLeaf(call)
 

@@ -1,4 +1,4 @@
-"""NumPy arrays and scalars inside pickles."""
+"""NumPy arrays and scalars, and Pillow's pictures, inside pickles."""
 
 import math
 import re
@@ -17,6 +17,7 @@ from twinrun.formats.pickles.machine import Blob, Call, Global, Table
 from twinrun.formats.pickles.meaning import called
 from twinrun.formats.records import Memory, Part, Record
 
+_PICTURE_BANDS = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 _TYPE_CODE = re.compile(r"[biufcmMSUVO][0-9]{1,9}")
 
 
@@ -36,11 +37,14 @@ def read_numpy(call: Call, pickle: Record, key: str) -> list[Entry]:
                 *_array(pickle, data, dtype, shape, fortran is True, join_keys(key, "data")),
                 *_array(pickle, mask, flags, shape, fortran is True, join_keys(key, "mask")),
             ]
+        case _, (), [_, str(mode), (width, height), None, data] if mode in _PICTURE_BANDS:
+            pixels = Call(Global("numpy", "dtype"), ("u1",))
+            return _array(pickle, data, pixels, (height, width, *_PICTURE_BANDS[mode]), False, key)
     raise _unknown_form()
 
 
 def _unknown_form() -> Refusal:
-    return Refusal("it is a NumPy array pickled in an unknown form. Save it with numpy.save.")
+    return Refusal("it is an array or a picture pickled in an unknown form. Use numpy.save for it.")
 
 
 def scalar_key(call: Call) -> Any:
@@ -135,12 +139,12 @@ def _with_state(code: str, state: Any, depth: int) -> np.dtype[Any]:
                 raise _unknown_form()
             formats = [_dtype(spec[0], depth + 2) for spec in specs]
             offsets = [spec[1] for spec in specs]
-            return np.dtype(
-                {"names": names, "formats": formats, "offsets": offsets, "itemsize": width}
-            )
+            layout: Any = {"names": names, "formats": formats, "offsets": offsets}
+            structured: np.dtype[Any] = np.dtype(layout | {"itemsize": width})
+            return structured
         case (_, "<" | ">" as order, *_, (_, (unit, int(step), *_))) if code[0] in "mM":
             record = bytes_record(Memory("", b""), unit)
-            return np.dtype(f"{order}{code}[{step}{record.read(0, record.size).decode()}]")
+            code = f"{order}{code}[{step}{record.read(0, record.size).decode()}]"
         case (_, "<" | ">" as order, *_):
-            return np.dtype(order + code)
+            code = order + code
     return np.dtype(code)

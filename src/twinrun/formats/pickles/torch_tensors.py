@@ -11,7 +11,7 @@ from twinrun.dtypes import numpy_dtype
 from twinrun.formats import limits
 from twinrun.formats.arrays import TORCH_STAND_INS, torch_values
 from twinrun.formats.converted import DequantisedValues, MappedValues
-from twinrun.formats.entries import Refusal, damaged, no_values
+from twinrun.formats.entries import UNORDERED, Refusal, damaged, no_values
 from twinrun.formats.hints import ML_TYPES, NUMPY_TYPES
 from twinrun.formats.pickles.machine import Call, Global, Persistent, Table
 from twinrun.formats.pickles.meaning import called
@@ -19,13 +19,13 @@ from twinrun.formats.records import Record
 from twinrun.formats.stored import stored_values
 from twinrun.tensor import Tensor
 
-_STORAGE_TYPES = {
-    **{"Double": "float64", "Float": "float32", "Half": "float16", "BFloat16": "bfloat16"},
-    **{"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"},
-    **{"ComplexDouble": "complex128", "ComplexFloat": "complex64", "Bool": "bool"},
-    **{"QInt8": "qint8", "QUInt8": "quint8", "QInt32": "qint32"},
-    **{"Untyped": "uint8", "_Untyped": "uint8", "QUInt4x2": "uint8", "QUInt2x4": "uint8"},
-}
+_STORAGE_TYPES = (
+    {"Double": "float64", "Float": "float32", "Half": "float16", "BFloat16": "bfloat16"}
+    | {"Long": "int64", "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8"}
+    | {"ComplexDouble": "complex128", "ComplexFloat": "complex64", "Bool": "bool"}
+    | {"QInt8": "qint8", "QUInt8": "quint8", "QInt32": "qint32"}
+    | {"Untyped": "uint8", "_Untyped": "uint8", "QUInt4x2": "uint8", "QUInt2x4": "uint8"}
+)
 _KNOWN_TYPES = frozenset((*NUMPY_TYPES, *ML_TYPES, *TORCH_STAND_INS))
 
 
@@ -98,6 +98,8 @@ class Rebuilder:
             case "_rebuild_tensor_v3", (stored, at, shape, strides, _, _, Global() as dtype, *rest):
                 view = self._view(self.find_storage(stored), dtype.name, at, shape, strides)
                 return _signed(view, rest)
+            case "set" | "frozenset", _:
+                raise Refusal(UNORDERED)
             case "_rebuild_meta_tensor_no_storage", _:
                 raise no_values("it is a meta tensor")
             case "_rebuild_wrapper_subclass", _:
