@@ -36,6 +36,7 @@ $(VENV)/.pip:
 
 $(VENV)/.package: $(VENV)/.pip $(BUILD_INPUTS)
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 $(VENV)/.test $(VENV)/.integration: $(VENV)/.%: $(VENV)/.package

@@ -11,7 +11,7 @@ from twinrun.metrics.measure import Measure, Progress, available_cores, measure_
 from twinrun.pairing import Pair, pair_up
 from twinrun.report.detections import FrameDetections
 from twinrun.report.document import Report, amend, new_report
-from twinrun.report.rows import Row
+from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
 from twinrun.tensor import Collection
 
 
@@ -122,7 +122,7 @@ def _judge_as_objects(
         if row.name in names and row.status not in ("missing", "error"):
             still_broken = tuple(b for b in row.broken if b.limit in ("dtype", "nan", "finite"))
             status = "differs" if still_broken else "not_judged"
-            message = None if still_broken else "judged as detections"
+            message = None if still_broken else JUDGED_AS_DETECTIONS
             rows[index] = amend(row, status=status, broken=still_broken, message=message)
     return frames, None
 

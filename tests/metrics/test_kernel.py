@@ -9,7 +9,7 @@ from twinrun.metrics.block import KERNEL_TYPES
 from twinrun.metrics.figures import Tolerance
 from twinrun.metrics.reference import measure_finite
 
-SIZES = st.integers(0, 40) | st.sampled_from([511, 512, 513, 8191, 8192, 8193, 20_001])
+SIZES = st.integers(0, 40) | st.sampled_from([511, 512, 513, 16_383, 16_384, 16_385, 40_001])
 EXACT = Tolerance()
 
 

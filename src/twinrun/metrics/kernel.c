@@ -11,7 +11,7 @@
 #include <string.h>
 
 #if defined(__x86_64__)
-#include <xmmintrin.h>
+#include <immintrin.h>
 #define FLUSH_DENORMALS 0x8040u /* The FTZ and DAZ bits of MXCSR. */
 #endif
 
@@ -20,7 +20,7 @@ enum { U8, I8, U16, I16, U32, I32, F16, BF16, F32, F64, TYPE_COUNT };
 static const size_t ITEM_SIZE[TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 2, 2, 4, 8};
 
 /* Elements handled at a time. A tile stays in the L1 cache between the loops that use it. */
-enum { TILE = 512, BYTE_TILE = 8192 };
+enum { TILE = 512, BYTE_TILE = 16384 };
 
 typedef struct {
     const char *baseline, *candidate;
@@ -36,6 +36,11 @@ typedef struct {
     double squared_error, squared_baseline, squared_candidate, dot;
 } Figures;
 
+typedef struct {
+    int sum, squares, squared_error, differing; /* BYTE_TILE * 255 * 255 fits. */
+    uint8_t low, high, largest;
+} ByteTile;
+
 /* Four lanes on every processor, so that sums round alike everywhere. */
 enum { LANES = 4 };
 typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
@@ -47,17 +52,21 @@ typedef long long Mask __attribute__((vector_size(32), aligned(8)));
 #define LANE_SUM(v) (((v)[0] + (v)[1]) + ((v)[2] + (v)[3]))
 #define LANE_MAX(v) MAX(MAX((v)[0], (v)[1]), MAX((v)[2], (v)[3]))
 #define ABS_EACH(v) ((Lanes)((Mask)(v) & INT64_MAX))
-#define MAX_EACH(a, b) ((Lanes)((((a) > (b)) & (Mask)(a)) | (~((a) > (b)) & (Mask)(b))))
+#define DISTANCE(a, b) (MAX(a, b) - MIN(a, b))
 
 #define TARGET
 #define NAMED(name) name##_portable
+#define MAX_EACH(a, b) ((Lanes)((((a) > (b)) & (Mask)(a)) | (~((a) > (b)) & (Mask)(b))))
 #include "kernel_loops.h"
 #undef TARGET
 #undef NAMED
+#undef MAX_EACH
 
 #if defined(__x86_64__)
-#define TARGET __attribute__((target("avx2")))
+#define WITH_AVX2
+#define TARGET __attribute__((target("avx2,f16c"))) /* Every processor with AVX2 has F16C. */
 #define NAMED(name) name##_avx2
+#define MAX_EACH(a, b) _mm256_max_pd(a, b)
 #include "kernel_loops.h"
 #endif
 

@@ -29,6 +29,12 @@ TARGET static void NAMED(widen)(const char *data, int type, size_t first, size_t
             wide[i] = (value);                                                                    \
         }                                                                                         \
         break;
+#ifdef WITH_AVX2
+    for (; type == F16 && n >= 4; first += 4, wide += 4, n -= 4) {
+        __m128i halves = _mm_loadl_epi64((const __m128i *)(data + 2 * first));
+        _mm256_storeu_pd(wide, _mm256_cvtps_pd(_mm_cvtph_ps(halves)));
+    }
+#endif
     switch (type) {
         WIDEN(U8, uint8_t, x)
         WIDEN(I8, int8_t, x)
@@ -44,11 +50,14 @@ TARGET static void NAMED(widen)(const char *data, int type, size_t first, size_t
 #undef WIDEN
 }
 
-/* Rescale a tile and pad it with zeros to whole lanes. */
-TARGET static void NAMED(prepare)(double *values, size_t n, double scale, double offset) {
-    if (scale != 1 || offset != 0)
-        for (size_t i = 0; i < n; i++) values[i] = values[i] * scale + offset;
-    for (size_t i = n; i % LANES; i++) values[i] = 0;
+/* Returns the tile on the rule's scale, padded with zeros to whole lanes, as is the original. */
+TARGET static const double *NAMED(rescaled)(const Job *job, double *values, size_t n,
+                                            double *restrict spare) {
+    const double scale = job->scale, offset = job->offset;
+    for (size_t i = n; i % LANES; i++) values[i] = spare[i] = 0;
+    if (scale == 1 && offset == 0) return values;
+    for (size_t i = 0; i < n; i++) spare[i] = values[i] * scale + offset;
+    return spare;
 }
 
 TARGET static double NAMED(dot)(const double *x, const double *y, size_t n) {
@@ -57,10 +66,10 @@ TARGET static double NAMED(dot)(const double *x, const double *y, size_t n) {
     return LANE_SUM(sum);
 }
 
-TARGET static void NAMED(add_baseline)(const double *b, size_t n, Figures *f) {
+TARGET static void NAMED(add_equal_tile)(const double *scaled_b, size_t n, Figures *f) {
     Lanes squares = {0}, peak = {0};
     for (size_t i = 0; i < n; i += LANES) {
-        Lanes size = ABS_EACH(LOAD(b, i));
+        Lanes size = ABS_EACH(LOAD(scaled_b, i));
         squares += size * size;
         peak = MAX_EACH(size, peak);
     }
@@ -68,64 +77,123 @@ TARGET static void NAMED(add_baseline)(const double *b, size_t n, Figures *f) {
     f->peak = MAX(LANE_MAX(peak), f->peak);
 }
 
-TARGET static void NAMED(add_errors)(const Job *job, const double *b, const double *error,
-                                     size_t first, size_t n, Figures *f) {
-    const double atol = job->atol, rtol = job->rtol;
-    Lanes squares = {0}, largest = {0}, furthest = {0};
-    Mask outside = {0};
+TARGET static void NAMED(add_tile)(const Job *job, const double *b, const double *c,
+                                   const double *scaled_b, size_t first, size_t n, Figures *f) {
+    const double atol = job->atol, rtol = job->rtol, scale = job->scale;
+    Lanes squares = {0}, peak = {0}, squared_error = {0}, largest = {0}, furthest = {0};
+    Mask differing = {0}, outside = {0}; /* A comparison gives -1 where it holds. */
     for (size_t i = 0; i < n; i += LANES) {
-        Lanes e = LOAD(error, i), slack = rtol * ABS_EACH(LOAD(b, i)), excess = e - slack;
-        squares += e * e;
-        outside -= e > atol + slack;
-        largest = MAX_EACH(e, largest);
+        Lanes size = ABS_EACH(LOAD(scaled_b, i)), slack = rtol * size;
+        Lanes error = ABS_EACH(LOAD(c, i) - LOAD(b, i)) * scale, excess = error - slack;
+        squares += size * size;
+        squared_error += error * error;
+        differing -= LOAD(c, i) != LOAD(b, i);
+        outside -= error > atol + slack;
+        peak = MAX_EACH(size, peak);
+        largest = MAX_EACH(error, largest);
         furthest = MAX_EACH(excess, furthest);
     }
-    f->squared_error += LANE_SUM(squares);
+    f->squared_baseline += LANE_SUM(squares);
+    f->squared_error += LANE_SUM(squared_error);
+    f->differing += LANE_SUM(differing);
     f->outside += LANE_SUM(outside);
+    f->peak = MAX(LANE_MAX(peak), f->peak);
 
     /* Few tiles set a record, so only those are searched for its position. */
-    if (LANE_MAX(largest) > f->max_abs)
-        for (size_t i = 0; i < n; i++)
-            if (error[i] > f->max_abs) f->max_abs = error[i], f->max_abs_at = first + i;
-    if (LANE_MAX(furthest) > f->excess)
+    if (LANE_MAX(largest) > f->max_abs || LANE_MAX(furthest) > f->excess)
         for (size_t i = 0; i < n; i++) {
-            double excess = error[i] - rtol * fabs(b[i]);
+            double error = fabs(c[i] - b[i]) * scale, excess = error - rtol * fabs(scaled_b[i]);
+            if (error > f->max_abs) f->max_abs = error, f->max_abs_at = first + i;
             if (excess > f->excess) f->excess = excess, f->excess_at = first + i;
         }
 }
 
 TARGET static Figures NAMED(measure_wide)(const Job *job, int equal) {
     Figures f = {0};
-    _Alignas(32) double b[TILE], c[TILE], error[TILE];
+    _Alignas(32) double b[TILE], c[TILE], spare_b[TILE], spare_c[TILE];
     for (size_t first = 0; first < job->count; first += TILE) {
         size_t n = MIN(job->count - first, TILE);
         NAMED(widen)(job->baseline, job->baseline_type, first, n, b);
-        if (!equal) {
-            NAMED(widen)(job->candidate, job->candidate_type, first, n, c);
-            long long differing = 0;
-            for (size_t i = 0; i < n; i++) {
-                error[i] = fabs(c[i] - b[i]);
-                differing += c[i] != b[i];
-            }
-            f.differing += differing;
-            NAMED(prepare)(error, n, job->scale, 0);
+        const double *scaled_b = NAMED(rescaled)(job, b, n, spare_b);
+        if (equal) {
+            NAMED(add_equal_tile)(scaled_b, n, &f);
+            continue;
         }
-        NAMED(prepare)(b, n, job->scale, job->offset);
-        NAMED(add_baseline)(b, n, &f);
-        if (equal) continue;
-        NAMED(add_errors)(job, b, error, first, n, &f);
+        NAMED(widen)(job->candidate, job->candidate_type, first, n, c);
+        const double *scaled_c = NAMED(rescaled)(job, c, n, spare_c);
+        NAMED(add_tile)(job, b, c, scaled_b, first, n, &f);
         if (job->cosine) {
-            NAMED(prepare)(c, n, job->scale, job->offset);
-            f.squared_candidate += NAMED(dot)(c, c, n);
-            f.dot += NAMED(dot)(b, c, n);
+            f.squared_candidate += NAMED(dot)(scaled_c, scaled_c, n);
+            f.dot += NAMED(dot)(scaled_b, scaled_c, n);
         }
     }
     if (equal && job->cosine) f.squared_candidate = f.dot = f.squared_baseline;
     return f;
 }
 
+#ifdef WITH_AVX2
+TARGET static inline __m256i squares_of_bytes(__m256i bytes) {
+    __m256i even = _mm256_and_si256(bytes, _mm256_set1_epi16(0xff));
+    __m256i odd = _mm256_srli_epi16(bytes, 8);
+    return _mm256_add_epi32(_mm256_madd_epi16(even, even), _mm256_madd_epi16(odd, odd));
+}
+
+/* Compilers widen bytes with shuffles here, at a third of this speed. Returns the bytes done. */
+TARGET static size_t add_byte_vectors(const uint8_t *b, const uint8_t *c, size_t n, ByteTile *t) {
+    const __m256i zero = _mm256_setzero_si256(), one = _mm256_set1_epi8(1);
+    __m256i sum = zero, squares = zero, squared_error = zero, differing = zero;
+    __m256i low = _mm256_set1_epi8(-1), high = zero, largest = zero;
+    size_t done = 0;
+    for (; done + 32 <= n; done += 32) {
+        __m256i x = _mm256_loadu_si256((const __m256i *)(b + done));
+        __m256i y = _mm256_loadu_si256((const __m256i *)(c + done));
+        __m256i error = _mm256_or_si256(_mm256_subs_epu8(x, y), _mm256_subs_epu8(y, x));
+        sum = _mm256_add_epi32(sum, _mm256_sad_epu8(x, zero));
+        squares = _mm256_add_epi32(squares, squares_of_bytes(x));
+        squared_error = _mm256_add_epi32(squared_error, squares_of_bytes(error));
+        differing = _mm256_add_epi32(differing, _mm256_sad_epu8(_mm256_min_epu8(error, one), zero));
+        low = _mm256_min_epu8(x, low);
+        high = _mm256_max_epu8(x, high);
+        largest = _mm256_max_epu8(error, largest);
+    }
+    typedef int Words __attribute__((vector_size(32)));
+    typedef uint8_t Bytes __attribute__((vector_size(32)));
+    for (int lane = 0; lane < 8; lane++) {
+        t->sum += ((Words)sum)[lane];
+        t->squares += ((Words)squares)[lane];
+        t->squared_error += ((Words)squared_error)[lane];
+        t->differing += ((Words)differing)[lane];
+    }
+    for (int lane = 0; lane < 32; lane++) {
+        t->low = MIN(((Bytes)low)[lane], t->low);
+        t->high = MAX(((Bytes)high)[lane], t->high);
+        t->largest = MAX(((Bytes)largest)[lane], t->largest);
+    }
+    return done;
+}
+#endif
+
+TARGET static ByteTile NAMED(byte_tile)(const uint8_t *b, const uint8_t *c, size_t n) {
+    ByteTile t = {.low = 255};
+    size_t i = 0;
+#ifdef WITH_AVX2
+    i = add_byte_vectors(b, c, n, &t);
+#endif
+    for (; i < n; i++) {
+        uint8_t error = DISTANCE(b[i], c[i]);
+        t.sum += b[i];
+        t.squares += b[i] * b[i];
+        t.squared_error += error * error;
+        t.differing += error != 0;
+        t.low = MIN(b[i], t.low);
+        t.high = MAX(b[i], t.high);
+        t.largest = MAX(error, t.largest);
+    }
+    return t;
+}
+
 /* Frames are most of the bytes in a run, so uint8 has its own loops, in exact integers. */
-TARGET static Figures NAMED(measure_bytes)(const Job *job, int equal) {
+TARGET static Figures NAMED(measure_bytes)(const Job *job) {
     uint8_t allowed = 0;
     for (int bit = 128; bit; bit >>= 1)
         if ((allowed | bit) * job->scale <= job->atol) allowed |= bit;
@@ -137,34 +205,22 @@ TARGET static Figures NAMED(measure_bytes)(const Job *job, int equal) {
         size_t n = MIN(job->count - first, BYTE_TILE);
         const uint8_t *b = (const uint8_t *)job->baseline + first;
         const uint8_t *c = (const uint8_t *)job->candidate + first;
-        int tile_sum = 0, tile_squares = 0;
-        for (size_t i = 0; i < n; i++) {
-            int16_t level = b[i];
-            tile_sum += level;
-            tile_squares += level * level;
-            low = MIN(b[i], low);
-            high = MAX(b[i], high);
+        ByteTile t = NAMED(byte_tile)(b, c, n);
+        sum += t.sum, squares += t.squares, squared_error += t.squared_error;
+        low = MIN(t.low, low), high = MAX(t.high, high);
+        f.differing += t.differing;
+        if (!allowed) {
+            f.outside += t.differing;
+        } else if (t.largest > allowed) {
+            uint16_t outside = 0;
+            for (size_t i = 0; i < n; i++) outside += (uint8_t)DISTANCE(b[i], c[i]) > allowed;
+            f.outside += outside;
         }
-        sum += tile_sum, squares += tile_squares;
-        if (equal) continue;
-
-        uint8_t error[BYTE_TILE], tile_largest = 0;
-        uint16_t differing = 0, outside = 0;
-        int tile_error = 0;
-        for (size_t i = 0; i < n; i++) {
-            uint8_t e = MAX(b[i], c[i]) - MIN(b[i], c[i]);
-            error[i] = e;
-            tile_largest = MAX(e, tile_largest);
-            differing += e != 0;
+        if (t.largest > largest) {
+            size_t i = 0;
+            while (i < n - 1 && DISTANCE(b[i], c[i]) != t.largest) i++;
+            largest = t.largest, f.max_abs_at = f.excess_at = first + i;
         }
-        for (size_t i = 0; i < n; i++) tile_error += (int16_t)error[i] * (int16_t)error[i];
-        if (tile_largest > allowed)
-            for (size_t i = 0; i < n; i++) outside += error[i] > allowed;
-        if (tile_largest > largest) {
-            largest = tile_largest;
-            f.max_abs_at = f.excess_at = first + ((uint8_t *)memchr(error, largest, n) - error);
-        }
-        f.differing += differing, f.outside += outside, squared_error += tile_error;
     }
 
     /* Rescale the sums about the level nearest to zero, where no large terms cancel. */
@@ -182,8 +238,7 @@ TARGET static Figures NAMED(measure_bytes)(const Job *job, int equal) {
 
 TARGET static Figures NAMED(measure)(const Job *job) {
     int type = job->baseline_type, same_type = type == job->candidate_type;
+    if (same_type && type == U8 && job->rtol == 0 && !job->cosine) return NAMED(measure_bytes)(job);
     int equal = same_type && !memcmp(job->baseline, job->candidate, job->count * ITEM_SIZE[type]);
-    if (same_type && type == U8 && job->rtol == 0 && !job->cosine)
-        return NAMED(measure_bytes)(job, equal);
     return NAMED(measure_wide)(job, equal);
 }

@@ -12,6 +12,7 @@ from twinrun.report.verdict import Verdict
 
 Status = Literal["identical", "within", "differs", "missing", "error", "inconclusive", "not_judged"]
 Number = int | float
+JUDGED_AS_DETECTIONS = "judged as detections"
 
 _VERDICTS: dict[Status, Verdict | None] = {
     "identical": "pass",

@@ -8,12 +8,12 @@ from twinrun.render.text.layout import columns, counted, listed, printable
 from twinrun.render.text.rows import failure_lines, figures_text, labelled
 from twinrun.render.text.series import describe_series, differing_series
 from twinrun.report.document import Report
-from twinrun.report.rows import Row
+from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
 
 _MOST_SERIES = 6
 
 
-def lines(report: Report, most: int | None = 8) -> Iterator[str]:
+def lines(report: Report, most: int | None = 5) -> Iterator[str]:
     """`most` bounds the rows that are told in full, for each kind of trouble."""
     by_status: dict[str, list[Row]] = defaultdict(list)
     for row in report.rows:
@@ -25,7 +25,8 @@ def lines(report: Report, most: int | None = 8) -> Iterator[str]:
         yield from detection_lines(report.detections)
     for status in ("differs", "missing", "error", "inconclusive"):
         yield from failure_lines(report, by_status[status], most)
-    series = list(differing_series(report.rows).items())
+    by_value = [row for row in report.rows if row.message != JUDGED_AS_DETECTIONS]
+    series = list(differing_series(by_value).items())
     yield from labelled([(name, [describe_series(rows)]) for name, rows in series[:_MOST_SERIES]])
     if len(series) > _MOST_SERIES:
         yield f"  and {counted(len(series) - _MOST_SERIES, 'more series', 'more series')} differ"
@@ -34,7 +35,7 @@ def lines(report: Report, most: int | None = 8) -> Iterator[str]:
         from twinrun.render.text.noise import report_lines
 
         yield from report_lines(report)
-    yield from _left_out_lines(report, by_status["not_judged"])
+    yield from _left_out_lines(report, [row for row in by_value if row.status == "not_judged"])
     if report.setting_changes:
         yield "  What else changed between the two launches:"
         changes = [
@@ -107,8 +108,7 @@ def _left_out_lines(report: Report, unjudged: Sequence[Row]) -> Iterator[str]:
     if unjudged:
         measured = [row for row in unjudged if row.rmse is not None]
         raw = f"; up to {figures_text(measured)}" if measured else ""
-        label = "raw difference, not judged" if report.detections else "values not judged"
-        yield f"  {label}: {listed([row.name for row in unjudged])}{raw}"
+        yield f"  values not judged: {listed([row.name for row in unjudged])}{raw}"
     if report.excluded:
         yield f"  left out by --include or --exclude: {counted(report.excluded, 'tensor')}"
     if report.not_compared:
