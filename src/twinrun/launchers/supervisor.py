@@ -156,7 +156,7 @@ def birth(pid: int) -> str | None:
 
 def _free_port() -> int:
     with socket.socket() as unused:
-        unused.bind(("", 0))
+        unused.bind(("127.0.0.1", 0))
         return int(unused.getsockname()[1])
 
 

@@ -1,0 +1,220 @@
+"""Stages, the journal and resuming."""
+
+import dataclasses
+import json
+import resource
+import shutil
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+import twinrun
+from tests.launching.jobs import held, is_alive, job, launched, release
+from twinrun.contract import Criteria
+from twinrun.controls import Control
+from twinrun.launching.journal import Journal
+from twinrun.launching.judge import StageJudge
+from twinrun.launching.launch import log_tail
+from twinrun.launching.options import LaunchOptions, parse_duration
+from twinrun.launching.session import open_session
+from twinrun.launching.spec import StageSpec, planned_commands
+
+JOURNAL = Path("runs/journal.jsonl")
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+
+def run_stage(spec, count, stop_early=False, **options):
+    with open_session("test", [], Criteria(), LaunchOptions(Path("runs"), **options)) as session:
+        return session.run_stage(spec, count, stop_early=stop_early)
+
+
+def stage(code, name="s", **fields):
+    return StageSpec(name, tuple(job(code)), **fields)
+
+
+def test_a_count_can_be_raised_and_lowered():
+    spec = stage("save(index == 2)")
+    with open_session("test", [], Criteria(), LaunchOptions()) as session:
+        outcomes = [session.run_stage(spec, count).stage.repeatable for count in (1, 2, 3, 2)]
+    assert outcomes == [None, True, False, True]
+    assert launched() == ["s_r0", "s_r1", "s_r2"]
+
+
+def test_stopping_early_cancels_what_is_under_way():
+    code = (
+        "if index == 2: hold()\nif index == 1: hold('s_r2.held')\nif index == 0: hold('s_r2.held')"
+    )
+    result = run_stage(stage(code + "\nsave(index)"), 3, stop_early=True, parallel=3)
+    assert [launch.index for launch in result.launches] == [0, 1]
+    assert not is_alive(held("s_r2"))
+
+
+def test_controls_change_the_arguments_and_any_text_names_a_stage():
+    control = Control("fast", args=("--to", "{out}"), vars={"mode": "fast"})
+    spec = StageSpec("../a b", ("run", "{mode}", "{size}", "{port}"), (control,), {"size": "2"})
+    options = LaunchOptions(Path("runs"), wrapper=("queue", "{name}"))
+    name = spec.folder_name
+    assert name.startswith("___a_b_")
+    assert name != dataclasses.replace(spec, name="../a+b").folder_name
+    assert planned_commands(spec, 2, options)[1] == [
+        *("queue", f"{name}_r1", "run", "fast", "2", "{port}", "--to", f"runs/{name}/r1/out")
+    ]
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "problem"),
+    [
+        ('{"status": "ok"}', "ok", None),
+        ('{"status": "aborted"}', "aborted", "left status = 'aborted' in m.json, where 'ok' is"),
+        ("[]", None, "left no status in m.json"),
+        ("{", None, "not JSON"),
+        (None, None, "left no manifest"),
+    ],
+)
+def test_the_manifest_must_hold_the_required_field(text, status, problem):
+    spec = stage(f"save(1)\nif {text!r}: (out / 'm.json').write_text({text!r})")
+    result = run_stage(spec, 1, manifest={"path": "m.json", "status": "ok"}).stage
+    assert result.runs[0].manifest_status == status
+    assert problem in result.problem if problem else result.problem is None
+
+
+def test_time_in_a_wrappers_queue_is_not_run_time():
+    queue = "sh", "-c", 'sleep 0.5; exec "$@"', "sh"
+    (launch,) = run_stage(stage("import numpy; save(1)"), 1, wrapper=queue).launches
+    assert 0 < launch.seconds <= launch.account.ended - launch.account.started - 0.5
+
+
+def test_progress_tells_the_stage_the_launch_and_the_time_left():
+    seen = []
+    run_stage(stage("save(1)"), 3, progress=seen.append)
+    busy = [each for each in seen if each.running]
+    assert {(each.stage, each.done, each.total) for each in busy} == {("s", n, 3) for n in range(3)}
+    assert busy[0].seconds_left is None
+    assert busy[-1].seconds_left >= 0
+
+
+def test_disagreement_across_unlike_hardware_is_pointed_out():
+    spec = stage("save(index)")
+    first, second = run_stage(spec, 2).launches
+    moved = dataclasses.replace(second, account=replace(second.account, host="b", cpu="Other CPU"))
+    warnings = []
+    for other in (second, moved):
+        judge = StageJudge(spec, Path("runs"), Criteria(), LaunchOptions(), None)
+        judge.add(first)
+        judge.add(other)
+        warnings.append(judge.result().warnings)
+    assert warnings[0] == []
+    assert "Other CPU on b" in warnings[1][0]
+    assert f"--host {first.account.host}" in warnings[1][0]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"command": ["true"]}, "the command"),
+        ({"atol": 1}, "the contract"),
+        ({"exclude": "y"}, "the choice of outputs"),
+        ({"env": {"A": "1"}}, "--env"),
+        ({"controls": "seed"}, "other controls"),
+    ],
+)
+def test_a_changed_question_is_refused_on_resume(change, named):
+    asked = {"command": job("save(1)"), "dir": "runs", "launches": 2}
+    twinrun.repeat(**asked)
+    with pytest.raises(twinrun.TwinrunError, match=named):
+        twinrun.repeat(**asked | change)
+    assert twinrun.repeat(**asked).passed
+    assert len(launched()) == 2
+
+
+def test_an_edited_script_or_a_new_thread_count_is_refused_on_resume(monkeypatch):
+    twinrun.repeat(job("save(1)"), dir="runs", launches=2)
+    with pytest.raises(twinrun.TwinrunError, match=r"job\.py changed"):
+        twinrun.repeat(job("save(index)"), dir="runs")
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    with pytest.raises(twinrun.TwinrunError, match="OMP_NUM_THREADS changed"):
+        twinrun.repeat(job("save(1)"), dir="runs")
+
+
+def test_a_timeout_is_replayed_until_the_limit_is_raised():
+    spec = stage("hold(); save(1)")
+    for _ in range(2):
+        assert "timed out" in run_stage(spec, 1, timeout=0.1).stage.problem
+    release()
+    assert run_stage(spec, 1).stage.runs[0].name == "s_r0_try2"
+
+
+def test_outputs_deleted_before_a_resume_do_not_pass():
+    spec = stage("save(1)")
+    shutil.rmtree(run_stage(spec, 2).launches[1].place.folder)
+    assert "s_r1 wrote nothing" in run_stage(spec, 2).stage.problem
+
+
+def test_a_launch_that_ended_while_its_entry_was_cut_short_is_not_repeated():
+    spec = stage("save(1)")
+    run_stage(spec, 2)
+    JOURNAL.write_bytes(JOURNAL.read_bytes()[:-20])
+    for _ in range(2):
+        assert run_stage(spec, 3).stage.repeatable
+    assert launched() == ["s_r0", "s_r1", "s_r2"]
+
+
+def test_a_launch_that_meets_a_full_disk_is_not_a_result():
+    spec = stage("if name == 's_r1': Path('/dev/full').write_text('x')\nsave(1)")
+    with pytest.raises(twinrun.TwinrunError, match="s_r1 ran out of disk space"):
+        run_stage(spec, 2)
+    assert run_stage(spec, 2).stage.repeatable
+    assert launched() == ["s_r0", "s_r1", "s_r1_try2"]
+
+
+def test_a_journal_that_cannot_grow_stays_whole(cli):
+    arguments = "repeat", "--dir", "runs", "-n"
+    command = job("save(1)")
+    cli(*arguments, 2, *command)
+    before = JOURNAL.read_bytes()
+    limit = len(before) + 20
+
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+    assert "Make room" in cli(*arguments, 3, *command, preexec_fn=fill_disk).stderr
+    assert JOURNAL.read_bytes() == before
+    assert cli(*arguments, 3, *command).returncode == 0
+    assert len(launched()) == 3
+
+
+def test_a_folder_of_the_users_own_is_left_alone():
+    Path("runs/s").mkdir(parents=True)
+    with pytest.raises(twinrun.TwinrunError, match="no journal"):
+        run_stage(stage("save(1)"), 1)
+    assert [path.name for path in Path("runs").rglob("*")] == ["s"]
+
+
+def test_the_stored_journal_opens_and_a_newer_or_damaged_one_is_refused():
+    text = (SAMPLES / "journal-v1.jsonl").read_text()
+    fingerprint = json.loads(text.splitlines()[0])["fingerprint"]
+    JOURNAL.parent.mkdir()
+    JOURNAL.write_text(text)
+    journal = Journal(JOURNAL.parent, fingerprint)
+    journal.close()
+    attempt = journal.attempts["repeat", 1]
+    assert (attempt.number, attempt.account.returncode) == (2, 0)
+    for old, new, message in [('"version": 1', '"version": 2', "Upgrade"), ("event", "", "line 2")]:
+        JOURNAL.write_text(text.replace(old, new, 1))
+        with pytest.raises(twinrun.TwinrunError, match=message):
+            Journal(JOURNAL.parent, fingerprint)
+
+
+def test_the_end_of_a_log_is_short_and_shows_a_progress_bar_once():
+    Path("log").write_bytes(b"early\n" * 9000 + b"10%\r50%\r90%\r\n\xff" + b"x" * 900 + b"\n\n")
+    *_, bar, last = tail = log_tail(Path("log"))
+    assert (len(tail), bar, len(last)) == (15, "90%", 300)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("14h", 50400), ("1h 30m", 5400), ("1.5S", 1.5), ("90", 90), (0.5, 0.5)]
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
