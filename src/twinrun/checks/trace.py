@@ -1,0 +1,130 @@
+"""Which operation, at which line, makes two launches differ?"""
+
+import dataclasses
+import shutil
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
+
+from twinrun.atomic import write_atomically
+from twinrun.contract import Criteria
+from twinrun.controls import find_controls
+from twinrun.controls.receipts import saw_the_job
+from twinrun.errors import TwinrunError
+from twinrun.launching.judge import StageResult
+from twinrun.launching.launch import Launch
+from twinrun.launching.options import CommandLike, LaunchOptions, as_command
+from twinrun.launching.outputs import collect_outputs
+from twinrun.launching.session import Session, open_session
+from twinrun.launching.spec import StageSpec
+from twinrun.pairing import pair_up
+from twinrun.probe.tracer.writer import OPERANDS_SUFFIX
+from twinrun.report.document import Report, amend
+from twinrun.report.trace import Outcome, TraceFindings
+from twinrun.tensor import Tensor
+from twinrun.tracing.blame import Output
+from twinrun.tracing.findings import Analysis, analyse
+
+
+def trace_launches(
+    command: CommandLike,
+    launches: int,
+    controls: Iterable[str],
+    criteria: Criteria,
+    options: LaunchOptions,
+    jobs: int | None = None,
+    *,
+    save_op: bool = False,
+) -> Report:
+    """The verdict and the rows are those of the untraced launches."""
+    if launches < 2:
+        raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")
+    spec = StageSpec("untraced", as_command(command), find_controls(controls))
+    with open_session("trace", spec.command, criteria, options, jobs=jobs) as session:
+        results = [session.run_stage(spec, launches, stop_early=True)]
+        if outcome := _settled_without_tracing(results[0]):
+            analysis = Analysis(TraceFindings(outcome=outcome))
+        else:
+            traced = dataclasses.replace(spec, name="traced", tracer={})
+            results.append(session.run_stage(traced, launches, stop_early=True))
+            analysis = _analyse(results[1], options)
+        warnings = [warning for result in results for warning in result.warnings]
+        if save_op and analysis.divergence:
+            warnings += _save_op(session, spec, analysis)
+    return amend(
+        results[0].comparison,
+        command="trace",
+        stages=[result.stage for result in results],
+        first_divergence=analysis.divergence,
+        trace=analysis.findings,
+        warnings=list(dict.fromkeys(warnings)),
+        errors=[],
+    )
+
+
+def _settled_without_tracing(untraced: StageResult) -> Outcome | None:
+    stage = untraced.stage
+    if stage.repeatable:
+        return "repeatable"
+    if stage.repeatable is None:
+        return "launch_failed" if stage.verdict == "error" else "undecided"
+    receipts = [receipt for launch in untraced.launches for receipt in launch.receipts]
+    if saw_the_job(receipts) and not any("torch" in receipt.uses for receipt in receipts):
+        return "no_torch"
+    return None
+
+
+def _analyse(traced: StageResult, options: LaunchOptions) -> Analysis:
+    if traced.stage.repeatable is None:
+        return _not_traced("the traced launches could not be compared")
+    by_name = {launch.place.name: launch for launch in traced.launches}
+    first, second = (by_name[name] for name in traced.stage.compared)
+    if not any("torch" in receipt.uses for receipt in first.receipts):
+        return _not_traced(
+            "no process that the tracer reached imported torch. It does not reach Python run "
+            "with -I, -E or -S, in a container, or with PYTHONPATH replaced"
+        )
+    try:
+        outputs = list(_differing_outputs(traced.comparison, first, second, options))
+        return analyse((first.place.probe, second.place.probe), outputs, traced.stage.controls)
+    except TwinrunError as error:
+        return _not_traced(str(error))
+
+
+def _not_traced(why: str) -> Analysis:
+    return Analysis(TraceFindings(outcome="not_traced", partial=[why]))
+
+
+def _differing_outputs(
+    comparison: Report, first: Launch, second: Launch, options: LaunchOptions
+) -> Iterator[Output]:
+    if comparison.verdict != "fail":
+        return
+    # Rows that were judged as detections carry no verdict of their own.
+    failed = [row for row in comparison.rows if row.verdict == "fail"]
+    rows = {row.name: row for row in failed or comparison.rows if not row.exact_equal or failed}
+    for pair in pair_up(collect_outputs(first, options), collect_outputs(second, options)):
+        if row := rows.get(pair.name):
+            sides = [s if isinstance(s, Tensor) else None for s in (pair.baseline, pair.candidate)]
+            worst = (row.worst.baseline, row.worst.candidate) if row.worst else None
+            yield Output(pair.name, sides[0], sides[1], worst)
+
+
+def _save_op(session: Session, spec: StageSpec, analysis: Analysis) -> list[str]:
+    """Launch once more, and note the saved files in the findings. Returns what went wrong."""
+    if analysis.save_request is None:
+        return ["--save-op saved nothing: that step is not an op that computes from its inputs"]
+    saving = dataclasses.replace(spec, name="saving", tracer={"save": analysis.save_request})
+    (launch,) = session.run_stage(saving, 1).launches
+    saved = min(launch.place.probe.glob(f"*{OPERANDS_SUFFIX}"), default=None)
+    if saved is None:
+        ending = launch.failure or "did not reach that run of the op"
+        return [f"--save-op saved nothing: {launch.place.name} {ending}. See {launch.place.log}"]
+    operands = session.root / "replay" / "operands.pt"
+    operands.parent.mkdir(exist_ok=True)
+    shutil.copyfile(saved, operands)
+    analysis.findings.operands = str(operands)
+    if analysis.replayable:
+        script = operands.with_name("replay.py")
+        write_atomically(script, (files("twinrun.tracing") / "replay_script.py").read_text())
+        analysis.findings.replay = str(script)
+    return []

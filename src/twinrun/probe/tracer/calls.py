@@ -1,0 +1,145 @@
+"""What a call reads and what it writes, from its schema."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import torch
+
+from .digests import Tensor
+from .hashing import digest_of_text
+
+_LONGEST_ARGUMENT = 120
+_FILLERS = {
+    *("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_"),
+    *("random_", "uniform_", "copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"),
+}
+_BLANK_MAKERS = {
+    *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
+    *("_empty_affine_quantized", "_empty_per_channel_affine_quantized", "empty_quantized"),
+}
+# Handed from a forward op to its backward op, and uninitialised wherever they are not needed.
+_SCRATCH = {
+    *("philox_seed", "philox_offset", "rng_state", "unused", "workspace"),
+    *("reserve", "reserveSpace", "reservedSpace"),
+}
+_UNDECLARED_WRITES = {"running_mean", "running_var"}
+_SPELLED_OUT = (bool, int, float, complex, str, torch.dtype, torch.device, torch.memory_format)
+
+
+@dataclass
+class Call:
+    op: str
+    kind: str
+    reads: list[Tensor] = field(default_factory=list)
+    writes: list[Tensor] = field(default_factory=list)
+    """Arguments that it changes. The tensors that it returns are outputs too."""
+    arguments: dict[str, str] = field(default_factory=dict)
+    """Those that are not tensors."""
+    generators: list[Any] = field(default_factory=list)
+    """Those that it may draw from."""
+    may_alias: bool = False
+    undeclared: bool = False
+    """It may change any tensor that it is given."""
+    detail: dict[str, Any] = field(default_factory=dict)
+
+
+class Signature:
+    """One operator's schema, boiled down."""
+
+    def __init__(self, operator: Any) -> None:
+        schema = operator._schema
+        self.namespace, _, name = schema.name.partition("::")
+        self.op = f"{self.namespace}.{name}"
+        self.names = [argument.name for argument in schema.arguments]
+        self.reshapes = torch.Tag.inplace_view in operator.tags or name == "set_"
+        declared = [a for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+        self.written = {argument.name for argument in declared}
+        self.unread = {argument.name for argument in declared if argument.kwarg_only}
+        self.may_alias = not declared and any(value.alias_info for value in schema.returns)
+        self.kind = "kernel"
+        self.draws = True
+        if self.namespace in ("aten", "prims", "prim"):
+            self.kind = "empty" if name in _BLANK_MAKERS else "op"
+            self.draws = torch.Tag.nondeterministic_seeded in operator.tags
+            self.unread |= _SCRATCH
+            if name in _FILLERS or name.endswith("_like") or name.startswith(("new_", "_new_")):
+                self.unread.add("self")
+            if "batch_norm" in name and "backward" not in name:
+                self.written |= _UNDECLARED_WRITES
+        else:
+            self.unread.clear()
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.names, args), **kwargs)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        given = self.bind(args, kwargs)
+        call = Call(self.op, self.kind, may_alias=self.may_alias or self.reshapes)
+        written = self.written if not self.reshapes else ()
+        if "training" in given and not given["training"]:
+            written = self.written - _UNDECLARED_WRITES
+        for name, value in given.items():
+            tensors = [value] if isinstance(value, torch.Tensor) else list(tensors_in(value))
+            if not tensors:
+                call.arguments[name] = spelled(value)
+            if name in written:
+                call.writes += tensors
+            if name not in self.unread:
+                call.reads += tensors
+        if self.op == "aten.resize_" and args[0].untyped_storage().nbytes() == 0:
+            return Call(self.op, "empty", writes=[args[0]], arguments=call.arguments)
+        if self.draws:
+            own = given.get("generator")
+            call.generators = [own] if own else default_generators(call, given.get("device"))
+        return call
+
+
+signature_of = cache(Signature)
+
+
+def opaque_call(op: str, kind: str, args: Any, kwargs: dict[str, Any]) -> Call:
+    """A call with no schema: a compiled region, a Triton kernel or a higher-order operator."""
+    call = Call(op, kind)
+    for name, value in (*enumerate(args), *kwargs.items()):
+        tensors = list(tensors_in(value))
+        call.reads += tensors
+        if not tensors:
+            call.arguments[str(name)] = spelled(value)
+    call.generators = default_generators(call, None)
+    return call
+
+
+def default_generators(call: Call, device: Any) -> list[Any]:
+    generators = [torch.default_generator]
+    if torch.cuda.is_initialized():
+        devices = [tensor.device for tensor in (*call.reads, *call.writes)] + [device]
+        indexes = {d.index for d in devices if isinstance(d, torch.device) and d.type == "cuda"}
+        indexes = (indexes - {None}) or {torch.cuda.current_device()}
+        generators += [torch.cuda.default_generators[index] for index in sorted(indexes)]
+    return generators
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            if not isinstance(item, int):
+                yield from tensors_in(item)
+
+
+def spelled(value: Any) -> str:
+    """Text that is equal for equal values, and so never holds an address."""
+    if isinstance(value, (list, tuple)):
+        text = f"[{', '.join(map(spelled, value))}]"
+    elif value is None or isinstance(value, _SPELLED_OUT):
+        text = repr(value)
+    else:
+        text = type(value).__name__
+    if len(text) > _LONGEST_ARGUMENT:
+        return f"{text[:_LONGEST_ARGUMENT]}... {digest_of_text(text):x}"
+    return text

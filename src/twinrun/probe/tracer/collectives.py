@@ -1,0 +1,61 @@
+"""Calls that move tensors between ranks, named so that each rank's part can be matched up."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import torch
+
+from .calls import Call, Signature, tensors_in
+
+NAMESPACES = ("c10d", "_c10d_functional")
+_MOVE_NO_VALUES = ("barrier", "monitored_barrier_", "check_for_nan", "wait_tensor")
+
+
+class Collectives:
+    """Ranks make a group's collectives in the same order, so a count names each meeting."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def call(self, signature: Signature, given: dict[str, Any]) -> Call:
+        name = signature.op.partition(".")[2]
+        if name in _MOVE_NO_VALUES:
+            return Call(signature.op, "view")
+        group = _group(given)
+        ranks = torch.distributed.get_process_group_ranks(group)
+        me = group.rank()
+        root = given.get("root_rank", given.get("src"))
+        receives = "recv" in name or (name.startswith("broadcast") and root != me)
+        sends = name.endswith("send") or (name.startswith("broadcast") and root == me)
+        call = Call(signature.op, "collective")
+        for argument, value in given.items():
+            tensors = list(tensors_in(value))
+            is_output = argument.startswith("out")
+            in_place = argument.startswith("tensor") or argument in signature.written
+            if not is_output and not receives:
+                call.reads += tensors
+            if is_output or (in_place and not sends):
+                call.writes += tensors
+        channel = f"{group.group_name} of {len(ranks)} from {ranks[0]}"
+        if "send" in name or "recv" in name:
+            channel += f" {given.get('src', me)}>{given.get('dst', me)} tag {given.get('tag')}"
+        if name == "recv_any_source_":
+            channel += " from any"
+        self._counts[channel] += 1
+        call.detail = {
+            "meeting": f"{channel} #{self._counts[channel]}",
+            "senders": [ranks[root]] if receives and root is not None else ranks,
+            "output_per_sender": name in ("allgather_", "gather_"),
+        }
+        return call
+
+
+def _group(given: dict[str, Any]) -> Any:
+    group = given["process_group"] if "process_group" in given else given["group_name"]
+    if isinstance(group, str):
+        return torch.distributed.distributed_c10d._resolve_process_group(group)
+    if isinstance(group, torch.ScriptObject):
+        return torch.distributed.ProcessGroup.unbox(group)
+    return group

@@ -1,0 +1,134 @@
+"""The digest of a tensor: its bytes in logical order, read on the device where they lie."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import torch
+
+from .hashing import digest_of
+
+Tensor = Any
+
+_PIECE_BYTES = 1 << 26
+_DEVICE_WORDS = 1 << 22
+_SAMPLES = 256
+_ANY_BYTES = ctypes.c_char * (1 << 62)
+_address = torch.Tensor.data_ptr  # Taken before the hooks replace it.
+_SPARSE_PARTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    torch.sparse_csr: ("crow_indices", "col_indices", "values"),
+    torch.sparse_bsr: ("crow_indices", "col_indices", "values"),
+    torch.sparse_csc: ("ccol_indices", "row_indices", "values"),
+    torch.sparse_bsc: ("ccol_indices", "row_indices", "values"),
+}
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """False for wrappers such as DTensor, which hold other tensors and no values of their own."""
+    kind = type(tensor)
+    return kind is torch.Tensor or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
+def is_strided(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
+    """None if the values cannot be read. Only digests on the host match those of saved files."""
+    if not is_plain(tensor) or tensor.is_meta:
+        return None
+    pieces = (piece for part in _dense_parts(tensor) for piece in _contiguous_pieces(part))
+    try:
+        if tensor.is_cpu or on_host:
+            return digest_of(_host_bytes(pieces))
+        return digest_of(map(device_sums, pieces))
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
+def storage_digest(storage: Any) -> int | None:
+    return tensor_digest(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
+
+
+def storage_sample(storage: Any) -> bytes:
+    """A few bytes spread over a storage on the host: a cheap sign that it has been rewritten."""
+    size = storage.nbytes()
+    return _memory_at(storage.data_ptr(), size)[:: size // _SAMPLES | 1].tobytes()
+
+
+def number_digest(number: complex) -> int:
+    """As for the bool, int64 or float64 tensor that the number becomes when it is saved."""
+    if isinstance(number, bool):
+        return digest_of([bytes([number])])
+    if isinstance(number, int):
+        return digest_of([struct.pack("Q", number % 2**64)])
+    parts = (number.real, number.imag) if isinstance(number, complex) else (number,)
+    return digest_of(struct.pack("d", part) for part in parts)
+
+
+def device_sums(piece: Tensor) -> bytes:
+    """Each 32-bit word times a fixed odd key for its place, summed modulo 2**64.
+
+    Integer sums do not depend on the order of threads, and the keys make every place count.
+    """
+    words = piece.detach().as_strided((piece.numel(),), (1,)).view(torch.uint8)
+    if words.numel() % 4 == 0:
+        words = (words.clone() if words.storage_offset() % 4 else words).view(torch.int32)
+    keys = _keys(words.device)
+    sums = [(part * keys[: part.numel()]).sum() for part in words.split(_DEVICE_WORDS)]
+    return struct.pack(f"{len(sums)}q", *(total.item() for total in sums))
+
+
+@cache
+def _keys(device: Any) -> Tensor:
+    """Scrambled positions. Drawing random keys would disturb the script's generators."""
+    keys = torch.arange(1, _DEVICE_WORDS + 1, dtype=torch.int64, device=device)
+    for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85):
+        keys = keys * multiplier
+        keys = keys ^ ((keys >> 32) & 0xFFFFFFFF)
+    return keys | 1
+
+
+def _dense_parts(tensor: Tensor) -> list[Tensor]:
+    if tensor.is_nested:
+        return list(tensor.unbind())
+    if tensor.layout in _SPARSE_PARTS:
+        return [getattr(tensor, part)() for part in _SPARSE_PARTS[tensor.layout]]
+    if tensor.is_mkldnn:
+        return [tensor.to_dense()]
+    return [tensor.dequantize() if tensor.is_quantized else tensor]
+
+
+def _contiguous_pieces(tensor: Tensor) -> Iterator[Tensor]:
+    """Copies are made piece by piece, so that a large view does not double the memory in use."""
+    size = tensor.numel() * tensor.element_size()
+    if size == 0:
+        return
+    if tensor.untyped_storage().nbytes() == 0:
+        raise RuntimeError("the storage has been freed")
+    if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+        yield tensor
+    elif size <= _PIECE_BYTES:
+        yield tensor.detach().resolve_conj().resolve_neg().contiguous()
+    elif len(tensor) == 1:
+        yield from _contiguous_pieces(tensor[0])
+    else:
+        for half in tensor.detach().chunk(2):
+            yield from _contiguous_pieces(half)
+
+
+def _host_bytes(pieces: Iterator[Tensor]) -> Iterator[memoryview]:
+    for piece in pieces:
+        held = piece if piece.is_cpu else piece.detach().cpu()
+        yield _memory_at(_address(held), held.numel() * held.element_size())
+
+
+def _memory_at(address: int, size: int) -> memoryview:
+    if not address:
+        raise RuntimeError("the tensor has no memory")
+    return memoryview(_ANY_BYTES.from_address(address)).cast("B")[:size]

@@ -1,0 +1,152 @@
+"""Attaching the tracer: to each thread, and to the ways in which values bypass the dispatcher."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import torch
+
+from ..imports import when_imported
+from ..process import at_exit
+from .calls import Call, opaque_call
+from .digests import Tensor
+from .mode import Tracing, uncompiled
+from .recorder import Recorder
+
+
+def attach(recorder: Recorder) -> None:
+    if not hasattr(Tracing.__base__, "ignore_compile_internals"):
+        recorder.gap(f"torch {torch.__version__} runs torch.compile eagerly under tracing")
+    if threading.current_thread() is not threading.main_thread():
+        recorder.gap("the main thread, because another thread imported torch")
+    mode = Tracing(recorder)
+    mode.__enter__()
+    _follow_threads_and_forks(mode)
+    _watch_exits(mode)
+    watchers = {
+        "safetensors.torch": _watch_safetensors,
+        "torch._inductor.output_code": _watch_compiled_regions,
+        "triton.runtime.jit": _watch_triton,
+    }
+    for name, watch in watchers.items():
+        when_imported(name, partial(recorder.attempt, watch, mode))
+
+
+def _follow_threads_and_forks(mode: Tracing) -> None:
+    recorder = mode.recorder
+    start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def traced_thread(thread: threading.Thread) -> None:
+        torch._C._push_on_torch_dispatch_stack(mode)
+        try:
+            start_thread(thread)
+        finally:
+            _pop(mode)
+
+    def finish() -> None:
+        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", None)
+        if counters and counters["stats"]["unique_graphs"]:
+            recorder.writer.add("compiled")
+        recorder.writer.close()
+
+    threading.Thread._bootstrap_inner = traced_thread  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=recorder.begin)
+    at_exit(finish)
+    atexit.register(_pop, mode)
+
+
+def _pop(mode: Tracing) -> None:
+    """A mode left on a thread's stack would be freed after the interpreter has let go of it."""
+    if torch._C._len_torch_dispatch_stack() == 1 and torch._C._get_dispatch_stack_at(0) is mode:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+def _before(mode: Tracing, owner: Any, name: str, note: Callable[..., None]) -> None:
+    """Have `note` called with the arguments of `owner.name`, before it runs."""
+    original = getattr(owner, name)
+
+    @wraps(original)
+    @uncompiled
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        if mode.is_on():
+            with mode.set_aside():
+                mode.recorder.attempt(partial(note, *args, **kwargs))
+        return original(*args, **kwargs)
+
+    setattr(owner, name, noted)
+
+
+def _watch_exits(mode: Tracing) -> None:
+    recorder = mode.recorder
+
+    def leaves(op: str, kind: str, *, shared: bool = False) -> Callable[..., None]:
+        def note(tensor: Tensor, *_: Any, **__: Any) -> None:
+            recorder.leave(tensor, op, kind)
+            if shared:
+                recorder.memory.expose(tensor, lasting=True)
+
+        return note
+
+    def lent(tensor: Tensor) -> None:
+        recorder.memory.expose(tensor, lasting=False)
+
+    def replayed(_: Any) -> None:
+        recorder.gap("CUDA graphs replayed outside torch.compile")
+        recorder.memory.forget_weights()
+
+    _before(mode, torch.Tensor, "__reduce_ex__", leaves("torch.save", "save"))
+    _before(mode, torch.Tensor, "tolist", leaves("Tensor.tolist", "exit"))
+    _before(mode, torch.Tensor, "numpy", leaves("Tensor.numpy", "exit", shared=True))
+    _before(mode, torch.Tensor, "__dlpack__", leaves("Tensor.__dlpack__", "exit", shared=True))
+    _before(mode, torch.Tensor, "data_ptr", lent)
+    _before(mode, torch.cuda.CUDAGraph, "replay", replayed)
+
+
+def _watch_safetensors(mode: Tracing, module: Any) -> None:
+    def saved(tensors: dict[str, Tensor], *_: Any, **__: Any) -> None:
+        for tensor in tensors.values():
+            mode.recorder.leave(tensor, "safetensors.save", "save")
+
+    for name in ("save", "save_file"):
+        _before(mode, module, name, saved)
+
+
+def _as_one_step(mode: Tracing, owner: Any, name: str, describe: Callable[..., Call]) -> None:
+    original = getattr(owner, name)
+
+    @wraps(original)
+    @uncompiled
+    def stepped(*args: Any, **kwargs: Any) -> Any:
+        if not mode.is_on():
+            return original(*args, **kwargs)
+        with mode.set_aside():
+            call = partial(describe, *args, **kwargs)
+            return mode.recorder.run(call, original, args, kwargs)
+
+    setattr(owner, name, stepped)
+
+
+def _watch_compiled_regions(mode: Tracing, module: Any) -> None:
+    """Inductor's forward and backward graphs both run through this one method."""
+
+    def describe(graph: Any, inputs: list[Any]) -> Call:
+        call = opaque_call("compiled region", "compiled", inputs, {})
+        call.writes = [inputs[place] for place in sorted(graph.mutated_input_idxs)]
+        return call
+
+    _as_one_step(mode, module.CompiledFxGraph, "__call__", describe)
+
+
+def _watch_triton(mode: Tracing, module: Any) -> None:
+    def describe(kernel: Any, *args: Any, **kwargs: Any) -> Call:
+        call = opaque_call(f"triton.{kernel.fn.__name__}", "kernel", args, kwargs)
+        call.undeclared = True
+        return call
+
+    _as_one_step(mode, module.JITFunction, "run", describe)

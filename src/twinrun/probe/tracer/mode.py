@@ -1,0 +1,103 @@
+"""The dispatch mode, through which torch shows the tracer each operation."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import collectives
+from .calls import Call, opaque_call, signature_of
+from .recorder import Recorder
+
+F = TypeVar("F")
+
+_FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
+_FRAMES = torch._C._dynamo.eval_frame
+_CAN_SKIP_FRAMES = hasattr(_FRAMES, "set_code_exec_strategy")
+
+
+def uncompiled(function: F) -> F:
+    """Keep dynamo out of a function and all that it calls, without the cost of importing it."""
+    if not _CAN_SKIP_FRAMES:
+        disabled: F = torch._disable_dynamo(function)
+        return disabled
+    skip = _FRAMES._FrameAction.SKIP
+    code = function.__code__  # type: ignore[attr-defined]
+    _FRAMES.set_code_exec_strategy(code, _FRAMES._FrameExecStrategy(skip, skip))
+    return function
+
+
+class Tracing(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise torch.compile would silently run eagerly."""
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    @uncompiled
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if any(kind is not torch.Tensor for kind in types):
+            return NotImplemented  # The wrapper runs first, and we see the plain ops that it makes.
+        # A process group's own threads inherit the mode. Their copies belong to the collective.
+        foreign = sys._getframe().f_back is None and torch._C._current_graph_task_id() == -1
+        if foreign or not self.can_read():
+            return operator(*args, **kwargs)
+        return self.recorder.run(
+            partial(self._call, operator, args, kwargs), operator, args, kwargs
+        )
+
+    def can_read(self) -> bool:
+        """Not while torch is compiling, nor during a capture, when kernels do not run."""
+        if torch._C._get_dispatch_mode(_FAKE_MODE) or torch._guards.TracingContext.try_get():
+            return False
+        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+    def is_on(self) -> bool:
+        """Off inside a step, and wherever torch has set the modes aside, as when printing."""
+        depth = torch._C._len_torch_dispatch_stack()
+        on = any(torch._C._get_dispatch_stack_at(place) is self for place in range(depth))
+        return on and self.can_read()
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Take this mode off the thread's stack, leaving the script's own modes in force."""
+        above = []
+        while (mode := torch._C._pop_torch_dispatch_stack(None)) is not self:
+            above.append(mode)
+        for mode in reversed(above):
+            torch._C._push_on_torch_dispatch_stack(mode)
+        try:
+            yield
+        finally:
+            for _ in above:
+                torch._C._pop_torch_dispatch_stack(None)
+            for mode in (self, *reversed(above)):
+                torch._C._push_on_torch_dispatch_stack(mode)
+
+    def _call(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Call:
+        if not isinstance(operator, torch._ops.OpOverload):
+            call = opaque_call(f"higher_order.{operator.name()}", "kernel", args, kwargs)
+            call.undeclared = True
+            return call
+        signature = signature_of(operator)
+        if signature.namespace in collectives.NAMESPACES:
+            return self.recorder.collectives.call(signature, signature.bind(args, kwargs))
+        return signature.call(args, kwargs)

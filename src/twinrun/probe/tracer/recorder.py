@@ -1,0 +1,137 @@
+"""Runs one call and records it as a step. A failure to record never reaches the script."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .calls import Call, spelled, tensors_in
+from .collectives import Collectives
+from .digests import Tensor, is_plain, number_digest, tensor_digest
+from .memory import NOBODY, Memory, Operand, owner_of
+from .saving import Saver
+from .sites import Site, Sites
+from .writer import Writer
+
+_NO_LAYOUT = -1
+
+
+class Recorder:
+    def __init__(self, folder: str, save: dict[str, Any] | None) -> None:
+        self._folder = folder
+        self._save = save
+        self.begin(forked=False)
+
+    def begin(self, *, forked: bool = True) -> None:
+        """Start a new file. To a fork, the tensors that it inherits come from outside."""
+        self.writer = Writer(self._folder, forked=forked)
+        self.sites = Sites(self.writer)
+        self.memory = Memory(self.writer, self.sites)
+        self.collectives = Collectives()
+        self._saver = Saver(self._save, self.writer.path) if self._save else None
+
+    def gap(self, what: str) -> None:
+        self.writer.once("gap", what)
+
+    def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
+        try:
+            with torch._C.DisableTorchFunction():
+                return action(*args)
+        except Exception as error:
+            self.writer.once("failure", f"{type(error).__name__}: {error}"[:200])
+            return None
+
+    def run(
+        self, describe: Callable[[], Call], function: Any, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        """Call `function`. The tracer's own mode must be off."""
+        begun = self.attempt(self._before, describe, function, args, kwargs)
+        result = function(*args, **kwargs)
+        if begun:
+            self.attempt(self._after, result, *begun)
+        return result
+
+    def leave(self, tensor: Tensor, op: str, kind: str) -> None:
+        """The values go where no step follows: to a file, to NumPy or to Python."""
+        if is_plain(tensor):
+            read = self.memory.read(tensor)
+            digest = read.digest if tensor.is_cpu else tensor_digest(tensor, on_host=True)
+            left = Operand(digest, read.layout, 0, *NOBODY)
+            self.writer.step(self.sites.here(op, kind).number, [read], [left])
+
+    def _before(
+        self, describe: Callable[[], Call], function: Any, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        call = describe()
+        if call.kind == "collective":  # Workers that a script spawns learn their rank late.
+            self.writer.once("rank", torch.distributed.get_rank())
+        if call.kind == "view" or call.may_alias:
+            return call, None, [], [], None
+        site = self.sites.here(call.op, call.kind)
+        inputs = [self.memory.read(tensor) for tensor in call.reads]
+        for tensor in call.writes:
+            self.memory.before_write(tensor)
+        saving = self._saver and self._saver.begin(site, function, args, kwargs)
+        return call, site, inputs, [_state(generator) for generator in call.generators], saving
+
+    def _after(
+        self,
+        result: Any,
+        call: Call,
+        site: Site | None,
+        inputs: list[Operand],
+        states: list[tuple[int, int | None]],
+        saving: Callable[[list[Tensor]], None] | None,
+    ) -> None:
+        outputs = self._outputs(call, result, inputs)
+        if site is None:
+            if not outputs or call.op == "aten.set_":
+                self._view(call, result)
+                return
+            # Such as `reshape` or `to` when it had to copy.
+            site = self.sites.here(call.op, call.kind)
+            inputs = [self.memory.read(tensor) for tensor in call.reads]
+        blank, pending = call.kind == "empty", call.kind == "collective"
+        written = [self.memory.written(t, blank=blank, pending=pending) for t in outputs]
+        if isinstance(result, (int, float, complex)):
+            written.append(Operand(number_digest(result), _NO_LAYOUT, 0, *NOBODY))
+            call.detail["number"] = spelled(result)
+        for generator, (seed, state) in zip(call.generators, states):
+            if _state(generator)[1] != state:
+                call.detail.update(seed=seed, state=state)
+        step = self.writer.step(site.number, inputs, written, call.arguments, call.detail or None)
+        self.memory.credit(outputs, step)
+        self.sites.claim_node(site)
+        if saving:
+            saving(outputs)
+
+    def _outputs(self, call: Call, result: Any, inputs: list[Operand]) -> list[Tensor]:
+        """The tensors whose values the call set. A view of an argument is not among them."""
+        given = [*call.writes, *call.reads]
+        if call.kind == "compiled":  # It may reuse an input's memory for a result.
+            given = [*call.writes, *filter(self.memory.is_weight, call.reads)]
+        owners = {id(owner): owner for owner in map(owner_of, given)}
+        fresh = [tensor for tensor in tensors_in(result) if id(owner_of(tensor)) not in owners]
+        if call.kind == "collective" and call.op.startswith("c10d."):
+            fresh = []
+        changed = zip(call.reads, inputs) if call.undeclared else ()
+        return [
+            *fresh,
+            *call.writes,
+            *(tensor for tensor, before in changed if tensor_digest(tensor) != before.digest),
+        ]
+
+    def _view(self, call: Call, result: Any) -> None:
+        """A view's values are not read here: the step that uses it reads them."""
+        viewed = [result] if call.op == "aten.set_" else call.reads[:1]
+        entering = call.op if call.op in ("aten.set_", "aten.lift_fresh") else None
+        inputs = [self.memory.mention(tensor, entering) for tensor in viewed]
+        site = self.sites.here(call.op, "view")
+        self.writer.step(site.number, inputs, [], call.arguments)
+        self.sites.claim_node(site)
+
+
+def _state(generator: Any) -> tuple[int, int | None]:
+    return generator.initial_seed(), tensor_digest(generator.get_state())

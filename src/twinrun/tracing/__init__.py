@@ -1,0 +1,1 @@
+"""Reading the traces of two launches, and finding where they part."""
