@@ -38,10 +38,23 @@ def run_process(command, *, expect=0, env=None, cwd=None):
 
 
 def median_cost(command, runs=5, **options):
-    """The median time and the highest memory of several runs, after one that warms the cache."""
-    costs = [run_process(command, **options) for _ in range(runs + 1)][1:]
-    walls, cpus, peaks = zip(*costs, strict=True)
-    return Cost(statistics.median(walls), statistics.median(cpus), max(peaks))
+    return interleaved_costs({"": command}, runs, **options)[""]
+
+
+def interleaved_costs(commands, runs=5, **options):
+    """Median times and the highest memory, by name, after a round that warms the cache.
+
+    The commands take turns, so that a machine whose speed drifts treats them alike.
+    """
+    rounds = [
+        {name: run_process(command, **options) for name, command in commands.items()}
+        for _ in range(runs + 1)
+    ]
+    costs = {}
+    for name in commands:
+        walls, cpus, peaks = zip(*(each[name] for each in rounds[1:]), strict=True)
+        costs[name] = Cost(statistics.median(walls), statistics.median(cpus), max(peaks))
+    return costs
 
 
 def print_table(header, rows):

@@ -1,14 +1,12 @@
 """The command line. One module a command, each with a Click `command`, loaded when asked for."""
 
-import os
 import sys
 from importlib import import_module
 from typing import NoReturn
 
 import click
 
-from twinrun.cli.console import complain
-from twinrun.errors import TwinrunError
+from twinrun.cli.console import complain, explain
 from twinrun.version import VERSION
 
 COMMANDS = (
@@ -74,13 +72,9 @@ def main() -> NoReturn:
         sys.exit(twinrun.main(prog_name="twinrun", standalone_mode=False))
     except click.ClickException as error:
         error.show()
-    except (TwinrunError, OSError) as error:
-        complain("error", str(error))
     except (click.Abort, KeyboardInterrupt):
         complain("error", "interrupted")
         sys.exit(130)
     except Exception as error:
-        if os.environ.get("TWINRUN_DEBUG"):
-            sys.excepthook(type(error), error, error.__traceback__)
-        complain("error", f"twinrun itself failed: {error!r}. TWINRUN_DEBUG=1 shows where.")
+        explain(error)
     sys.exit(2)

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from time import monotonic
 from typing import Any, TextIO
 
+from twinrun.errors import TwinrunError
+
 _QUIET_SECONDS = 0.5
 
 
@@ -25,6 +27,15 @@ def complain(level: str, message: str) -> None:
     from twinrun.render.text.layout import printable
 
     emit(f"{level}: " + "\n".join(map(printable, message.split("\n"))) + "\n", sys.stderr)
+
+
+def explain(error: Exception) -> None:
+    if isinstance(error, TwinrunError | OSError):
+        complain("error", str(error))
+        return
+    if os.environ.get("TWINRUN_DEBUG"):
+        sys.excepthook(type(error), error, error.__traceback__)
+    complain("error", f"twinrun itself failed: {error!r}. TWINRUN_DEBUG=1 shows where.")
 
 
 def wants_colour() -> bool:

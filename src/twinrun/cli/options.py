@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from twinrun.atomic import write_atomically
-from twinrun.cli.console import complain, emit, wants_colour
+from twinrun.cli.console import complain, emit, explain, wants_colour
 from twinrun.contract import Criteria, make_criteria
 from twinrun.errors import TwinrunError
 from twinrun.render.text import render_text
@@ -92,10 +92,6 @@ class Judging:
     destinations: dict[str, Path]
     """Where to write the report, by format."""
 
-    def protect(self, *inputs: Path | None) -> None:
-        for destination in self.destinations.values():
-            check_destination(destination, inputs)
-
     def deliver(self, report: Report) -> NoReturn:
         """Print and write the report, and exit with its code."""
         for warning in report.warnings:
@@ -140,8 +136,8 @@ def _write_all(report: Report, destinations: dict[str, Path]) -> bool:
     for form, destination in destinations.items():
         try:
             write_report(report, form, destination)
-        except TwinrunError as error:
-            complain("error", str(error))
+        except Exception as error:
+            explain(error)
             written = False
     return written
 

@@ -1,0 +1,65 @@
+"""The demonstration: small real jobs, and the commands that a user would run on them."""
+
+import sys
+from importlib import resources
+from pathlib import Path
+from typing import NamedTuple
+
+from twinrun.atomic import write_atomically
+from twinrun.demo.detector import draw_frames
+
+_FILES = ("generate.py", "detector.py", "limits.toml", "objects.toml")
+
+
+class Scene(NamedTuple):
+    caption: str
+    command: str
+    """As a user would type it in the demo's folder."""
+    exit_code: int
+    env: dict[str, str] = {}  # noqa: RUF012
+
+
+_CURE = {"PYTHONHASHSEED": "0"}
+_ENGINE = "--baseline python:detector:original --inputs frames --contract objects.toml"
+SCENES = (
+    Scene(
+        "A video generator gives other numbers at every launch.",
+        "twinrun repeat --dir repeat -- python generate.py {out}",
+        1,
+    ),
+    Scene(
+        "Find the smallest cure, without editing the script.",
+        "twinrun bisect --dir bisect --html bisect.html -- python generate.py {out}",
+        0,
+    ),
+    Scene(
+        "With that cure, save a run, and one with a half-precision cache.",
+        "python generate.py old",
+        0,
+        _CURE,
+    ),
+    Scene("", "python generate.py new --half-cache", 0, _CURE),
+    Scene(
+        "Is the new run within the frozen limits?",
+        "twinrun compare old new --contract limits.toml --html compare.html --json compare.json",
+        1,
+    ),
+    Scene(
+        "A rebuilt detector lists the same objects in another order. That is harmless.",
+        f"twinrun engine python:detector:rebuilt {_ENGINE} --html rebuilt.html",
+        0,
+    ),
+    Scene(
+        "This build reads BGR for RGB. That is not.",
+        f"twinrun engine python:detector:bgr_bug {_ENGINE} --html broken.html",
+        1,
+    ),
+)
+PROGRAMS = {"twinrun": [sys.executable, "-m", "twinrun"], "python": [sys.executable]}
+
+
+def set_up(folder: Path) -> None:
+    """Put the jobs, their contracts and their inputs where the user can read and change them."""
+    for name in _FILES:
+        write_atomically(folder / name, (resources.files(__name__) / name).read_bytes())
+    draw_frames(folder / "frames")
