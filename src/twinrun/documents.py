@@ -70,6 +70,8 @@ class Document:
             steps.append(unknown[1])
         elif steps:
             cause = f"{place.strip('.`')}: {cause[0].lower()}{cause[1:]}".replace(" | null", "")
+            if re.search(r"expected `(float|int|bool)`, got `str`", cause):
+                cause += ". Write the value without quotes."
         return f"{self._at(steps)}: {cause}"
 
     def _at(self, steps: Place) -> str:

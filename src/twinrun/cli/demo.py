@@ -40,7 +40,7 @@ def command() -> None:
         code = subprocess.run(words, cwd=folder, env=environment | scene.env).returncode
         if code != scene.exit_code:
             raise TwinrunError(
-                f"that command exited with {code}, not {scene.exit_code}. Its files are in {folder}."
+                f"that command exited with {code}, not {scene.exit_code}. See {folder}."
             )
     emit("\nOpen these in a browser:\n")
     emit("".join(f"  {page}\n" for page in sorted(folder.glob("*.html"))))

@@ -21,6 +21,10 @@ from twinrun.report.verdict import EXIT_CODES, gravest
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
+class _ProtectedError(TwinrunError):
+    """The destination holds something of the user's, so nothing may be written there."""
+
+
 class _UserPath(click.Path):
     """A path with `~` expanded, which the shell leaves alone in `--json=~/report.json`."""
 
@@ -92,6 +96,11 @@ class Judging:
     destinations: dict[str, Path]
     """Where to write the report, by format."""
 
+    def protect(self, *inputs: Path | None) -> None:
+        """Keep the reports off inputs that are not options of type PATH; those are safe already."""
+        for destination in self.destinations.values():
+            check_destination(destination, inputs)
+
     def deliver(self, report: Report) -> NoReturn:
         """Print and write the report, and exit with its code."""
         for warning in report.warnings:
@@ -116,6 +125,8 @@ def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             criteria = make_criteria(**{key: options.pop(key) for key in _CRITERIA_KEYS})
             return function(judging=Judging(criteria, options.pop("jobs"), files), **options)
+        except _ProtectedError:
+            raise
         except (Exception, KeyboardInterrupt) as error:
             # An earlier run's PASS must not be left for a pipeline to read.
             command: Any = click.get_current_context().info_name
@@ -150,11 +161,13 @@ def check_destination(destination: Path, inputs: Iterable[Path | None] = ()) -> 
         raise TwinrunError(f"cannot write {destination}: it is a folder. Give a file name.")
     if destination.exists():
         if any(path and path.exists() and destination.samefile(path) for path in inputs):
-            raise TwinrunError(
+            raise _ProtectedError(
                 f"{destination} is an input, so it is not replaced. Give a new name."
             )
         if destination.is_file() and _is_binary(destination):
-            raise TwinrunError(f"{destination} holds data, so it is not replaced. Give a new name.")
+            raise _ProtectedError(
+                f"{destination} holds data, so it is not replaced. Give a new name."
+            )
         return
     folder = next(parent for parent in destination.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
