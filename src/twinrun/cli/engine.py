@@ -1,6 +1,5 @@
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -135,8 +134,6 @@ def command(judging: Judging, **options: Any) -> None:
     from twinrun.inputs import Preprocessing
     from twinrun.runners import DEFAULT_TIMEOUT
 
-    engines = (options[side] for side in ("candidate", "baseline") if options[side])
-    judging.protect(options["inputs"], *map(Path, engines))
     keys = ("size", "mean", "std", "channels", "layout", "dtype")
     if steps := {key: value for key in keys if (value := options.pop(key)) is not None}:
         if options["preprocess"]:

@@ -1,12 +1,13 @@
 """Comparing paired outputs as detections, image by image."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from twinrun.contract import DetectionRule
 from twinrun.detections.grouping import Group, group_outputs
-from twinrun.detections.matching import assign, outcomes
+from twinrun.detections.matching import assign
+from twinrun.detections.outcomes import outcomes
 from twinrun.detections.outputs import (
     Image,
     Outputs,
@@ -126,7 +127,7 @@ def _compare_image(name: str, before: Image, after: Image, rule: DetectionRule) 
         exact_equal=exact_equal,
         max_abs=max_abs,
         rows_moved=int(np.count_nonzero(rows != columns)),
-        only_reordered=not exact_equal and _same_rows(before.values(), after.values()),
+        only_reordered=not exact_equal and _same_rows(before, after),
         gate=rule.gate,
     )
 
@@ -139,8 +140,9 @@ def _max_abs(before: Array, after: Array) -> float | None:
     return largest if np.isfinite(largest) else None
 
 
-def _same_rows(before: Iterable[Array], after: Iterable[Array]) -> bool:
-    def rows(outputs: Iterable[Array]) -> list[bytes]:
-        return sorted(row.tobytes() for row in np.hstack(list(outputs)))
+def _same_rows(before: Image, after: Image) -> bool:
+    def sorted_rows(image: Image) -> Array:
+        table = np.hstack(list(image.values()))
+        return np.sort(table.view(f"V{table.itemsize * table.shape[1]}"), axis=0)
 
-    return rows(before) == rows(after)
+    return np.array_equal(sorted_rows(before), sorted_rows(after))

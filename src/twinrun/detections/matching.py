@@ -1,6 +1,5 @@
-"""Pairing the rows of two detectors' outputs for one image, and naming what became of each."""
+"""Pairing the rows of two detectors' outputs for one image, at the least total cost."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +7,11 @@ import numpy as np
 from twinrun.contract import DetectionRule
 from twinrun.dtypes import Array
 from twinrun.errors import UnreadableError
-from twinrun.report.detections import Detection, ObjectMatch, Outcome
+from twinrun.report.detections import Detection
 
-_SAME_PLACE_IOU = 0.5
-_NO_SCORE = 0.01
 _ROWS_ASSIGNED = 1_000
 _MOST_ROWS = 5_000
+_LAZY_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -39,18 +37,21 @@ class Predictions:
 def assign(old: Predictions, new: Predictions, rule: DetectionRule) -> tuple[Array, Array]:
     """The rows of each side, in pairs, with the least total of 1 - IoU and class distance.
 
-    Unconfident rows take part: filtering first would turn an object that slips just under the
-    floor into a lost one.
+    The class distance is the largest difference in any class's probability. Unconfident rows
+    take part: filtering first would turn an object that slips under the floor into a lost one.
     """
-    from scipy.optimize import linear_sum_assignment
-
     rows, columns = _contenders(old, rule), _contenders(new, rule)
-    cost = _class_distance(old, rows, new, columns)
-    cost += 1 - iou(old.corners[rows, None], new.corners[None, columns])
+    cost = 1 - iou(old.corners[rows, None], new.corners[None, columns])
     # Among equal rows, such as padding, those that stayed in place belong together.
-    cost -= 1e-9 * (rows[:, None] == columns)
-    chosen_rows, chosen_columns = linear_sum_assignment(cost)
-    return rows[chosen_rows], columns[chosen_columns]
+    cost[np.nonzero(rows[:, None] == columns)] -= 1e-9
+    if old.probabilities is not None and new.probabilities is not None:
+        chosen = _cheapest_lazily(cost, old.probabilities[rows], new.probabilities[columns])
+    else:
+        before, after = old.scores[rows, None], new.scores[None, columns]
+        same_class = old.classes[rows, None] == new.classes[None, columns]
+        apart = np.maximum(np.abs(before), np.abs(after))
+        chosen = _cheapest(cost + np.where(same_class, np.abs(before - after), apart))
+    return rows[chosen[0]], columns[chosen[1]]
 
 
 def _contenders(side: Predictions, rule: DetectionRule) -> Array:
@@ -64,77 +65,53 @@ def _contenders(side: Predictions, rule: DetectionRule) -> Array:
     return np.sort(np.argsort(-side.scores, kind="stable")[: max(in_reach, _ROWS_ASSIGNED)])
 
 
-def _class_distance(old: Predictions, rows: Array, new: Predictions, columns: Array) -> Array:
-    """The largest difference in any class's probability, for every pair of rows."""
+def _cheapest(cost: Array) -> tuple[Array, Array]:
+    from scipy.optimize import linear_sum_assignment
+
+    rows, columns = linear_sum_assignment(cost)
+    return rows, columns
+
+
+def _cheapest_lazily(box_cost: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    """The cheapest pairing, mostly without comparing every class of every pair of rows.
+
+    Each pair's cost starts as a lower bound, from one class, and is made exact once the pair is
+    chosen. When all the chosen costs are exact, no other pairing can be cheaper.
+    """
     from scipy.spatial.distance import cdist
 
-    if old.probabilities is not None and new.probabilities is not None:
-        return np.asarray(cdist(old.probabilities[rows], new.probabilities[columns], "chebyshev"))
-    before, after = old.scores[rows, None], new.scores[None, columns]
-    same_class = old.classes[rows, None] == new.classes[None, columns]
-    return np.where(same_class, np.abs(before - after), np.maximum(np.abs(before), np.abs(after)))
+    cost = second.T[first.argmax(axis=1)]
+    cost -= first.max(axis=1, keepdims=True)
+    np.abs(cost, out=cost)
+    cost += box_cost
+    for _ in range(_LAZY_ROUNDS):
+        rows, columns = _cheapest(cost)
+        exact = np.abs(first[rows] - second[columns]).max(axis=1) + box_cost[rows, columns]
+        if np.array_equal(exact, cost[rows, columns]):
+            return rows, columns
+        cost[rows, columns] = exact
+    return _cheapest(box_cost + cdist(first, second, "chebyshev"))
 
 
 def iou(first: Array, second: Array) -> Array:
     """Intersection over union of corner boxes, broadcast. Equal boxes give 1, even empty ones."""
-    a, b = np.moveaxis(first, -1, 0), np.moveaxis(second, -1, 0)
-    width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
-    height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
-    shared = width * height
-    union = _area(a) + _area(b) - shared
-    equal = (a[0] == b[0]) & (a[1] == b[1]) & (a[2] == b[2]) & (a[3] == b[3])
-    return np.where(equal, 1.0, shared / np.where(union > 0, union, 1))
+    a, b = (np.ascontiguousarray(np.moveaxis(boxes, -1, 0)) for boxes in (first, second))
+    shared = _overlap(a[0], a[2], b[0], b[2])
+    shared *= _overlap(a[1], a[3], b[1], b[3])
+    union = _area(a) + _area(b)
+    union -= shared
+    if (empty := union <= 0).any():
+        shared[empty], union[empty] = np.all(first == second, axis=-1)[empty], 1
+    shared /= union
+    return shared
+
+
+def _overlap(start: Array, end: Array, other_start: Array, other_end: Array) -> Array:
+    length: Array = np.minimum(end, other_end)
+    length -= np.maximum(start, other_start)
+    np.maximum(length, 0, out=length)
+    return length
 
 
 def _area(edges: Array) -> Array:
     return np.asarray(np.maximum(edges[2] - edges[0], 0) * np.maximum(edges[3] - edges[1], 0))
-
-
-def outcomes(
-    old: Predictions, new: Predictions, rows: Array, columns: Array, rule: DetectionRule
-) -> list[ObjectMatch]:
-    """What became of every object that either side is confident of."""
-    sure_before, sure_after = old.scores >= rule.min_score, new.scores >= rule.min_score
-    judged = sure_before[rows] | sure_after[columns]
-    rows, columns = rows[judged], columns[judged]
-    overlaps = iou(old.corners[rows], new.corners[columns]).tolist()
-    found = []
-    for row, column, overlap in zip(rows.tolist(), columns.tolist(), overlaps, strict=True):
-        if overlap < min(_SAME_PLACE_IOU, rule.min_iou):
-            continue
-        sure_before[row] = sure_after[column] = False
-        before, after = old.detection(row), new.detection(column)
-        found.append(ObjectMatch(_outcome(before, after, overlap, rule), before, after, overlap))
-        if not found[-1].failed:
-            found += _further_classes(old, new, row, column, overlap, rule)
-    lost, gained = np.flatnonzero(sure_before).tolist(), np.flatnonzero(sure_after).tolist()
-    found += [ObjectMatch("lost", old.detection(row), None) for row in lost]
-    found += [ObjectMatch("gained", None, new.detection(row)) for row in gained]
-    return found
-
-
-def _outcome(before: Detection, after: Detection, overlap: float, rule: DetectionRule) -> Outcome:
-    low, high = sorted((before.score, after.score))
-    score_holds = high - low <= rule.max_score_delta
-    if not score_holds and low < min(_NO_SCORE, rule.min_score):
-        # The box is still there, but nothing is seen in it, so its class means nothing.
-        return "lost" if after.score < before.score else "gained"
-    if before.class_id != after.class_id:
-        return "class_changed"
-    if not score_holds or overlap < rule.min_iou:
-        return "drifted"
-    return "borderline" if low < rule.min_score else "matched"
-
-
-def _further_classes(
-    old: Predictions, new: Predictions, row: int, column: int, overlap: float, rule: DetectionRule
-) -> Iterator[ObjectMatch]:
-    """One box can be confident of several classes. Those after the likeliest must hold too."""
-    if old.probabilities is None or new.probabilities is None:
-        return
-    highest = np.maximum(old.probabilities[row], new.probabilities[column])
-    for class_id in np.flatnonzero(highest >= rule.min_score).tolist():
-        before, after = old.detection(row, class_id), new.detection(column, class_id)
-        match = ObjectMatch(_outcome(before, after, overlap, rule), before, after, overlap)
-        if match.failed:
-            yield match

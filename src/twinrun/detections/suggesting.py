@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from itertools import islice, zip_longest
 
 import numpy as np
 
@@ -37,44 +37,50 @@ def _shape(pair: Pair) -> tuple[int, ...]:
 
 
 def _table_for(boxes: Pair, pairs: Sequence[Pair]) -> dict[str, str] | None:
-    name, corners = _output_name(boxes), _first_rows(boxes, 4)
-    if corners.size == 0 or not (_BOX_WORDS.search(name) or _look_like_boxes(corners)):
+    corners = _first_rows(boxes, 4)
+    if corners.size == 0 or not (_BOX_WORDS.search(boxes.name) or _look_like_boxes(corners)):
         return None
     rows = _shape(boxes)[:-1]
-    roles: dict[str, str] = {}
-    for other in _siblings(boxes, pairs):
+    roles = {"boxes": boxes}
+    siblings = (p for p in pairs if _shape(p)[: len(rows)] == rows and _are_siblings(boxes, p))
+    for other in islice(siblings, _PAIRS_LOOKED_AT):
         if _shape(other) in (rows, (*rows, 1)):
             values = _first_rows(other, 1)
-            is_class = bool(np.all(values == np.round(values)))
-            roles.setdefault("classes" if is_class else "scores", _output_name(other))
+            roles.setdefault("classes" if np.all(values == np.round(values)) else "scores", other)
         elif _shape(other)[:-1] == rows and _shape(other)[-1] > 1:
-            logits = _first_rows(other, _shape(other)[-1])
-            roles.setdefault("logits", _output_name(other))
-            roles.setdefault("activation", _activation(logits))
-    for keys in (("scores", "classes"), ("logits", "activation")):
-        if all(key in roles for key in keys):
-            named = {key: roles[key] for key in keys}
-            return {"boxes": name, "box_format": _box_format(corners), **named}
+            roles.setdefault("logits", other)
+    for keys in (("scores", "classes"), ("logits",)):
+        if not all(key in roles for key in keys):
+            continue
+        chosen = [boxes, *(roles[key] for key in keys)]
+        names = _output_names(chosen)
+        if all(names) and len(set(names)) == len(names) and group_outputs(chosen, names):
+            table = {"boxes": names[0], "box_format": _box_format(corners)}
+            table.update(zip(keys, names[1:], strict=True))
+            if "logits" in table:
+                table["activation"] = _activation(_first_rows(chosen[1], _shape(chosen[1])[-1]))
+            return table
     return None
 
 
-def _siblings(boxes: Pair, pairs: Sequence[Pair]) -> Iterator[Pair]:
-    """The pairs that a table would group with these boxes."""
-    rows = _shape(boxes)[:-1]
-    for other in pairs:
-        if other is boxes or _shape(other)[: len(rows)] != rows:
-            continue
-        names = [_output_name(boxes), _output_name(other)]
-        if names[0] != names[1] and group_outputs([boxes, other], names):
-            yield other
+def _are_siblings(first: Pair, second: Pair) -> bool:
+    """Names that differ in one part; and, for separate files, in no number."""
+    parts = [re.split(r"[/:.]", pair.name) for pair in (first, second)]
+    numbers = [re.findall(r"\d+", pair.name) for pair in (first, second)]
+    differences = sum(a != b for a, b in zip_longest(*parts))
+    return differences == 1 and (numbers[0] == numbers[1] or first.stem == second.stem)
 
 
-def _output_name(pair: Pair) -> str:
-    """The last part of the row's name that is more than a number, without its own number."""
-    parts = [re.sub(r"^\d+[_-]|[_-]\d+$", "", part) for part in re.split(r"[/:.]", pair.name)]
-    if pair.baseline and pair.baseline.key:
-        return pair.baseline.key.rpartition(".")[2]
-    return next((part for part in reversed(parts) if not part.isdigit()), pair.name)
+def _output_names(pairs: Sequence[Pair]) -> list[str]:
+    """The ends of their keys; for separate files, the words in which their names differ."""
+    if len({pair.stem for pair in pairs}) == 1:
+        return [re.split(r"[:.]", pair.name)[-1] for pair in pairs]
+    words = [re.split(r"([/:._-])", pair.name) for pair in pairs]
+    for end in (0, -1):
+        while all(words) and len({each[end] for each in words}) == 1:
+            for each in words:
+                del each[end]
+    return ["".join(each) for each in words]
 
 
 def _first_rows(pair: Pair, columns: int) -> Array:

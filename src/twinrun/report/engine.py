@@ -22,6 +22,8 @@ class Frame(Struct, kw_only=True):
     index: int
     name: str
     path: str
+    file_sha256: str | None = None
+    """Of the image or video, so that boxes are never drawn on another picture."""
     source_time: float | None = None
     input_sha256: str
     picture_size: tuple[int, int] | None = None
@@ -177,11 +179,11 @@ class BatchCheck(_Check, kw_only=True):
 
 
 class Checks(Struct, kw_only=True):
-    signature: SignatureCheck
-    repeat: RepeatCheck
-    baseline: BaselineCheck
+    signature: SignatureCheck = field(default_factory=SignatureCheck)
+    repeat: RepeatCheck = field(default_factory=RepeatCheck)
+    baseline: BaselineCheck = field(default_factory=BaselineCheck)
     """Old against new. Empty without a baseline."""
-    batch: BatchCheck
+    batch: BatchCheck = field(default_factory=BatchCheck)
 
     def by_name(self) -> dict[str, SignatureCheck | RepeatCheck | BatchCheck]:
         return {name: getattr(self, name) for name in self.__struct_fields__}
@@ -194,7 +196,7 @@ class EngineFindings(Struct, kw_only=True):
     inputs: str
     preprocessing: str | None = None
     frames: list[Frame] = field(default_factory=list)
-    checks: Checks
+    checks: Checks = field(default_factory=Checks)
     saved: str | None = None
     """The folder that holds the outputs."""
 

@@ -1,7 +1,9 @@
 """Batch against single, and the experiments that say what a difference depends on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import cycle, islice
+from typing import get_args
 
 import numpy as np
 
@@ -62,9 +64,9 @@ class Batches:
         response = self._driver.run([member.sample for member in members])
         return response, cut(response, [member.outputs for member in members], self._constants)
 
-    def _contrast(self, first: Arrays, second: Arrays, slots: Slots) -> Trial:
+    def _contrast(self, frame: int, slots: Slots, first: Arrays, second: Arrays) -> Trial:
         """A trial that only informs the diagnosis, and leaves no rows in the report."""
-        return as_trial("", 0, self._judge.compare_runs(first, second, slots.uncut))
+        return as_trial("", frame, self._judge.compare_runs(first, second, slots.uncut))
 
     def _try(self, batch: Batch) -> None:
         members = self._members(batch.size)
@@ -97,7 +99,7 @@ class Batches:
             for other in self._pool[: batch.size]:
                 frame = other.sample.index
                 if frame != trial.frame and _is_better_fit(
-                    self._contrast(other.outputs, outputs, slots), trial
+                    self._contrast(frame, slots, other.outputs, outputs), trial
                 ):
                     trial.holds_frame = frame
                     break
@@ -105,38 +107,40 @@ class Batches:
                 fruitless += 1
 
     def _diagnose(self, batch: Batch, mixed: Slots) -> list[Dependence]:
-        """Change one thing at a time for the frame that moved most."""
-        symptom = max(batch.slots, key=_severity)
-        contrasts = list(self._contrasts(batch, batch.slots.index(symptom), mixed))
-        moved = [(cause, trial) for cause, trial in contrasts if not trial.exact_equal]
-        moved = [(cause, trial) for cause, trial in moved if not self._noise.explains(trial)]
+        worst: dict[Cause, Trial] = {}
+        for cause, trial in self._experiments(batch, mixed):
+            moved = not trial.exact_equal and not self._noise.explains(trial)
+            if moved and (cause not in worst or _severity(trial) > _severity(worst[cause])):
+                worst[cause] = trial
         # A failure is explained by what fails. If it is a sum of small parts, by all of them.
-        causes = [(cause, trial) for cause, trial in moved if _gravity(trial) == _FAILS] or moved
-        by_chance = [(cause, trial) for cause, trial in causes if cause == "chance"]
+        causes = [cause for cause in worst if _gravity(worst[cause]) == _FAILS] or list(worst)
+        if "chance" in causes:  # Then no other experiment can be trusted.
+            causes = ["chance"]
         return [
-            Dependence(cause=cause, size=batch.size, frame=symptom.frame, max_abs=trial.largest)
-            for cause, trial in by_chance or causes
+            Dependence(cause=c, size=batch.size, frame=worst[c].frame, max_abs=worst[c].largest)
+            for c in sorted(causes, key=get_args(Cause).index)
         ]
 
-    def _contrasts(self, batch: Batch, slot: int, mixed: Slots) -> Iterator[tuple[Cause, Trial]]:
+    def _experiments(self, batch: Batch, mixed: Slots) -> Iterator[tuple[Cause, Trial]]:
+        """Change one thing at a time, for the frames that moved most.
+
+        Two frames, because the one that sets a batch's scale does not feel its neighbours.
+        """
         members = self._members(batch.size)
-        subject = members[slot]
-
-        def contrast(first: Arrays, second: Arrays) -> Trial:
-            return self._contrast(first, second, mixed)
-
-        batch_again = contrast(mixed.outputs[slot], self._send(members)[1].outputs[slot])
-        alone_again = contrast(subject.outputs, self._driver.alone(subject.sample))
-        yield "chance", max(batch_again, alone_again, key=_severity)
-        copies = self._send([subject] * batch.size)[1].outputs
-        # If any slot of a batch of copies agrees with the frame alone, the size is not to blame.
-        yield "batch_size", min((contrast(subject.outputs, copy) for copy in copies), key=_severity)
-        yield "slot", max((contrast(copies[0], copy) for copy in copies), key=_severity)
-        swapped = batch.slots[slot].holds_frame is not None
-        yield (
-            "swapped_slots" if swapped else "neighbours",
-            contrast(copies[slot], mixed.outputs[slot]),
-        )
+        ranked = sorted(range(batch.size), key=lambda i: _severity(batch.slots[i]), reverse=True)
+        others = [slot for slot in ranked if members[slot] is not members[ranked[0]]]
+        again = self._send(members)[1].outputs
+        for slot in (ranked[0], *others[:1]):
+            subject, result = members[slot], mixed.outputs[slot]
+            contrast = partial(self._contrast, subject.sample.index, mixed)
+            yield "chance", contrast(result, again[slot])
+            yield "chance", contrast(subject.outputs, self._driver.alone(subject.sample))
+            copies = self._send([subject] * batch.size)[1].outputs
+            # If any slot of the copies agrees with the frame alone, the size is not to blame.
+            yield "batch_size", min((contrast(subject.outputs, c) for c in copies), key=_severity)
+            yield "slot", max((contrast(copies[0], copy) for copy in copies), key=_severity)
+            swapped = batch.slots[slot].holds_frame is not None
+            yield "swapped_slots" if swapped else "neighbours", contrast(copies[slot], result)
 
 
 def _gravity(trial: Trial) -> int:

@@ -4,8 +4,9 @@ The frames are read once, and each is judged and let go, so memory does not grow
 A few stay in a pool, for the repeat and the batches.
 """
 
+import hashlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from twinrun.checks.engine.baseline import OldAgainstNew
 from twinrun.checks.engine.batches import Batches
@@ -53,6 +54,7 @@ class _Sequence:
         self._errors: list[str] = []
         self._warnings: list[str] = []
         self._frames: list[Frame] = []
+        self._file_hashes: dict[str, str] = {}
         self._drivers: dict[str, Driver] = {}
         self._old_against_new: OldAgainstNew | None = None
         self._baseline_lost = False
@@ -166,7 +168,7 @@ class _Sequence:
         with self._attempt(""):
             for sample in inputs:
                 single = Single(sample, _alone(candidate, sample))
-                self._frames.append(_frame(sample))
+                self._frames.append(self._frame(sample))
                 self._save("candidate", sample, single.outputs)
                 self._against_baseline(single)
                 pool.offer(single)
@@ -175,6 +177,20 @@ class _Sequence:
             finished = not self._baseline_lost
         if self._old_against_new:
             self._checks.baseline = self._old_against_new.result(finished=finished)
+
+    def _frame(self, sample: Sample) -> Frame:
+        if sample.picture_size and sample.path not in self._file_hashes:
+            with suppress(OSError), open(sample.path, "rb") as file:
+                self._file_hashes[sample.path] = hashlib.file_digest(file, "sha256").hexdigest()
+        return Frame(
+            index=sample.index,
+            name=sample.name,
+            path=sample.path,
+            file_sha256=self._file_hashes.get(sample.path),
+            source_time=sample.source_time,
+            input_sha256=sample.sha256,
+            picture_size=sample.picture_size,
+        )
 
     def _against_baseline(self, single: Single) -> None:
         sample, check, old = single.sample, self._old_against_new, None
@@ -226,14 +242,3 @@ def _alone(candidate: Driver, sample: Sample) -> Arrays:
         return candidate.alone(sample)
     except (RefusedError, UnreachableError) as error:
         raise type(error)(f"{sample.name}: {error}") from error
-
-
-def _frame(sample: Sample) -> Frame:
-    return Frame(
-        index=sample.index,
-        name=sample.name,
-        path=sample.path,
-        source_time=sample.source_time,
-        input_sha256=sample.sha256,
-        picture_size=sample.picture_size,
-    )

@@ -6,14 +6,15 @@ from twinrun.render.text.engine import what_was_judged
 from twinrun.report.document import Report
 from twinrun.report.engine import Engine, EngineFindings, Port, Profile
 
+_NOTHING_FOUND = EngineFindings(candidate=Engine(name=""), inputs="")
+
 
 def layout(report: Report) -> dict[str, Any]:
-    findings = report.engine
-    assert findings is not None
+    findings = report.engine or _NOTHING_FOUND
     old_against_new = {trial.frame: trial.max_abs for trial in findings.checks.baseline.trials}
     precision = findings.expected.precision or findings.candidate.precision
     return {
-        "quality": what_was_judged(report),
+        "quality": what_was_judged(report) if report.engine else "Nothing was judged.",
         "frames": {
             str(frame.index): {
                 "index": frame.index,

@@ -1,6 +1,7 @@
 """An engine's four checks: each verdict, the figures behind it, and what to do next."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from twinrun.render.text.advice import advice_lines
 from twinrun.render.text.batches import batch_lines, batch_summary, causes_text
@@ -8,33 +9,50 @@ from twinrun.render.text.layout import columns, counted, listed
 from twinrun.render.text.trials import max_abs_text, rows_of, trial_lines, trials_summary
 from twinrun.report.document import Report
 from twinrun.report.engine import Engine, EngineFindings, Port
+from twinrun.report.verdict import Verdict
 
 _INDENT = " " * 13
+
+
+class Section(NamedTuple):
+    name: str
+    verdict: Verdict | None
+    summary: str
+    details: list[str]
 
 
 def lines(report: Report) -> Iterator[str]:
     findings = report.engine
     assert findings is not None
     yield _headline(report, findings)
-    yield from columns(list(_setting(findings)))
+    yield from columns(list(setting(findings)))
     if not findings.frames:
         yield from (f"  signature  {fault}" for fault in findings.checks.signature.faults)
         return
     yield ""
-    checks = findings.checks
-    for name, summary, details in (
-        ("signature", _signature_summary(findings), _signature_lines(findings)),
-        ("repeat", _repeat_summary(findings), _repeat_lines(report, findings)),
-        ("baseline", _baseline_summary(findings), _baseline_lines(report, findings)),
-        ("batch", batch_summary(checks.batch), batch_lines(report, findings)),
-    ):
-        check = checks.by_name()[name]
-        verdict = check.verdict.upper() if check.verdict else "-"
-        cut_short = "" if check.finished else "; stopped by the error below"
-        yield f"  {name:<9}  {verdict:<4}  {summary}{cut_short}"
-        yield from (_INDENT + line.removeprefix("  ") for line in details)
+    for name, verdict, summary, details in check_sections(report):
+        yield f"  {name:<9}  {(verdict or '-').upper():<4}  {summary}"
+        yield from (_INDENT + line for line in details)
     if closing := [*_saved_lines(findings), *advice_lines(report)]:
         yield from ("", *closing)
+
+
+def check_sections(report: Report) -> list[Section]:
+    findings = report.engine
+    assert findings is not None
+    texts = {
+        "signature": (_signature_summary(findings), _signature_lines(findings)),
+        "repeat": (_repeat_summary(findings), _repeat_lines(report, findings)),
+        "baseline": (_baseline_summary(findings), _baseline_lines(report, findings)),
+        "batch": (batch_summary(findings.checks.batch), batch_lines(report, findings)),
+    }
+    sections = []
+    for name, check in findings.checks.by_name().items():
+        summary, details = texts[name]
+        summary += "" if check.finished else "; stopped by an error"
+        unindented = [line.removeprefix("  ") for line in details]
+        sections.append(Section(name, check.verdict, summary, unindented))
+    return sections
 
 
 def what_was_judged(report: Report) -> str:
@@ -104,7 +122,7 @@ def _and(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _setting(findings: EngineFindings) -> Iterator[tuple[str, str]]:
+def setting(findings: EngineFindings) -> Iterator[tuple[str, str]]:
     yield "candidate", _engine_text(findings.candidate)
     if findings.baseline:
         yield "baseline", _engine_text(findings.baseline)
@@ -124,6 +142,8 @@ def _engine_text(engine: Engine) -> str:
 
 def _signature_summary(findings: EngineFindings) -> str:
     check, engine = findings.checks.signature, findings.candidate
+    if not check.responses:
+        return "no response"
     responses = counted(check.responses, "response")
     if check.faults:
         return f"{counted(len(check.faults), 'fault')} in {responses}"
@@ -140,8 +160,9 @@ def _signature_lines(findings: EngineFindings) -> Iterator[str]:
         return f"{word:<3}  {listed(seen, 3)}"
 
     yield from findings.checks.signature.faults
-    yield ports("in", findings.candidate.inputs)
-    yield ports("out", findings.candidate.outputs)
+    if findings.checks.signature.responses:
+        yield ports("in", findings.candidate.inputs)
+        yield ports("out", findings.candidate.outputs)
     yield from (f"not confirmed: {claim}" for claim in findings.checks.signature.unconfirmed)
 
 
