@@ -1,7 +1,7 @@
 """From a picture to an engine's input: by stated steps, or by the user's function."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from twinrun.dtypes import Array
 from twinrun.errors import TwinrunError, suggestion
 from twinrun.runners.guard import one_line
-from twinrun.runners.user_code import named_arrays
+from twinrun.runners.user_code import to_array
 
 _CHOICES = {
     "channels": ("rgb", "bgr"),
@@ -79,17 +79,19 @@ class Preprocessing:
 def prepare(function: Callable[[Array], Any], picture: Array, origin: str) -> dict[str, Array]:
     """The arrays made from one RGB picture. A bare array is keyed by ""."""
     try:
-        arrays = named_arrays(function(picture), bare_name="")
+        result = function(picture)
+        values = result if isinstance(result, Mapping) else {"": result}
+        # Copied, since the function may hand out one buffer again and again.
+        arrays = {
+            name: to_array(value, name).copy()
+            for name, value in values.items()
+            if value is not None
+        }
     except (Exception, SystemExit) as error:
         raise TwinrunError(f"preprocessing failed on {origin}: {one_line(error)}") from error
-    if not arrays:
+    if not arrays or isinstance(result, tuple):
         raise TwinrunError(
-            f"preprocessing returned nothing for {origin}. "
+            f"preprocessing returned {'a tuple' if arrays else 'nothing'} for {origin}. "
             "Return an array, or a dictionary keyed by input name."
         )
-    # The function may hand out one buffer again and again, and samples outlive the call.
-    return (
-        arrays
-        if isinstance(function, Preprocessing)
-        else {name: array.copy() for name, array in arrays.items()}
-    )
+    return arrays

@@ -96,7 +96,7 @@ def _decode(path: Path) -> Iterator[Frame]:
                 raise TwinrunError(f"{path} holds no video stream. Give a video, or images.")
             stream = container.streams.video[0]
             origin = None
-            for decoded in container.decode(stream):
+            for decoded in _sound_frames(path, container.demux(stream)):
                 time = _own_time(decoded, position, stream)
                 origin = time if origin is None else origin
                 yield Frame(time - origin, decoded)
@@ -107,6 +107,18 @@ def _decode(path: Path) -> Iterator[Frame]:
             f"cannot decode {path}{where}: {error.strerror}. "
             "--inputs takes a whole video, images or tensor files."
         ) from None
+
+
+def _sound_frames(path: Path, packets: Iterator[Any]) -> Iterator[Any]:
+    """A decoder papers over damage and drops frames, which would shift every later index."""
+    for packet in packets:
+        frames = packet.decode()
+        if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+            raise TwinrunError(
+                f"{path} is damaged near byte {packet.pos}, so later frames cannot be counted. "
+                "Use earlier frames, or encode it again."
+            )
+        yield from frames
 
 
 def _own_time(decoded: Any, position: int, stream: Any) -> Fraction:

@@ -22,6 +22,8 @@ class Guarded:
         return self._runner.signature
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        if self._closed:
+            raise RefusedError(f"{self._name} is closed. Open it again.")
         if problem := _problem(self.signature, inputs):
             raise RefusedError(f"{self._name} {problem}")
         # Copies both ways: a model may work in place on its input, or reuse its output buffer,

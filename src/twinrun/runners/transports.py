@@ -37,21 +37,17 @@ class HttpTransport:
     def __init__(self, address: Address, timeout: float) -> None:
         self._library = import_extra("tritonclient.http", "triton", "reaching a server over HTTP")
         self._address, self._timeout = address, timeout
-        self._client = self._library.InferenceServerClient(
-            address.server, connection_timeout=timeout, network_timeout=timeout, ssl=address.secure
-        )
-        self.server = self._ask(self._client.get_server_metadata)
+        self.server = self._ask(lambda client: client.get_server_metadata())
         # Binary tensors are an extension, which some servers take without announcing it.
         announced = "binary_tensor_data" in (self.server.get("extensions") or ())
         self._binary: bool | None = True if announced else None
 
     def metadata(self) -> Document:
-        return self._ask(
-            self._client.get_model_metadata, self._address.model, self._address.version
-        )
+        model, version = self._address.model, self._address.version
+        return self._ask(lambda client: client.get_model_metadata(model, version))
 
     def config(self, model: str, version: str) -> Document:
-        return self._ask(self._client.get_model_config, model, version)
+        return self._ask(lambda client: client.get_model_config(model, version))
 
     def infer(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if self._binary is not None:
@@ -61,18 +57,20 @@ class HttpTransport:
         except RefusalText as refusal:
             try:
                 outputs, self._binary = self._infer(inputs, binary=True), True
-            except RefusalText:
+            except (RefusalText, ConnectionError):
                 raise refusal from None
         return outputs
 
     def close(self) -> None:
-        self._client.close()
+        """No connection outlives its request."""
 
     def _infer(self, inputs: Mapping[str, Array], binary: bool) -> dict[str, Array]:
-        with self._translated():
+        if not binary and not all(np.isfinite(array).all() for array in inputs.values()):
+            raise RefusalText("the server takes JSON, which has no NaN or infinity. Use gRPC.")
+        headers = {"Content-Type": f"application/{'octet-stream' if binary else 'json'}"}
+        with self._connection() as client:
             tensors = _wire_tensors(self._library, inputs, binary_data=binary)
-            headers = {"Content-Type": f"application/{'octet-stream' if binary else 'json'}"}
-            result = self._client.infer(
+            result = client.infer(
                 self._address.model, tensors, self._address.version, headers=headers
             )
         return {
@@ -80,33 +78,41 @@ class HttpTransport:
             for output in result.get_response().get("outputs") or ()
         }
 
-    def _ask(self, request: Callable[..., Any], *arguments: str) -> Document:
-        with self._translated():
-            document = request(*arguments)
+    def _ask(self, request: Callable[[Any], object]) -> Document:
+        with self._connection() as client:
+            document = request(client)
         if not isinstance(document, dict):
             raise RefusalText("its answer is not a JSON object")
         return document
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _connection(self) -> Iterator[Any]:
+        """One for each request: servers drop theirs after an error, or while the baseline runs."""
         from http.client import HTTPException
 
+        client = self._library.InferenceServerClient(
+            self._address.server,
+            connection_timeout=self._timeout,
+            network_timeout=self._timeout,
+            ssl=self._address.secure,
+        )
         try:
             # The client's own limit is for each read, so a trickle of bytes would never meet it.
-            with import_module("gevent").Timeout(self._timeout, TimeoutError):
-                yield
+            with client, import_module("gevent").Timeout(self._timeout, TimeoutError):
+                yield client
         except TimeoutError:
             raise
         except (OSError, HTTPException) as error:
-            raise ConnectionError(getattr(error, "strerror", None) or one_line(error)) from error
+            reason = getattr(error, "strerror", None) or one_line(error)
+            raise ConnectionError(_brief(reason)) from error
         except ValueError as error:
             raise RefusalText("its answer is not valid JSON") from error
         except self._library.InferenceServerException as error:
             # A body that is not the protocol's error document comes as the details.
-            reason = (error.debug_details() or error.message())[:_LONGEST_REASON]
+            reason = _brief(error.debug_details() or error.message())
             reason = f"{reason} (HTTP {error.status()})" if error.status() else reason
             if error.status() in _GATEWAY_FAILURES:
-                raise ConnectionError(" ".join(reason.split())) from error
+                raise ConnectionError(reason) from error
             raise RefusalText(reason) from error
 
 
@@ -156,12 +162,20 @@ class GrpcTransport:
         try:
             yield
         except self._library.InferenceServerException as error:
-            status, reason = str(error.status()), (error.message() or "")[:_LONGEST_REASON]
+            status, reason = str(error.status()), _brief(error.message() or "")
             if status.endswith("DEADLINE_EXCEEDED"):
                 raise TimeoutError from error
             if status.endswith("UNAVAILABLE"):
                 raise ConnectionError(reason) from error
             raise RefusalText(reason) from error
+
+
+def _brief(reason: str) -> str:
+    """A server's words on one line. Of a Python traceback, only the last line says why."""
+    if reason.startswith("Traceback"):
+        reason = reason.strip().rpartition("\n")[2]
+    reason = " ".join(reason.split()).removesuffix(".")
+    return reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}..."
 
 
 def _wire_tensors(library: Any, inputs: Mapping[str, Array], **options: bool) -> list[Any]:

@@ -57,16 +57,16 @@ def _search_first(folder: str) -> None:
         sys.path.insert(0, folder)
 
 
-def named_arrays(result: object, bare_name: str = "output") -> dict[str, Array]:
+def named_arrays(result: object) -> dict[str, Array]:
     """Flatten a nest: keys and field names joined by dots, `output_0` and on for a sequence."""
     if isinstance(result, list | tuple) and not hasattr(result, "_asdict"):
-        result = {f"{bare_name}_{position}": item for position, item in enumerate(result)}
+        result = {f"output_{position}": item for position, item in enumerate(result)}
     arrays: dict[str, Array] = {}
-    _flatten(result, "", arrays, bare_name)
+    _flatten(result, "", arrays)
     return arrays
 
 
-def _flatten(value: Any, name: str, arrays: dict[str, Array], bare_name: str) -> None:
+def _flatten(value: Any, name: str, arrays: dict[str, Array]) -> None:
     if hasattr(value, "_asdict"):
         value = value._asdict()
     elif hasattr(value, "__dataclass_fields__") and not isinstance(value, Mapping):
@@ -75,23 +75,22 @@ def _flatten(value: Any, name: str, arrays: dict[str, Array], bare_name: str) ->
         value = dict(enumerate(value))
     if isinstance(value, Mapping):
         for key, item in value.items():
-            _flatten(item, f"{name}.{key}" if name else str(key), arrays, bare_name)
+            _flatten(item, f"{name}.{key}" if name else str(key), arrays)
     elif value is not None:
-        name = name or bare_name
+        name = name or "output"
         if name in arrays:
             raise RefusalText(f"it returned two values named '{name}'. Rename one of them.")
-        arrays[name] = _to_array(value, name)
+        arrays[name] = to_array(value, name)
 
 
-def _to_array(value: Any, name: str) -> Array:
+def to_array(value: Any, name: str) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return _from_torch(torch, value)
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
-        raise RefusalText(
-            f"it returned a {type(value).__name__} as '{name}'. Return arrays or tensors only."
-        )
+        what = type(value).__name__ + (f" as '{name}'" if name else "")
+        raise RefusalText(f"it returned a {what}. Return arrays or tensors only.")
     return array
 
 
