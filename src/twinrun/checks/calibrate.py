@@ -1,0 +1,119 @@
+"""Limits from the noise between several launches of one job."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from twinrun.checks.noise_gaps import find_modes
+from twinrun.checks.noise_launches import RowLaunches, is_same_run, measure_launches
+from twinrun.checks.noise_statistics import CHAOS, Noise, allowances
+from twinrun.comparison import require_tensors, selected_pairs
+from twinrun.contract import Criteria
+from twinrun.errors import TwinrunError
+from twinrun.metrics.measure import Progress
+from twinrun.pairing import pair_up
+from twinrun.tensor import Collection
+
+_WIDEST_LIMIT = 0.75
+"""A relative_l2 much above this would pass a tensor of zeros."""
+_WIDEST_MARGIN = 25.0
+
+
+@dataclass(frozen=True)
+class RowLimit:
+    """Both figures are a relative_l2."""
+
+    name: str
+    noise: float
+    """The largest distance between two launches."""
+    limit: float
+    widened: bool = False
+    """The margin alone would let too many reruns fail."""
+    has_modes: bool = False
+    has_nans: bool = False
+    refusal: str | None = None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    launches: int
+    margin: float
+    exclude: tuple[str, ...]
+    rows: list[RowLimit]
+
+
+def calibrate(
+    runs: Sequence[Collection],
+    margin: float,
+    exclude: tuple[str, ...] = (),
+    *,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Calibration:
+    for one, other in combinations(runs, 2):
+        if is_same_run(one, other):
+            raise TwinrunError(f"{other.origin} is given twice. Give separate launches of one job.")
+    labels = [run.origin or f"run {number}" for number, run in enumerate(runs, 1)]
+    rows = _line_up(runs, labels, Criteria(exclude=exclude))
+    measure_launches(rows, labels, Criteria(), jobs=jobs, progress=progress)
+    for row in rows:
+        for trouble in row.troubles:
+            if trouble.status == "error":
+                raise TwinrunError(
+                    f"{row.name}: {trouble.message}. Give complete launches of one job."
+                )
+    usable = [row for row in rows if not row.troubles]
+    noises = [Noise(row.gaps(), row.with_baseline.count) for row in usable]
+    limits = [
+        _limit(row, noise, margin, math.hypot(allowance.body, noise.peak))
+        for row, noise, allowance in zip(usable, noises, allowances(noises), strict=True)
+    ]
+    refused = [
+        RowLimit(row.name, math.inf, math.inf, refusal=row.troubles[0].message)
+        for row in rows
+        if row.troubles
+    ]
+    return Calibration(len(runs), margin, exclude, limits + refused)
+
+
+def _line_up(
+    runs: Sequence[Collection], labels: Sequence[str], criteria: Criteria
+) -> list[RowLaunches]:
+    for run in runs:
+        require_tensors(run, "run")
+    rows: dict[str, RowLaunches] = {}
+    for number, run in enumerate(runs[1:], 1):
+        every_pair = pair_up(runs[0], run)
+        for glob in criteria.exclude:
+            if all(Criteria(exclude=(glob,)).selects(pair.name) for pair in every_pair):
+                raise TwinrunError(f"--exclude '{glob}' fits no row. Mend it, or leave it out.")
+        for pair in selected_pairs(every_pair, criteria):
+            if pair.errors:
+                raise TwinrunError(pair.errors[0].message)
+            if pair.baseline is None:
+                raise TwinrunError(
+                    f"{labels[0]} lacks {pair.name}. Give complete launches of one job."
+                )
+            row = rows.setdefault(pair.name, RowLaunches(pair.name, {0: pair.baseline}))
+            row.add(number, labels[number], pair)
+    return list(rows.values())
+
+
+def _limit(row: RowLaunches, noise: Noise, margin: float, rerun_distance: float) -> RowLimit:
+    """`rerun_distance` is the farthest that a rerun may be expected to stray."""
+    largest = max(metrics.relative_l2 for metrics in row.metrics.values())
+    has_nans = bool(row.with_baseline.found("both_nan"))
+    if largest == 0:
+        return RowLimit(row.name, 0.0, 0.0, has_nans=has_nans)
+    if largest >= CHAOS:
+        refusal = f"launches differ by relative_l2 {largest:.3g}, about as much as the signal"
+        return RowLimit(row.name, largest, math.inf, refusal=refusal)
+    has_modes = bool(find_modes(noise.gaps))
+    needed = 0.0 if has_modes else min(rerun_distance / row.signal, _WIDEST_MARGIN * largest)
+    widened = needed > 1.2 * margin * largest
+    limit = needed if widened else margin * largest
+    if limit > _WIDEST_LIMIT:
+        refusal = f"noise of relative_l2 {largest:.3g} needs a limit of {limit:.3g}"
+        return RowLimit(row.name, largest, limit, refusal=refusal)
+    return RowLimit(row.name, largest, limit, widened, has_modes, has_nans)

@@ -1,0 +1,61 @@
+"""A calibration as a short, commented contract."""
+
+import json
+from collections.abc import Iterator, Sequence
+from decimal import ROUND_CEILING, Context
+from glob import escape
+
+from twinrun.checks.calibrate import Calibration, RowLimit
+from twinrun.checks.calibrate_globs import BAND, group_rows
+
+
+def contract_text(calibration: Calibration) -> str:
+    """TOML, for a calibration in which no row was refused."""
+    rows, margin = calibration.rows, f"{calibration.margin:g}"
+    exact = sum(not row.limit for row in rows)
+    header = [
+        f"# Written by twinrun calibrate from {calibration.launches} launches.",
+        f"# Margin: {margin}x the largest distance between two of them, unless noted; rounded up.",
+        f"# Tensors share a rule only if their limits lie within {BAND:g}x of each other.",
+        f"# A tensor that no rule fits must be exactly equal, as {exact} of {len(rows)} were.",
+    ]
+    return "\n\n".join(["\n".join(header), *_rules(calibration)]) + "\n"
+
+
+def _rules(calibration: Calibration) -> Iterator[str]:
+    by_name = {row.name: row for row in calibration.rows}
+    for glob in calibration.exclude:
+        yield f"[[rule]]  # left out of the calibration\nmatch = {_quoted(glob)}\ngate = false"
+    for has_nans in (True, False):
+        # A limit of 0 keeps a row out of every glob. Rows with NaNs take their rules first.
+        limits = {
+            name: row.limit * (row.has_nans == has_nans)
+            for name, row in by_name.items()
+            if has_nans or not row.has_nans
+        }
+        for glob, names in group_rows(limits):
+            yield _rule(glob, [by_name[name] for name in names])
+        for row in calibration.rows:
+            if has_nans and row.has_nans and not row.limit:
+                yield _rule(escape(row.name), [row])
+
+
+def _rule(glob: str, rows: Sequence[RowLimit]) -> str:
+    noise, limit = max(row.noise for row in rows), max(row.limit for row in rows)
+    remarks = [f"{len(rows)} tensors"] * (len(rows) > 1) + [f"noise up to {noise:.2g}"]
+    if any(row.has_modes for row in rows):
+        remarks.append("between separate modes")
+    if max(rows, key=lambda row: row.limit).widened:
+        remarks.append(f"widened to {limit / noise:.2g}x as it varies much")
+    lines = [f"[[rule]]  # {', '.join(remarks)}", f"match = {_quoted(glob)}"]
+    if limit:
+        rounded_up = Context(prec=2, rounding=ROUND_CEILING).create_decimal(repr(limit))
+        lines.append(f"relative_l2 = {float(rounded_up)!r}")
+    if rows[0].has_nans:
+        lines.append("equal_nan = true  # every launch has NaNs, in the same places")
+    return "\n".join(lines)
+
+
+def _quoted(text: str) -> str:
+    """A JSON string is a TOML string, once DEL is escaped."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,123 @@
+"""Measuring, for each row, every launch of a job against every other."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from twinrun.checks.noise_gaps import Gaps
+from twinrun.contract import Criteria
+from twinrun.errors import UnreadableError
+from twinrun.judging import task_for
+from twinrun.metrics.figures import Metrics
+from twinrun.metrics.measure import Measure, Outcome, Progress, Task, measure_all
+from twinrun.pairing import Pair
+from twinrun.tensor import Collection, Tensor
+
+
+class Trouble(NamedTuple):
+    """Why a launch says nothing about a row's noise."""
+
+    status: Literal["error", "inconclusive"]
+    message: str
+
+
+@dataclass
+class RowLaunches:
+    """One row in several launches, which are numbered from 0, the baseline."""
+
+    name: str
+    tensors: dict[int, Tensor]
+    """The launches that can be used."""
+    troubles: list[Trouble] = field(default_factory=list)
+    metrics: dict[tuple[int, int], Metrics] = field(default_factory=dict)
+
+    def add(self, number: int, label: str, pair: Pair | None) -> None:
+        """Take the tensor that `pair` sets against the baseline's, if it is of the same form."""
+        baseline, tensor = self.tensors[0], pair.candidate if pair else None
+        if pair and pair.errors:
+            problem = pair.errors[0].message
+        elif tensor is None:
+            problem = f"not in {label}"
+        elif tensor.shape != baseline.shape:
+            problem = f"{label} has shape {list(tensor.shape)}, not {list(baseline.shape)}"
+        elif tensor.dtype != baseline.dtype and not (tensor.is_number and baseline.is_number):
+            problem = f"{label} has dtype {tensor.dtype}, not {baseline.dtype}"
+        else:
+            self.tensors[number] = tensor
+            return
+        self.troubles.append(Trouble("error", problem))
+
+    def record(self, first: int, second: int, label: str, outcome: Outcome) -> None:
+        """Pairs come in order, so a bad launch is the second of a pair with the baseline."""
+        if first not in self.tensors or second not in self.tensors:
+            return
+        if isinstance(outcome, UnreadableError):
+            trouble = Trouble("error", str(outcome))
+        elif outcome.found("baseline_nan", "candidate_nan", "other_infinity"):
+            trouble = Trouble(
+                "inconclusive", f"NaNs or infinities come and go between launches, as in {label}"
+            )
+        elif not math.isfinite(_l2(outcome) + outcome.max_abs):
+            trouble = Trouble("inconclusive", f"{label} differs by more than float64 can hold")
+        else:
+            self.metrics[first, second] = outcome
+            return
+        self.troubles.append(trouble)
+        del self.tensors[second]
+
+    @property
+    def with_baseline(self) -> Metrics:
+        """The baseline against its last usable launch."""
+        return self.metrics[0, max(self.tensors)]
+
+    @property
+    def signal(self) -> float:
+        """The baseline's L2 norm."""
+        squares = self.with_baseline.squared_baseline
+        return Metrics(count=1, squared_error=squares, max_abs=math.inf).rmse
+
+    def gaps(self) -> Gaps:
+        matrices = np.zeros((3, len(self.tensors), len(self.tensors)))
+        for (i, first), (j, second) in combinations(enumerate(self.tensors), 2):
+            found = self.metrics[first, second]
+            matrices[:, i, j] = matrices[:, j, i] = _l2(found), found.max_abs, found.differing
+        return Gaps(*matrices)
+
+
+def measure_launches(
+    rows: Sequence[RowLaunches],
+    labels: Sequence[str],
+    criteria: Criteria,
+    *,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    measure: Measure | None = None,
+) -> None:
+    """Fill in the rows' metrics, on the scale of each row's rule."""
+    places: list[tuple[RowLaunches, int, int]] = []
+    tasks: list[Task] = []
+    for row in rows:
+        baseline = row.tensors[0]
+        task = task_for(Pair(row.name, baseline.stem, baseline, baseline), criteria)
+        assert task, "only rows that can be measured have launches"
+        for first, second in combinations(row.tensors, 2):
+            places.append((row, first, second))
+            tasks.append(Task(row.tensors[first], row.tensors[second], task.tolerance))
+    outcomes = (measure or measure_all)(tasks, jobs, progress)
+    for (row, first, second), outcome in zip(places, outcomes, strict=True):
+        row.record(first, second, labels[second], outcome)
+
+
+def is_same_run(one: Collection, other: Collection) -> bool:
+    if one.origin is None or other.origin is None:
+        return False
+    return os.path.samefile(os.path.expanduser(one.origin), os.path.expanduser(other.origin))
+
+
+def _l2(metrics: Metrics) -> float:
+    return metrics.rmse * math.sqrt(metrics.count)

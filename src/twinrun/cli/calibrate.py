@@ -1,0 +1,109 @@
+import math
+import sys
+from pathlib import Path
+
+import click
+
+from twinrun.atomic import write_atomically
+from twinrun.cli.console import complain, emit, progress_bar
+from twinrun.cli.options import PATH, STDOUT, check_destination, jobs_option, read_as_option
+from twinrun.errors import TwinrunError
+from twinrun.render.text.layout import counted, listed, printable
+from twinrun.render.text.rows import labelled
+from twinrun.report.verdict import EXIT_CODES
+from twinrun.snapshots import is_snapshot
+
+_MOST_REFUSALS = 8
+
+
+@click.command(short_help="Write a contract from the noise between launches.")
+@click.argument("runs", type=PATH, nargs=-1, required=True, metavar="RUN RUN...")
+@click.option(
+    "-o", "--output", type=PATH, required=True, metavar="CONTRACT.toml", help="Where to write it."
+)
+@click.option(
+    "--margin",
+    type=float,
+    default=3,
+    show_default=True,
+    metavar="X",
+    help="Each limit is X times the largest distance between two launches.",
+)
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Do not gate these. Repeatable.")
+@read_as_option
+@jobs_option
+def command(
+    runs: tuple[Path, ...],
+    output: Path,
+    margin: float,
+    exclude: tuple[str, ...],
+    read_as: tuple[str, ...],
+    jobs: int | None,
+) -> None:
+    """Write a contract that reruns of a job meet, from several launches of it.
+
+    Its limits are on relative_l2, which a snapshot can judge too. If the launches differ about as
+    much as the signal, nothing is written and the exit code is 3.
+
+    \b
+    Example:
+      twinrun calibrate runs/0 runs/1 runs/2 runs/3 -o contract.toml
+    """
+    from twinrun.checks.calibrate import calibrate
+    from twinrun.checks.calibrate_contract import contract_text
+    from twinrun.formats import collect
+    from twinrun.formats.hints import parse_hint
+
+    _check_usage(runs, output, margin)
+    hints = [parse_hint(text) for text in read_as]
+    collections = [collect(run, hints) for run in runs]
+    with progress_bar("comparing") as progress:
+        calibration = calibrate(collections, margin, exclude, jobs=jobs, progress=progress)
+
+    rows = calibration.rows
+    for warning in dict.fromkeys(warning for run in collections for warning in run.warnings):
+        complain("warning", warning)
+    if refused := [(row.name, [row.refusal]) for row in rows if row.refusal]:
+        emit(_refusal_text(refused, len(rows)), sys.stderr if output == STDOUT else None)
+        sys.exit(EXIT_CODES["inconclusive"])
+    if len(runs) == 2:
+        complain("warning", "two launches cannot show how the noise varies. Four give safer limits")
+    if names := [row.name for row in rows if row.has_modes]:
+        complain("warning", f"the launches fall into separate modes in {listed(names)}")
+    if names := [row.name for row in rows if row.has_nans]:
+        complain("warning", f"every launch has NaNs in {listed(names)}; the contract allows them")
+    text = contract_text(calibration)
+    if output == STDOUT:
+        emit(text)
+        return
+    write_atomically(output, text)
+    noisy = sum(row.limit > 0 for row in rows)
+    emit(
+        f"Wrote {output} from {len(runs)} launches: limits for {counted(noisy, 'noisy tensor')} "
+        f"with a margin of {margin:g}x, exact equality for {len(rows) - noisy:,}\n"
+    )
+
+
+def _check_usage(runs: tuple[Path, ...], output: Path, margin: float) -> None:
+    if len(runs) < 2:
+        raise click.UsageError("noise shows only between launches. Give at least two runs.")
+    if not 1 <= margin < math.inf:
+        raise click.UsageError("--margin must be 1 or more, or these very launches would fail.")
+    if output.suffix.lower() in (".json", ".yaml", ".yml"):
+        raise click.UsageError(f"the contract is TOML. Name it {output.with_suffix('.toml')}.")
+    for run in runs:
+        if is_snapshot(run):
+            raise TwinrunError(f"{run} is a snapshot. Give the launches' own files.")
+    check_destination(output, runs)
+
+
+def _refusal_text(refused: list[tuple[str, list[str]]], total: int) -> str:
+    lines = [
+        f"INCONCLUSIVE  {len(refused):,} of {counted(total, 'tensor')} too noisy for any limit "
+        "to mean something; no contract written",
+        *labelled(refused[:_MOST_REFUSALS]),
+    ]
+    if rest := refused[_MOST_REFUSALS:]:
+        lines.append(f"  and {len(rest):,} more: {listed([name for name, _ in rest])}")
+    lines.append("  Find the cause with twinrun bisect, or leave them ungated with --exclude.")
+    return "".join(f"{printable(line)}\n" for line in lines)
