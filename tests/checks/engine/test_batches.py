@@ -11,7 +11,7 @@ from tests.checks.engine.engines import (
     save_double,
     verdicts,
 )
-from tests.detections.scenes import CONTRACT
+from tests.detections.scenes import CONTRACT, scene, stacked
 from twinrun.render.text import render_text
 
 
@@ -116,6 +116,16 @@ def test_duplicates_are_passed_over_and_a_long_run_is_sampled_widely(tmp_path):
     assert frames == [0, 13, 21, 29]
 
 
+def test_frames_with_objects_are_preferred_since_empty_ones_hide_a_swap(check):
+    def engine(x):
+        numbers = [int(row[0]) for row in x[::-1]]
+        return stacked(*(scene(number, objects=3 * (number > 3)) for number in numbers))
+
+    report = check(engine, contract=CONTRACT)
+    assert report.engine.checks.batch.batches[3].frames == [0, 1, 4, 5]
+    assert (report.verdict, causes(report)) == ("fail", ["swapped_slots"])
+
+
 def test_batches_of_copies_get_a_warning_and_no_claim_of_invariance(check):
     report = check(lambda x: x / x.max(), frames=[2])
     assert "made of copies" in report.warnings[0]
@@ -162,6 +172,19 @@ def test_an_engine_that_drops_slots_fails(check):
     assert verdicts(report)[3] == "fail"
     assert "'z' is [1, 3] for one frame, but [1, 3] for 2" in render_text(report)
     assert check(engine, exclude="z").passed
+
+
+def test_detections_laid_end_to_end_must_add_up(check):
+    def engine(extra):
+        def run(x):
+            scenes = [scene(int(row[0])) for row in x] + [scene()] * extra * (len(x) > 1)
+            return {"x": x, **{key: np.vstack([s[key] for s in scenes]) for key in scenes[0]}}
+
+        return run
+
+    assert check(engine(0), contract=CONTRACT).passed
+    report = check(engine(1), contract=CONTRACT)
+    assert (verdicts(report)[3], report.errors) == ("fail", [])
 
 
 def test_an_output_that_only_a_batch_lacks_fails(check):

@@ -5,6 +5,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from PIL import Image
 
 import twinrun
@@ -17,6 +18,7 @@ from tests.checks.engine.engines import (
     verdicts,
 )
 from tests.detections.scenes import CONTRACT, TABLE, scene, stacked
+from tests.runners.models import save_graph
 from twinrun.checks.engine.driving import Driver
 from twinrun.errors import TwinrunError
 from twinrun.inputs import read_pictures
@@ -56,6 +58,22 @@ def test_both_engines_get_the_bytes_that_the_report_records(check):
 
 def test_the_baselines_only_input_may_have_another_name(check, tmp_path):
     assert check(double, baseline=save_double(tmp_path / "old.onnx", name="images")).passed
+
+
+def test_outputs_of_text_are_compared(check, tmp_path):
+    def spelling(operation):
+        nodes = [
+            helper.make_node(operation, ["x"], ["y"]),
+            helper.make_node("Cast", ["y"], ["text"], to=TensorProto.STRING),
+        ]
+        ports = (
+            [("x", TensorProto.FLOAT, ["batch", 3])],
+            [("text", TensorProto.STRING, ["batch", 3])],
+        )
+        return save_graph(tmp_path / f"{operation}.onnx", nodes, *ports)
+
+    assert verdicts(check(spelling("Abs"), baseline=spelling("Relu"))) == ("pass",) * 4
+    assert verdicts(check(spelling("Abs"), baseline=spelling("Neg")))[2] == "fail"
 
 
 def test_a_renamed_output_is_missing(check):

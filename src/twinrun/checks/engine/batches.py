@@ -13,7 +13,7 @@ from twinrun.checks.engine.signature import count_not_finite
 from twinrun.checks.engine.slots import Slots, cut
 from twinrun.checks.engine.trials import Judge, Noise, as_trial
 from twinrun.report.engine import Batch, BatchCheck, Cause, Dependence, Trial
-from twinrun.runners import RefusedError
+from twinrun.runners import RefusedError, UnreachableError
 
 _MUCH_NEARER = 100
 _FRUITLESS_SEARCHES = 4
@@ -39,13 +39,16 @@ class Batches:
         for size, obstacle in sizes.items():
             frames = [member.sample.index for member in self._members(size)]
             batch = Batch(size=size, frames=frames, not_run=obstacle)
+            self._batches.append(batch)
             try:
                 if not obstacle:
                     self._try(batch)
             except RefusedError as error:
                 batch.not_run = "refused by the engine"
                 self.refusals.append(f"batch {size}: {error}")
-            self._batches.append(batch)
+            except UnreachableError:
+                batch.not_run = "the server did not answer"
+                raise
         if self._suspect:
             self._depends_on = self._diagnose(*self._suspect)
 
@@ -76,7 +79,7 @@ class Batches:
         batch.finite = not any(count_not_finite(response[name]) for name in selected)
         batch.faults = [fault for name, fault in slots.faults.items() if name in selected]
         self._unbatched.update({name: None for name in slots.unbatched if name in selected})
-        if set(selected) <= set(slots.uncut):
+        if set(selected) <= set(slots.uncut) or not self._judge.can_leave_out(slots.uncut):
             return
         for slot, (member, outputs) in enumerate(zip(members, slots.outputs, strict=True)):
             name = f"batch_{batch.size}/slot_{slot}/{member.sample.name}"

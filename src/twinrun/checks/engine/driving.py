@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import xxhash
 
 from twinrun.dtypes import Array, dtype_name
 from twinrun.inputs import Sample
@@ -38,7 +39,7 @@ class Driver:
             self._inputs, self._outputs = _seen(request), _seen(response)
         if self._watch:
             self._watch(samples, request, response)
-        return response
+        return {name: _digests(a) if is_text(a) else a for name, a in response.items()}
 
     def alone(self, sample: Sample) -> Arrays:
         """The sample with no other beside it. An engine that takes no batch of 1 gets copies."""
@@ -59,6 +60,17 @@ class Driver:
             inputs=_ports(signature.inputs, self._inputs),
             outputs=_ports(signature.outputs, self._outputs),
         )
+
+
+def is_text(array: Array) -> bool:
+    return array.dtype.kind in "OSU"
+
+
+def _digests(texts: Array) -> Array:
+    """A number for each string, so that a label that changes is a difference like any other."""
+    encoded = (text if isinstance(text, bytes) else str(text).encode() for text in texts.flat)
+    digests = [xxhash.xxh3_64_intdigest(text) for text in encoded]
+    return np.array(digests, np.uint64).reshape(texts.shape)
 
 
 def _seen(arrays: Mapping[str, Array]) -> _Seen:

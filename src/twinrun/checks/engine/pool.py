@@ -37,19 +37,26 @@ class _Spread:
 class Pool:
     def __init__(self, wanted: int) -> None:
         self._wanted = wanted
-        self._by_layout: dict[object, _Spread] = {}
+        self._by_layout: dict[object, tuple[_Spread, _Spread]] = {}
 
-    def offer(self, single: Single) -> None:
-        """Only samples with the same names, dtypes and shapes can share a batch."""
+    def offer(self, single: Single, *, empty: bool) -> None:
+        """`empty` frames, in which a detector sees nothing, only fill places that are left."""
         arrays = single.sample.arrays
+        # Only samples with the same names, dtypes and shapes can share a batch.
         layout = frozenset((name, array.dtype, array.shape) for name, array in arrays.items())
         if layout in self._by_layout or len(self._by_layout) < _MOST_LAYOUTS:
-            self._by_layout.setdefault(layout, _Spread()).offer(single, self._wanted)
+            telling, fillers = self._by_layout.setdefault(layout, (_Spread(), _Spread()))
+            (fillers if empty else telling).offer(single, self._wanted)
 
     @property
     def mixed(self) -> bool:
         return len(self._by_layout) > 1
 
     def chosen(self) -> list[Single]:
-        spreads = self._by_layout.values()
-        return max((spread.kept[: self._wanted] for spread in spreads), key=len, default=[])
+        """The most distinct samples of one layout, in the order of the inputs."""
+        choices = []
+        for telling, fillers in self._by_layout.values():
+            distinct = {single.sample.sha256: single for single in telling.kept + fillers.kept}
+            choices.append(list(distinct.values())[: self._wanted])
+        most: list[Single] = max(choices, key=len, default=[])
+        return sorted(most, key=lambda single: single.sample.index)

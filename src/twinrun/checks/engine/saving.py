@@ -24,11 +24,10 @@ _SAFETENSORS_TYPES = {
 
 def save_outputs(stem: Path, outputs: Arrays) -> None:
     """As .npz, or as .safetensors when a dtype, such as bfloat16, has no place in NumPy's files."""
-    numeric = {name: array for name, array in outputs.items() if array.dtype.kind not in "OSU"}
-    if all(array.dtype.isbuiltin == 1 for array in numeric.values()):
-        write_atomically(stem.with_name(f"{stem.name}.npz"), _as_npz(numeric))
+    if all(array.dtype.isbuiltin == 1 for array in outputs.values()):
+        write_atomically(stem.with_name(f"{stem.name}.npz"), _as_npz(outputs))
     else:
-        write_atomically(stem.with_name(f"{stem.name}.safetensors"), _as_safetensors(numeric))
+        write_atomically(stem.with_name(f"{stem.name}.safetensors"), _as_safetensors(outputs))
 
 
 def _as_npz(outputs: Arrays) -> bytes:

@@ -20,6 +20,7 @@ from twinrun.contract import Criteria
 from twinrun.errors import TwinrunError
 from twinrun.inputs import Inputs, Sample, open_inputs
 from twinrun.metrics.measure import Progress
+from twinrun.report.detections import FrameDetections
 from twinrun.report.document import Report, new_report
 from twinrun.report.engine import (
     BaselineCheck,
@@ -97,14 +98,9 @@ class _Sequence:
 
     def report(self) -> Report:
         request = self._request
-        engines = {
-            side: driver.describe() if (driver := self._drivers.get(side)) else Engine(name=name)
-            for side in ("candidate", "baseline")
-            if (spec := getattr(request, side)) is not None and (name := engine_name(spec))
-        }
         findings = EngineFindings(
-            candidate=engines["candidate"],
-            baseline=engines.get("baseline"),
+            candidate=self._describe("candidate"),
+            baseline=None if request.baseline is None else self._describe("baseline"),
             expected=request.expected,
             inputs=str(request.inputs),
             preprocessing=request.preprocessing,
@@ -126,6 +122,11 @@ class _Sequence:
             warnings=[*self._warnings, *self._judge.warnings],
             errors=self._errors,
         )
+
+    def _describe(self, side: str) -> Engine:
+        if driver := self._drivers.get(side):
+            return driver.describe()
+        return Engine(name=engine_name(getattr(self._request, side)))
 
     def _open(self, side: str) -> Runner:
         runner = open_runner(getattr(self._request, side), timeout=self._request.timeout)
@@ -170,8 +171,8 @@ class _Sequence:
                 single = Single(sample, _alone(candidate, sample))
                 self._frames.append(self._frame(sample))
                 self._save("candidate", sample, single.outputs)
-                self._against_baseline(single)
-                pool.offer(single)
+                images = self._judge_frame(single)
+                pool.offer(single, empty=not any(image.objects for image in images))
                 if progress:
                     progress(len(self._frames), inputs.count or len(self._frames) + 1)
             finished = not self._baseline_lost
@@ -192,7 +193,8 @@ class _Sequence:
             picture_size=sample.picture_size,
         )
 
-    def _against_baseline(self, single: Single) -> None:
+    def _judge_frame(self, single: Single) -> list[FrameDetections]:
+        """Old against new, where there is a baseline. Returns the objects that the frame holds."""
         sample, check, old = single.sample, self._old_against_new, None
         if check and not self._baseline_lost:
             with self._losing_baseline(f"baseline on {sample.name}"):
@@ -202,9 +204,11 @@ class _Sequence:
             comparison = self._judge.compare(old, single.outputs)
             with self._losing_baseline(f"baseline on {sample.name}"):
                 check.record(sample, old, comparison)
-        elif len(self._frames) == 1:
-            # A contract that does not fit the outputs is refused now, not after the last frame.
-            self._judge.compare(single.outputs, single.outputs)
+            return comparison.detections
+        # A contract that does not fit the outputs is refused at the first frame, not the last.
+        if len(self._frames) == 1 or self._criteria.contract.detections:
+            return self._judge.compare(single.outputs, single.outputs).detections
+        return []
 
     def _save(self, side: str, sample: Sample, outputs: Arrays) -> None:
         if self._request.save:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from twinrun.checks.engine.driving import Arrays
+from twinrun.checks.engine.driving import Arrays, is_text
 from twinrun.contract import Criteria
 from twinrun.dtypes import Array, dtype_name, is_integer
 from twinrun.errors import suggestion
@@ -100,7 +100,7 @@ class Inspector:
     def _against_declared(self, request: Arrays, response: Arrays, run: str) -> Iterator[Fault]:
         for declared in self._signature.inputs:
             sent = request.get(declared.name)
-            if sent is not None and declared.dtype not in (None, dtype_name(sent.dtype)):
+            if sent is not None and not _has_dtype(sent, declared.dtype):
                 words = f"is declared {declared.dtype}, but the request was {sent.dtype}"
                 yield f"sent {declared.name}", f"input '{declared.name}' {words}"
         for declared in self._signature.outputs:
@@ -108,7 +108,7 @@ class Inspector:
             if array is None:
                 yield f"absent {output}", f"{output} is declared, but did not come back for {run}"
                 continue
-            if declared.dtype not in (None, dtype_name(array.dtype)):
+            if not _has_dtype(array, declared.dtype):
                 words = f"is declared {declared.dtype}, but the response was {array.dtype}"
                 yield f"dtype {output}", f"{output} {words}"
             if declared.shape is not None and not _fits(array.shape, declared.shape):
@@ -156,9 +156,14 @@ class Inspector:
 
 
 def count_not_finite(array: Array) -> int:
-    if array.dtype.kind in "OSU" or is_integer(dtype_name(array.dtype)):
+    if is_text(array) or is_integer(dtype_name(array.dtype)):
         return 0
     return array.size - int(np.count_nonzero(np.isfinite(array)))
+
+
+def _has_dtype(array: Array, declared: str | None) -> bool:
+    names = ("string", "bytes", "object") if is_text(array) else (dtype_name(array.dtype),)
+    return declared is None or declared.lower() in names
 
 
 def _fits(shape: Shape, pattern: ShapePattern) -> bool:

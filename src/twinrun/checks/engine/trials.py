@@ -8,6 +8,7 @@ import msgspec
 from twinrun.checks.engine.driving import Arrays
 from twinrun.comparison import compare_collections
 from twinrun.contract import Criteria
+from twinrun.detections.outputs import output_names
 from twinrun.formats import collect
 from twinrun.report.document import Report, amend
 from twinrun.report.engine import Trial
@@ -52,6 +53,11 @@ class Judge:
 
     def selects(self, output: str) -> bool:
         return self._criteria.selects(output)
+
+    def can_leave_out(self, outputs: Sequence[str]) -> bool:
+        """Objects cannot be judged on a part of their outputs."""
+        table = self._criteria.contract.detections
+        return table is None or set(output_names(table)).isdisjoint(outputs)
 
     def compare(self, old: Arrays, new: Arrays) -> Report:
         return compare_collections(collect(old), collect(new), self._criteria, jobs=self._jobs)

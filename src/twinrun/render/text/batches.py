@@ -51,7 +51,7 @@ def batch_summary(check: BatchCheck) -> str:
     if any(batch.faults for batch in run):
         return f"{sizes}: an output does not follow the batch"
     if not all(batch.slots for batch in run):
-        return f"{sizes}: no output has a batch axis"
+        return f"{sizes}: the outputs have no batch axis"
     summary = f"{sizes} against single frames: {trials_summary(check.trials)}"
     if max(batch.size for batch in check.batches) == 1:
         return f"{summary}; no larger batch was tried"
