@@ -4,7 +4,7 @@ import dataclasses
 import os
 import shlex
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from twinrun.checks.bisect_cure import describe_cure
@@ -66,19 +66,17 @@ def _control_from(text: str, own: Iterable[Control]) -> Control:
     return find_controls([text], own)[0]
 
 
-def dry_run_lines(plan: Plan) -> Iterator[str]:
-    """The launches that are known beforehand, as a shell would take them."""
+def known_launches(plan: Plan) -> dict[str, list[list[str]]]:
+    """The commands that do not depend on any result, under a heading for each stage."""
+    stages = {}
     for trial in plan.stages or [BARE]:
         spec = stage_spec(plan, trial)
-        yield f"# {spec.name}: {', '.join(trial.controls) or 'no controls'}"
         variables = {**plan.options.env, **control_variables(spec.controls, os.environ)}
-        settings = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-        for command in planned_commands(spec, plan.launches or DEFAULT_LAUNCHES, plan.options):
-            yield " ".join([*settings, shlex.join(command)])
-    if plan.stages:
-        yield "# Then the first repeatable stage, without each of its controls in turn."
-    else:
-        yield "# If these differ, the search goes on with the controls that can matter to the job."
+        prefix = ["env", *map("=".join, variables.items())] if variables else []
+        commands = planned_commands(spec, plan.launches or DEFAULT_LAUNCHES, plan.options)
+        heading = f"{spec.name}: {', '.join(trial.controls) or 'no controls'}"
+        stages[heading] = [prefix + command for command in commands]
+    return stages
 
 
 def bisect_plan(plan: Plan, max_launches: int | None = None, jobs: int | None = None) -> Report:
@@ -105,7 +103,7 @@ def bisect_plan(plan: Plan, max_launches: int | None = None, jobs: int | None = 
         ended=time.time(),
         controller_pid=os.getpid(),
         directory=str(session.root),
-        plan=plan.path and str(plan.path),
+        plan=str(plan.path) if plan.path else None,
         cure=cure,
         skipped=skipped,
         set_aside=set_aside(lab, step),

@@ -17,7 +17,7 @@ _MOST_RESULTS_COMPARED = 4
 def describe_cure(lab: StageLab, winner: Trial) -> Cure:
     result, spec = lab.results[winner], stage_spec(lab.plan, winner)
     receipts = lab.receipts(winner)
-    flakiness = Flakiness.of(lab.history)
+    flakiness = Flakiness.of(lab.history, tuple(control.name for control in lab.plan.own))
     luck = flakiness.luck(len(result.launches))
     sites: dict[str, list[str]] = {}
     for receipt in receipts:

@@ -1,14 +1,18 @@
 """`twinrun bisect`"""
 
+import sys
 from pathlib import Path
 
 import click
 
-from twinrun.cli.console import emit
+from twinrun.cli.console import complain, emit
 from twinrun.cli.launch_options import LAUNCH_SETTINGS, launch_options
-from twinrun.cli.options import PATH, Judging, judging_options
+from twinrun.cli.options import PATH, Judging, check_destination, judging_options
+from twinrun.errors import TwinrunError
 from twinrun.launching.options import LaunchOptions
+from twinrun.render.text.bisect import shell_line
 from twinrun.render.text.layout import printable
+from twinrun.report.verdict import EXIT_CODES
 
 
 @click.command(context_settings=LAUNCH_SETTINGS)
@@ -46,12 +50,25 @@ def command(
       twinrun bisect -- python infer.py --output {out}
       twinrun bisect --plan plan.toml --dir runs/compile
     """
-    from twinrun.checks.bisect import bisect_plan, dry_run_lines, make_plan
+    from twinrun.checks.bisect import bisect_plan, known_launches, make_plan
 
-    judging.protect(plan)
     planned = make_plan(words, plan, launches, controls, judging.criteria, launching)
-    judging.protect(planned.contract_path)
-    if dry_run:
-        emit("".join(f"{printable(line)}\n" for line in dry_run_lines(planned)))
-    else:
+    _spare_contract(planned.contract_path, judging)
+    if not dry_run:
         judging.deliver(bisect_plan(planned, max_launches, judging.jobs))
+    for heading, commands in known_launches(planned).items():
+        emit(f"# {printable(heading)}\n" + "".join(f"{shell_line(each)}\n" for each in commands))
+    if planned.stages:
+        emit("# Then the first repeatable stage, without each of its controls in turn.\n")
+    else:
+        emit("# If these differ, the search goes on with the controls that can matter.\n")
+
+
+def _spare_contract(contract: Path | None, judging: Judging) -> None:
+    """Exits without raising, since an error would itself be written to the report's file."""
+    try:
+        for destination in judging.destinations.values():
+            check_destination(destination, [contract])
+    except TwinrunError as error:
+        complain("error", str(error))
+        sys.exit(EXIT_CODES["error"])

@@ -1,6 +1,6 @@
 """`twinrun controls`"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -48,7 +48,7 @@ def _overview() -> Iterator[str]:
 def _details(control: "Control") -> Iterator[str]:
     from twinrun.controls.paste import python_lines, shell_lines
 
-    facts = {
+    facts: dict[str, Sequence[str | None]] = {
         "cures": [control.cures],
         "needs": [", ".join(control.needs)],
         "opt-in": [control.opt_in],

@@ -10,7 +10,7 @@ _PACKAGES = ("random", "numpy", "torch")
 
 
 def shell_lines(controls: Sequence[Control]) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for control in controls:
         lines += [f"export {name}={shlex.quote(value)}" for name, value in control.env.items()]
         lines += [
@@ -22,7 +22,7 @@ def shell_lines(controls: Sequence[Control]) -> list[str]:
 
 def python_lines(controls: Sequence[Control], receipts: Sequence[Receipt] = ()) -> list[str]:
     """With their imports. Receipts, if given, leave out libraries that the job does not use."""
-    lines = []
+    lines: list[str] = []
     for control in controls:
         lines += control.python
         lines += [f"{path} = {value!r}" for path, value in control.flags.items()]

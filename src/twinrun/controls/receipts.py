@@ -120,8 +120,8 @@ def _judge(control: Control, receipts: Sequence[Receipt]) -> Application:
             return Application(control.name, "not_applied", where + problems[0])
     if not saw_the_job(receipts):
         return Application(control.name, "unconfirmed", "the job left no receipt at exit")
-    if reason := why_idle(control, receipts):
-        return Application(control.name, "idle", reason)
+    if lack := why_idle(control, receipts):
+        return Application(control.name, "idle", lack)
     return Application(control.name, "applied")
 
 

@@ -80,7 +80,7 @@ class _Replay:
     def __init__(self, question: Question, history: History) -> None:
         self.question = question
         self.history = history
-        self.breakers: dict[str, Trial] = {}
+        self.breakers = {name: t for t, tally in history.items() for name in tally.blamed}
 
     def run(self, trial: Trial, launches: int) -> Tally:
         tally = self.history.get(trial, Tally())
@@ -120,11 +120,11 @@ class _PlanReplay(_Replay):
         for stage in self.question.stages:
             state = self.run(stage, self.question.launches).state
             if state == "agreeing":
-                return Answer("repeatable", self.drop_each(stage, within=()))
+                return Answer("repeatable", self.drop_each(stage, within=()), self.breakers)
             if state == "broke" and not stage.controls:
                 return Answer("broken")
         differed = any(tally.state == "differed" for tally in self.history.values())
-        return Answer("no_cure" if differed else "broken")
+        return Answer("no_cure" if differed else "broken", breakers=self.breakers)
 
     def prove(self, controls: Controls) -> Trial | None:
         trial = Trial(controls, "drop")
@@ -140,10 +140,7 @@ class _CatalogueReplay(_Replay):
 
     def __init__(self, question: Question, history: History) -> None:
         super().__init__(question, history)
-        self.flakiness = Flakiness.of(history)
-        for trial, tally in history.items():
-            for name in tally.blamed:
-                self.breakers.setdefault(name, trial)
+        self.flakiness = Flakiness.of(history, question.own)
 
     def answer(self) -> Answer:
         bare = self.run(BARE, self.question.launches)

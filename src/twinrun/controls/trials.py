@@ -57,14 +57,15 @@ class Flakiness:
     disagreements: int
 
     @classmethod
-    def of(cls, history: History) -> "Flakiness":
-        differed = [trial for trial, tally in history.items() if tally.state == "differed"]
+    def of(cls, history: History, own: Controls) -> "Flakiness":
+        """Fewer controls than have failed are no cure either, unless one of `own` was to blame."""
+        failed = [set(t.controls) for t, tally in history.items() if tally.state == "differed"]
         agreements = sum(
             max(tally.agreed - 1, 0) + tally.recurred
             for trial, tally in history.items()
-            if any(set(trial.controls) <= set(other.controls) for other in differed)
+            if any(_covers(more, trial, own) for more in failed)
         )
-        return cls(agreements, len(differed))
+        return cls(agreements, len(failed))
 
     def luck(self, launches: int) -> float:
         """The chance that so many launches all agree under controls that do nothing."""
@@ -81,3 +82,7 @@ class Flakiness:
     def _chance_of_one_more(self, launches: int) -> float:
         agreed = launches + self.agreements + (_BENEFIT_OF_DOUBT if self.agreements else 0)
         return agreed / (agreed + self.disagreements + 1)
+
+
+def _covers(controls: set[str], trial: Trial, own: Controls) -> bool:
+    return controls >= set(trial.controls) and controls.difference(trial.controls).isdisjoint(own)

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from .switches import Switch
@@ -77,7 +78,7 @@ def _urandom(switch: Switch) -> None:
         switch.note_caller("random", "secrets", "uuid", "numpy")
         return streams.take("urandom", size)
 
-    os.urandom = urandom  # type: ignore[assignment]
+    os.urandom = urandom
     switch.on_import("random", lambda random: setattr(random, "_urandom", urandom))
 
 
@@ -122,17 +123,14 @@ def _cudnn_benchmark_off(switch: Switch) -> None:
 def _inductor_deterministic(switch: Switch) -> None:
     """Dynamo clears the flag after each compile, so it is set again before the next."""
 
-    def watch(config: Any) -> None:
-        switch.expect("TORCHINDUCTOR_DETERMINISTIC's flag", lambda: known, True)
-        known = hasattr(config, "deterministic")
-
     def renew(dynamo: Any) -> None:
-        from importlib import import_module
+        config: Any = import_module("torch._inductor.config")
+        switch.expect("Inductor's support for it", lambda: hasattr(config, "deterministic"), True)
+        if hasattr(config, "deterministic"):
+            callback = dynamo.on_compile_start(lambda *_: setattr(config, "deterministic", True))
+            kept = dynamo.callback_handler.start_callbacks  # torch._dynamo.reset() empties it.
+            switch.expect("keeping it across compiles", lambda: callback in kept, True)
 
-        config = import_module("torch._inductor.config")
-        dynamo.on_compile_start(lambda *_: setattr(config, "deterministic", True))
-
-    switch.on_import("torch._inductor.config", watch)
     switch.on_import("torch._dynamo", renew)
 
 

@@ -25,7 +25,7 @@ class Streams:
     def take(self, purpose: str, size: int) -> bytes:
         from hashlib import shake_256
 
-        if self._name is None:
+        if not self._name:
             self._name = self._claim_name()
         draw = next(self._draws.setdefault(purpose, itertools.count()))
         return shake_256(ascii((self._name, purpose, draw)).encode()).digest(size)
@@ -35,7 +35,7 @@ class Streams:
 
     def _become(self, lineage: str) -> None:
         self._lineage = lineage
-        self._name: str | None = None
+        self._name = ""
         self._draws: dict[str, itertools.count[int]] = {}
         self._children: dict[str, int] = {}
 

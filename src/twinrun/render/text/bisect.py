@@ -1,7 +1,8 @@
 """The cure and how to use it, or what is left to try."""
 
+import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from twinrun.render.text.layout import columns, counted, figure, listed
 from twinrun.render.text.stages import duration, log_lines, outcome
@@ -15,7 +16,7 @@ _NOISE_IN_TIMINGS = 0.1
 def lines(report: Report) -> Iterator[str]:
     yield _headline(report)
     findings = report.bisect
-    if findings is None:
+    if findings is None or not report.stages:
         return
     if findings.cure:
         yield from _paste_lines(findings.cure)
@@ -35,7 +36,7 @@ def _launches(*stages: Stage) -> str:
 
 def _headline(report: Report) -> str:
     spent = _launches(*report.stages)
-    match report.status:
+    match report.status if report.stages else None:
         case "already_repeatable":
             return f"the job needs no control: {outcome(report.stages[-1])}"
         case "repeatable_stage_found":
@@ -46,16 +47,18 @@ def _headline(report: Report) -> str:
         case "budget_exhausted":
             return f"no answer within the budget, after {spent}"
         case _:
-            return next((s.problem for s in report.stages if s.problem), "nothing was judged")
+            return next(
+                (s.problem for s in report.stages if s.problem), "the search did not finish"
+            )
 
 
 def _paste_lines(cure: Cure) -> Iterator[str]:
-    command = [shlex.join(cure.command)] if cure.command else []
+    command = [shell_line(cure.command)] if cure.command else []
     places = {"in the shell": cure.shell, "at the top of the script": cure.python}
     for place, pasted in {**places, "as the command": command}.items():
         if pasted:
             yield f"  {place}:"
-            yield from (f"    {line}" for text in pasted for line in text.split("\n"))
+            yield from (f"    {line}" for line in pasted)
     for control, sites in cure.sites.items():
         yield f"  change these lines, which {control} had to override:"
         yield from (f"    {site}" for site in sites)
@@ -123,8 +126,9 @@ def _budget_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
 def _stage_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
     yield f"  stages, in {findings.directory}:"
     yield from columns([(stage.name, _stage_outcome(stage)) for stage in report.stages], "    ")
-    if not findings.set_aside:
-        for stage in report.stages:
+    explained = {each.control for each in findings.set_aside}
+    for stage in report.stages:
+        if explained.isdisjoint(stage.controls):
             yield from log_lines(stage)
 
 
@@ -158,4 +162,14 @@ def _lead_lines(findings: BisectFindings) -> Iterator[str]:
         yield from (f"    {lead}" for lead in findings.leads)
     if findings.trace_command:
         yield "  to find the first torch op that differs:"
-        yield from (f"    {line}" for line in shlex.join(findings.trace_command).split("\n"))
+        yield f"    {shell_line(findings.trace_command)}"
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """A command on one printable line that Bash reads back, even with a newline in a word."""
+    return " ".join(shlex.quote(word) if word.isprintable() else _escaped(word) for word in words)
+
+
+def _escaped(word: str) -> str:
+    plain = os.fsencode(word).decode("latin-1").encode("unicode_escape").decode()
+    return "$'" + plain.replace("'", "\\'") + "'"

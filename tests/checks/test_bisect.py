@@ -1,0 +1,146 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import twinrun
+from tests.launching.jobs import job, launched
+from tests.workloads.answers import bisect_workload, is_right, launch_count
+from twinrun.render.text import render_text
+from twinrun.render.text.bisect import shell_line
+
+CLOCK = "save(time.time())"
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "most", "advice"),
+    [
+        ("np_spectrum", 3, "raise -n"),
+        ("np_project", 20, "np_project.py:15"),
+        ("np_forecast", 8, "the clock"),
+    ],
+)
+def test_workloads_get_their_answers(name, most, advice):
+    report = bisect_workload(name, "runs")
+    assert is_right(name, report), render_text(report)
+    assert launch_count(report) <= most
+    assert advice in render_text(report)
+    assert report.bisect.skipped["deterministic-algorithms"] == "no torch"
+
+
+def test_the_pasted_lines_cure_a_job_with_two_causes():
+    code = "import random; print(value := random.random() + hash('x') % 10**9); save(value)"
+    report = twinrun.bisect(job(code))
+    cure = report.bisect.cure
+    assert (report.verdict, report.minimal_controls) == ("pass", ["seed", "hash-seed"])
+    assert cure.fresh
+    assert cure.luck <= 0.02
+    assert not cure.movement.matches_uncured
+    command = job("\n".join([*cure.python, code]))
+    script = "\n".join([*cure.shell, f"TWINRUN_OUT=. {shlex.join(command[:2])} by_hand_r0"])
+    confirmed = Path(report.stages[-1].runs[0].log).read_text()
+    assert subprocess.check_output(["sh", "-c", script], text=True) == confirmed
+
+
+def test_own_controls_join_the_search_and_one_that_crashes_is_set_aside():
+    code = """
+assert "BROKEN" not in os.environ, "no such kernel"
+time.sleep(0.2 * ("--sync" in sys.argv))
+save(1.0 if "--sync" in sys.argv else 1.0 + index)
+"""
+    report = twinrun.bisect(job(code), controls=["BROKEN=1", "--sync always"])
+    cure, (aside,) = report.bisect.cure, report.bisect.set_aside
+    assert (report.minimal_controls, aside.control) == (["--sync always"], "BROKEN=1")
+    assert cure.command[-2:] == ["--sync", "always"]
+    assert cure.seconds >= 0.2
+    assert cure.slowdown == cure.seconds / cure.uncured_seconds
+    assert cure.movement.matches_uncured
+    assert "no such kernel" in render_text(report)
+
+
+def test_a_control_that_the_script_undoes_never_counts_as_tried():
+    report = twinrun.bisect(job(f"os.environ['OMP_NUM_THREADS'] = '4'; {CLOCK}"))
+    text = render_text(report)
+    assert (report.verdict, report.minimal_controls) == ("fail", None)
+    assert "not tried: single-thread, because it did not apply: OMP_NUM_THREADS was '4'" in text
+    assert "  tried: seed, hash-seed, entropy\n" in text
+    assert "single-thread" not in report.bisect.trace_command
+
+
+def test_a_command_that_is_not_python_gets_unconfirmed_variables():
+    Path("job.sh").write_text(
+        f"printf '%s' \"${{MKL_CBWR:-$$}}\" > value; exec {shlex.quote(sys.executable)} -I job.py $1"
+    )
+    job("save(sum(Path('value').read_bytes()) + index * Path('value').read_text().isdigit() * 1e3)")
+    report = twinrun.bisect(["sh", "job.sh", "{name}"])
+    assert report.minimal_controls == ["mkl-reproducible"]
+    assert report.stages[-1].unconfirmed == ["mkl-reproducible"]
+    assert "unconfirmed" in report.warnings[0]
+    assert report.bisect.skipped["seed"] == "no receipt"
+
+
+@pytest.mark.parametrize(
+    ("code", "complaint"),
+    [("sys.exit('out of memory')", "| out of memory"), ("", "nothing"), ("save(nan, nan)", "NaN")],
+)
+def test_a_job_that_gives_no_result_is_not_repeatable(code, complaint):
+    report = twinrun.bisect(job(code))
+    assert (report.status, report.verdict, len(launched())) == ("launch_failed", "error", 1)
+    assert complaint in render_text(report)
+
+
+def test_a_spent_budget_resumes_and_repeats_no_launch():
+    command = job("save(hash('x'))")
+    stopped = twinrun.bisect(command, dir="runs", max_launches=8)
+    assert (stopped.status, stopped.verdict) == ("budget_exhausted", "inconclusive")
+    assert (len(launched()), stopped.minimal_controls) == (8, None)
+    assert "the best so far, not confirmed: seed, hash-seed" in render_text(stopped)
+    report = twinrun.bisect(command, dir="runs")
+    assert report.minimal_controls == ["hash-seed"]
+    assert len(set(launched())) == len(launched()) == launch_count(report)
+
+
+def test_a_result_that_comes_back_raises_the_proof_asked_for():
+    code = "save(0 if 'FIX' in os.environ else index % 2)"
+    report = twinrun.bisect(job(code), controls="FIX=1", max_launches=60, parallel=2)
+    assert len(report.stages[-1].runs) > 10
+
+
+def test_a_plan_without_stages_searches_the_catalogue_and_keeps_its_settings_for_the_trace():
+    plan = {"command": job(CLOCK), "timeout": "1m", "controls": {"mine": {"env": {"A": "b c"}}}}
+    Path("plan.json").write_text(json.dumps(plan))
+    report = twinrun.bisect(plan="plan.json")
+    assert report.status == "no_repeatable_stage"
+    assert "--control single-thread --env 'A=b c' --timeout 60.0 -- " in render_text(report)
+
+
+def test_a_printed_command_survives_the_shell():
+    words = ["printf", "%s|", "a b", "it's\n\\n é\t$HOME", "{out}"]
+    assert shell_line(words).isprintable()
+    printed = subprocess.check_output(["bash", "-c", shell_line(words)])
+    assert printed.decode() == "a b|it's\n\\n é\t$HOME|{out}|"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "nothing to launch"),
+        ({"command": ["true"], "plan": "plan.toml"}, "both given"),
+        ({"command": ["true"], "launches": 1}, "two launches"),
+        ({"command": ["true"], "max_launches": 0}, "too few"),
+        ({"command": ["true"], "controls": "urandon"}, "Did you mean 'urandom'"),
+        ({"command": ["true"], "controls": "--flag 'open"}, "cannot split"),
+    ],
+)
+def test_bad_usage_launches_nothing(arguments, message):
+    with pytest.raises(twinrun.TwinrunError, match=message):
+        twinrun.bisect(**arguments)
+    assert not Path("twinrun-runs").exists()
