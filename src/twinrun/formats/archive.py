@@ -35,9 +35,6 @@ class Archive:
         except (struct.error, UnicodeError):
             raise damaged("its zip directory is damaged") from None
 
-    def check_inflated_size(self) -> None:
-        limits.INFLATED_BYTES.check(sum(m[4] for m in self.members.values() if m[1] != _STORED))
-
     def crc(self, name: str) -> int:
         return self.members[name][2]
 
@@ -88,7 +85,7 @@ def _read_directory(source: Source) -> dict[str, _Member]:
     limits.TENSORS.check(count)
     directory = source.read(offset, size)
     members: dict[str, _Member] = {}
-    at = 0
+    at = inflated = 0
     while at < size:
         magic, flags, method, crc, stored, full, name_size, extra_size, comment_size, start = (
             _CENTRAL.unpack_from(directory, at)
@@ -101,11 +98,14 @@ def _read_directory(source: Source) -> dict[str, _Member]:
             full, stored, start = _widen(
                 directory[extra_at : extra_at + extra_size], full, stored, start
             )
-        name = spelled.decode("utf-8" if flags & _UTF8_NAME or spelled.isascii() else "cp437")
+        name = spelled.decode("utf-8" if flags & _UTF8_NAME else "latin-1")
         if name in members:
             raise damaged(f"it holds two members named {name}")
         members[name] = (flags, method, crc, stored, full, start, spelled)
         at = extra_at + extra_size + comment_size
+        if method != _STORED:
+            inflated += full
+    limits.INFLATED_BYTES.check(inflated)
     if len(members) != count:
         raise damaged(f"its zip directory promises {count:,} members and lists {len(members):,}")
     return members

@@ -1,5 +1,6 @@
 """Element types that are not plain numbers, treated alike in memory and in every file."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,10 @@ from twinrun.formats.converted import MappedValues, NibbleValues, widen_complex3
 from twinrun.formats.entries import Entry, Refusal, Text
 from twinrun.formats.nests import join_keys
 from twinrun.formats.records import Record
-from twinrun.formats.stored import fortran_strides, stored_values
+from twinrun.formats.stored import Layout, fortran_strides
 from twinrun.tensor import ArrayValues, Tensor, Values
 
+_TYPE_CODE = re.compile(r"[<>|=]?[biufcmMSUVO][0-9]{0,9}(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?")
 DTENSOR_LABEL = "local shard of a DTensor"
 TORCH_STAND_INS = {
     "complex32": "uint32",
@@ -36,6 +38,13 @@ def torch_values(
         unpacked = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
         return "float4_e2m1fn", unpacked, NibbleValues(values, "float4_e2m1fn")
     return name, shape, values
+
+
+def checked_code(code: object) -> str:
+    """A NumPy type code from a file. `M8[0s]` and `M8[s/0]` would crash the interpreter."""
+    if not isinstance(code, str) or not _TYPE_CODE.fullmatch(code):
+        raise ValueError(code)
+    return code
 
 
 def is_untyped(dtype: np.dtype[Any]) -> bool:
@@ -82,7 +91,7 @@ def stored_fields(
     if dtype.kind in "SU":
         return [Text(key)]
     if dtype.fields is None:
-        values = stored_values(record, offset, _as_numbers(dtype), shape, strides)
+        values = Layout(offset, _as_numbers(dtype), shape, strides).values(record)
         return [Tensor(dtype_name(dtype), shape, values, key=key)]
     outer = c_strides(shape, dtype.itemsize) if strides is None else strides
     entries: list[Entry] = []

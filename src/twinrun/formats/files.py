@@ -7,7 +7,7 @@ reader knows is an error or merely not a tensor file. Readers are imported when 
 import re
 
 from twinrun.formats.archive import Archive
-from twinrun.formats.entries import Entry, Refusal, damaged
+from twinrun.formats.entries import Entry, Refusal, damaged, no_values
 from twinrun.formats.hints import FileHints
 from twinrun.formats.npy import MAGIC, read_npy, read_npz
 from twinrun.formats.source import Source
@@ -48,6 +48,7 @@ _VIDEO = re.compile(
 _POLYGRAPHY = re.compile(
     rb'\s*(\{\s*"lst"\s*:|[\[{].*"(array|tensor)":\s*"(k05VTVBZ|UEsD|\\u0093NUMPY))', re.DOTALL
 )
+_BARELY_BEGUN_JSON = re.compile(rb'[\[{][\s{]*("\w*"?)?')
 _PYTHON_PATH_FILE = re.compile(rb"[#/.\w][^\0-\x08\x0e-\x1f]{4,}")
 
 
@@ -113,7 +114,10 @@ def _read_unsigned(source: Source, suffix: str, hints: FileHints) -> Found | Non
     if video := _VIDEO.match(head):
         from twinrun.formats.videos import read_video
 
-        return "video", read_video(source.record, str(video.lastgroup))
+        frames = read_video(source, str(video.lastgroup))
+        if not frames and suffix in _SUPPORTED:
+            raise no_values("it has no video frames")
+        return "video", frames
     if _PICKLE.match(head) or suffix in _PICKLES or (suffix in _TORCH and head[0] == 0x80):
         from twinrun.formats.pickles.files import read_pickle_file
 
@@ -132,6 +136,8 @@ def _read_unsigned(source: Source, suffix: str, hints: FileHints) -> Found | Non
 def _unknown(source: Source, stem: str, suffix: str) -> Found:
     if not source.size and (suffix in _SUPPORTED or suffix in _RAW or suffix == ".json"):
         raise damaged("it is empty")
+    if suffix == ".json" and _BARELY_BEGUN_JSON.fullmatch(source.head):
+        raise damaged("it is cut short")
     if suffix == ".pth" and _PYTHON_PATH_FILE.fullmatch(source.head):
         return _NOTHING
     if suffix in _RAW:

@@ -11,7 +11,7 @@ from twinrun.formats.records import os_refusal
 _PASSED_OVER = frozenset((".DS_Store", "__MACOSX", "__pycache__", ".git", ".twinrun"))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Listed:
     relative: str
     refusal: Refusal | None = None

@@ -46,7 +46,7 @@ def parse_hint(text: str) -> Hint:
     return Hint(glob, dtype, tuple(map(int, parts)))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FileHints:
     """The hints, with the names by which a glob may mean one file."""
 

@@ -18,7 +18,7 @@ INLINE = object()
 """In place of a child's key: the child adds nothing to the name."""
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _NUMBER_TYPES = frozenset((bool, int, float, complex))
-_PLAIN_KEYS = (bool, int, float, complex, bytes, type(None))
+_PLAIN_KEYS = (float, complex, bytes, type(None))
 
 
 @dataclass(slots=True)
@@ -69,8 +69,8 @@ def spell(key: Any, depth: int = 0) -> str:
     """A key as text that is the same in every process, and of bounded length."""
     if isinstance(key, str):
         return key
-    if isinstance(key, int) and key.bit_length() > 4096:
-        return "<int>"
+    if isinstance(key, int):
+        return repr(key) if key.bit_length() <= 4096 else "<int>"
     if isinstance(key, _PLAIN_KEYS):
         return repr(key)
     if isinstance(key, tuple) and depth < 2 and len(key) <= 16:

@@ -14,12 +14,12 @@ from twinrun.dtypes import numpy_dtype
 from twinrun.errors import UnreadableError
 from twinrun.formats import limits
 from twinrun.formats.archive import Archive
-from twinrun.formats.arrays import is_untyped, stored_entries, torch_values
+from twinrun.formats.arrays import checked_code, is_untyped, stored_entries, torch_values
 from twinrun.formats.entries import Entry, Refusal, Refused, cut_short, damaged
 from twinrun.formats.hints import ML_TYPES, NARROW_TYPES, FileHints, Hint
 from twinrun.formats.nests import join_keys
 from twinrun.formats.source import Source
-from twinrun.formats.stored import fortran_strides, stored_values
+from twinrun.formats.stored import Layout, fortran_strides
 from twinrun.tensor import Tensor
 
 MAGIC = b"\x93NUMPY"
@@ -53,7 +53,6 @@ def read_npy(source: Source, hints: FileHints, key: str = "") -> list[Entry]:
 
 
 def read_npz(archive: Archive, hints: FileHints) -> list[Entry]:
-    archive.check_inflated_size()
     entries: list[Entry] = []
     for name in archive.members:
         key = name.removesuffix(".npy")
@@ -88,7 +87,7 @@ def _read_array(source: Source, at: int, hints: FileHints, key: str) -> tuple[li
         raise cut_short("the array", end, source.size)
     if header.is_complex32:
         strides = fortran_strides(shape, dtype.itemsize) if header.fortran else None
-        values = stored_values(source.record, start, dtype, shape, strides)
+        values = Layout(start, dtype, shape, strides).values(source.record)
         return [Tensor(*torch_values("complex32", shape, values), key=key)], end
     dtype = _restore_type(dtype, hints.find(key))
     return stored_entries(source.record, start, dtype, shape, header.fortran, key), end
@@ -122,7 +121,13 @@ def _read_header(source: Source, at: int) -> tuple[_Header, int]:
     return _parse_header(source.read(at + start, size), version), at + start + size
 
 
-@lru_cache(maxsize=256)
+def _checked_descr(descr: Any) -> Any:
+    if isinstance(descr, list):
+        return [(name, _checked_descr(field), *shape) for name, field, *shape in descr]
+    return checked_code(descr)
+
+
+@lru_cache(maxsize=1024)
 def _parse_header(text: bytes, version: int) -> _Header:
     try:
         source = text.decode("utf-8" if version == 3 else "latin-1")
@@ -132,7 +137,7 @@ def _parse_header(text: bytes, version: int) -> _Header:
             if descr == _E5M2:
                 dtype = numpy_dtype("float8_e5m2")
             else:
-                spelled: Any = "<u4" if descr == _COMPLEX32 else descr
+                spelled = _checked_descr("<u4" if descr == _COMPLEX32 else descr)
                 dtype = np.lib.format.descr_to_dtype(spelled)
     except (ValueError, TypeError, LookupError, SyntaxError, MemoryError, RecursionError):
         raise damaged("its npy header is damaged") from None

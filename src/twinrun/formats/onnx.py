@@ -15,7 +15,7 @@ from twinrun.formats.entries import Entry, Refusal, Text, damaged
 from twinrun.formats.hints import NARROW_TYPES
 from twinrun.formats.records import File, Record, os_refusal
 from twinrun.formats.source import Source
-from twinrun.formats.stored import stored_values
+from twinrun.formats.stored import Layout
 from twinrun.tensor import Tensor, Values
 
 
@@ -36,7 +36,7 @@ def read_onnx(source: Source) -> list[Entry]:
             raise _misfit()
         # Writers put the data last. Wherever these bytes are found, they are the same values.
         offset = len(data) - len(raw) if data.endswith(raw) else data.find(raw)
-        values = stored_values(source.record, offset, dtype, shape)
+        values = Layout(offset, dtype, shape).values(source.record)
     else:
         _to_array(onnx, proto)
         values = LoadedValues(_Typed(source.record), source.record.name, shape)
@@ -99,7 +99,7 @@ def _external(record: Record, proto: Any, dtype: np.dtype[Any], shape: tuple[int
     if fields.get("length", size) != size or not isinstance(record, File):
         raise _misfit()
     try:
-        return stored_values(record.sibling(relative), int(offset), dtype, shape)
+        return Layout(int(offset), dtype, shape).values(record.sibling(relative))
     except OSError as error:
         path = os.path.join(os.path.dirname(record.name), relative)
         raise Refusal(f"its data is in {path}: {os_refusal(error)}") from None

@@ -29,8 +29,12 @@ class Source:
     @classmethod
     def of_file(cls, name: str, location: str) -> Self:
         descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)  # Never wait for a pipe.
-        record = File(name, os.fstat(descriptor).st_size, location)
-        return cls(record, FileReader(name, descriptor))
+        try:
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return cls(File(name, size, location), FileReader(name, descriptor))
 
     def __enter__(self) -> Self:
         return self

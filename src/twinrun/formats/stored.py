@@ -48,27 +48,37 @@ class ContiguousValues:
         self.record.verify()
 
 
-def stored_values(
-    record: Record,
-    offset: int,
-    dtype: np.dtype[Any],
-    shape: Sequence[int],
-    strides: Sequence[int] | None = None,
-) -> Values:
-    """A view of a record, checked to lie inside it. Offset and strides are in bytes."""
-    count = math.prod(shape)
-    if count == 0:  # An empty view may begin past the end of its storage.
-        return ContiguousValues(record, 0, dtype)
-    axes = _merge_axes(shape, strides) if strides is not None else [(count, dtype.itemsize)]
-    end = offset + sum((size - 1) * stride for size, stride in axes) + dtype.itemsize
-    if end > record.size:
-        raise cut_short("the data", end, record.size)
-    if not axes or axes == [(count, dtype.itemsize)]:
-        return ContiguousValues(record, offset, dtype)
-    from twinrun.formats.strided import StridedValues
+class Layout:
+    """Where a view's elements lie. Offset and strides are in bytes; no strides means C order."""
 
-    sizes, steps = zip(*axes, strict=True)
-    return StridedValues(record, offset, dtype, sizes, steps)
+    __slots__ = ("axes", "dtype", "end", "offset", "size")
+
+    def __init__(
+        self,
+        offset: int,
+        dtype: np.dtype[Any],
+        shape: Sequence[int],
+        strides: Sequence[int] | None = None,
+    ) -> None:
+        count, width = math.prod(shape), dtype.itemsize
+        in_order = [(count, width)]
+        axes = _merge_axes(shape, strides) if strides and count > 1 else in_order
+        self.dtype = dtype
+        self.size = count * width
+        # An empty view may begin past the end of its storage.
+        self.offset = offset if count else 0
+        self.end = self.offset + sum((size - 1) * stride for size, stride in axes) + width
+        self.axes = None if axes == in_order else axes
+
+    def values(self, record: Record) -> Values:
+        if self.end > record.size:
+            raise cut_short("the data", self.end, record.size)
+        if self.axes is None:
+            return ContiguousValues(record, self.offset, self.dtype)
+        from twinrun.formats.strided import StridedValues
+
+        sizes, steps = zip(*self.axes, strict=True)
+        return StridedValues(record, self.offset, self.dtype, sizes, steps)
 
 
 def fortran_strides(shape: Sequence[int], width: int) -> list[int]:

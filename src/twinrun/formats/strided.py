@@ -6,18 +6,16 @@ file in C order, by tiles that make long runs on both sides.
 """
 
 import math
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from twinrun.dtypes import Array, canonical
-from twinrun.formats.entries import Refusal
-from twinrun.formats.records import FileReader, Memory, Reader, Record
+from twinrun.formats.records import Reader, Record
+from twinrun.formats.scratch import Scratch, seekable
 from twinrun.slabs import Box, boxes, reblock, slab_extents, slabs
 
 SLAB_BYTES = 8 << 20
@@ -47,18 +45,14 @@ class StridedValues:
         width = self.dtype.itemsize
         most = max(1, SLAB_BYTES // width)
         buffer = np.empty(min(most, math.prod(self.shape)), self.dtype)
-        with ExitStack() as stack:
-            reader = stack.enter_context(closing(_seekable_reader(self.record, stack)))
-            if stop - start > most and self._staging_pays(most):
-                with _scratch(self.record.name) as scratch:
-                    self._stage(reader, buffer, scratch.descriptor)
-                    for first in range(start, stop, most):
-                        piece = buffer[: stop - first]
-                        scratch.fill(piece.view(np.uint8).data, first * width)
-                        yield piece
+        with closing(seekable(self.record).open()) as reader:
+            if stop - start <= most or not self._staging_pays(most):
+                for box, wanted in slabs(self.shape, most, start, stop):
+                    yield self._gather(reader, box, buffer).reshape(-1)[wanted]
                 return
-            for box, wanted in slabs(self.shape, most, start, stop):
-                yield self._gather(reader, box, buffer).reshape(-1)[wanted]
+            ordered = self._stage(reader, buffer)
+        for chunk in ordered.chunks(start * width, stop * width):
+            yield np.frombuffer(chunk, self.dtype)
 
     def _gather(self, reader: Reader, box: Box, buffer: Array) -> Array:
         extents = [axis.stop - axis.start for axis in box]
@@ -95,8 +89,9 @@ class StridedValues:
                     return tile
                 tile[axis] = min(2 * tile[axis], self.shape[axis])
 
-    def _stage(self, reader: Reader, buffer: Array, descriptor: int) -> None:
+    def _stage(self, reader: Reader, buffer: Array) -> Record:
         width = self.dtype.itemsize
+        ordered = Scratch(self.record.name, math.prod(self.shape) * width)
         steps = [width * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         for box in boxes(self.shape, self._tile(buffer.size)):
             tile = self._gather(reader, box, buffer)
@@ -104,7 +99,8 @@ class StridedValues:
             corner = sum(axis.start * step for axis, step in zip(box, steps, strict=True))
             data, run = tile.reshape(-1).view(np.uint8).data, math.prod(tile.shape[outer:]) * width
             for index, offset in enumerate(_offsets(corner, tile.shape[:outer], steps[:outer])):
-                _write(descriptor, data[index * run : (index + 1) * run], offset)
+                ordered.write(data[index * run : (index + 1) * run], offset)
+        return ordered
 
 
 def _runs(sizes: Sequence[int], strides: Sequence[int], width: int) -> tuple[int, int]:
@@ -139,34 +135,3 @@ def _fill(reader: Reader, out: Array, offset: int, strides: Sequence[int]) -> No
         reader.fill(data[index * run : (index + 1) * run], start)
     packed = [run * math.prod(out.shape[axis + 1 : outer]) for axis in range(outer)]
     out[...] = np.ndarray(out.shape, out.dtype, raw, strides=(*packed, *strides[outer:]))
-
-
-def _seekable_reader(record: Record, stack: ExitStack) -> Reader:
-    if record.seekable:
-        return record.open()
-    if record.size <= SLAB_BYTES:
-        return Memory(record.name, record.read(0, record.size))
-    scratch = stack.enter_context(_scratch(record.name))
-    position = 0
-    for chunk in record.chunks(0, record.size):
-        _write(scratch.descriptor, chunk, position)
-        position += len(chunk)
-    return FileReader(record.name, os.dup(scratch.descriptor))
-
-
-@contextmanager
-def _scratch(name: str) -> Iterator[FileReader]:
-    try:
-        with tempfile.TemporaryFile(buffering=0) as file:
-            yield FileReader(name, file.fileno())
-    except OSError as error:
-        raise Refusal(
-            f"putting it in order needs a scratch file ({error.strerror}). "
-            "Set TMPDIR to a folder with room for the tensor."
-        ).naming(name) from None
-
-
-def _write(descriptor: int, data: memoryview, offset: int) -> None:
-    while data:
-        written = os.pwrite(descriptor, data, offset)
-        data, offset = data[written:], offset + written

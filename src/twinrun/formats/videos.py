@@ -14,10 +14,11 @@ from twinrun.formats import limits
 from twinrun.formats.converted import LoadedValues
 from twinrun.formats.entries import Entry, Refusal, damaged
 from twinrun.formats.records import File, Record
+from twinrun.formats.source import Source
+from twinrun.formats.video_boxes import require_whole
 from twinrun.tensor import Tensor
 
 _RECENT_BYTES = 32 << 20
-_DURATION_SLACK_S = 0.002
 _DECODERS_LOCK = threading.Lock()
 
 
@@ -35,8 +36,10 @@ class _Clip:
         return cls(record.location, demuxer, (record.size, os.stat(record.location).st_ctime_ns))
 
 
-def read_video(record: Record, demuxer: str) -> list[Entry]:
+def read_video(source: Source, demuxer: str) -> list[Entry]:
     """Decodes it once, which is the only way to know its frames, and that it is whole."""
+    require_whole(source, demuxer)
+    record = source.record
     clip = _Clip.of(record, demuxer)
     entries: list[Entry] = []
     size = 0
@@ -116,37 +119,18 @@ def _decode(clip: _Clip) -> Generator[Any, None, None]:
             if len(container.streams.video) > 1:
                 raise Refusal("it holds several video streams. Save each to a file of its own.")
             if container.streams.video:
-                yield from _whole_stream(container, container.streams.video[0])
-            elif not container.streams:
-                raise damaged("it is cut short: it holds no stream")
+                yield from _frames(container, container.streams.video[0])
     except av.FFmpegError as error:
         raise damaged(f"the video is damaged or cut short ({error.strerror})") from None
 
 
-def _whole_stream(container: Any, stream: Any) -> Generator[Any, None, None]:
-    """By default FFmpeg hides damage, and ends without complaint where a file is cut."""
+def _frames(container: Any, stream: Any) -> Generator[Any, None, None]:
     if stream.codec_context is None:
         raise Refusal("its codec is not supported. Encode it with another, or use --exclude.")
     limits.PIXELS.check(stream.width * stream.height)
-    stream.codec_context.options = {"err_detect": "crccheck+explode"}
-    packets, end = 0, 0.0
-    for packet in container.demux():
-        if packet.is_corrupt:
+    stream.codec_context.options = {"err_detect": "crccheck+explode"}  # The default hides damage.
+    for packet in container.demux(stream):
+        frames = packet.decode()
+        if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
             raise damaged("the video is damaged or cut short")
-        if packet.pts is not None:
-            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.stream.index != stream.index:
-            continue
-        packets += packet.size > 0
-        for frame in packet.decode():
-            if frame.is_corrupt:
-                raise damaged("the video is damaged")
-            yield frame
-    if not packets or _ends_early(container, stream, packets, end):
-        raise damaged(f"it is cut short after {packets:,} frames")
-
-
-def _ends_early(container: Any, stream: Any, packets: int, end: float) -> bool:
-    if stream.frames:
-        return bool(packets < stream.frames)
-    return bool(container.duration and end < container.duration / 1e6 - _DURATION_SLACK_S)
+        yield from frames

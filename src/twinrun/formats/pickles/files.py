@@ -22,7 +22,7 @@ from twinrun.formats.pickles.machine import Persistent, Table, load
 from twinrun.formats.pickles.meaning import NumpyLeaf, called, expand
 from twinrun.formats.pickles.numpy_arrays import bytes_record, read_numpy
 from twinrun.formats.pickles.torch_tensors import Rebuilder, Storage, storage_id
-from twinrun.formats.records import Part, Record
+from twinrun.formats.records import Memory, Part, Record
 from twinrun.formats.source import Source
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -33,7 +33,6 @@ Leaves = list[tuple[str, Any]]
 
 def read_torch_zip(archive: Archive, prefix: str) -> list[Entry]:
     """`prefix` is the folder that holds `data.pkl`: the file's name when it was saved."""
-    archive.check_inflated_size()
     entries = _read_zipped_pickle(archive, prefix, "data")
     if f"{prefix}constants.pkl" in archive.members:  # TorchScript. Freezing moves weights here.
         constants = _read_zipped_pickle(archive, prefix, "constants")
@@ -44,11 +43,12 @@ def read_torch_zip(archive: Archive, prefix: str) -> list[Entry]:
 def _read_zipped_pickle(archive: Archive, prefix: str, part: str) -> list[Entry]:
     name = f"{prefix}{part}.pkl"
     has_crcs = archive.crc(name) != 0
-    pickle = archive.record(name, checked=False)
-    if pickle.size <= _LARGEST_CACHED_PICKLE:
-        leaves = _cached_leaves(archive.read(name))
+    if archive.size(name) <= _LARGEST_CACHED_PICKLE:
+        data, leaves = _parsed(archive.read(name))
+        pickle: Record = Memory(archive.source.record.name, data)
     else:
         archive.record(name, checked=has_crcs).verify()
+        pickle = archive.record(name, checked=False)
         with Source(pickle) as source:
             leaves = nests.flatten(load(source.stream(), source.size), expand)
     order_name = f"{prefix}byteorder"
@@ -63,22 +63,22 @@ def _read_zipped_pickle(archive: Archive, prefix: str, part: str) -> list[Entry]
         stored = storage_id(node)
         if stored.key not in records:
             records[stored.key] = _storage_record(archive, f"{prefix}{part}/{stored.key}", has_crcs)
-        return Storage(records[stored.key], stored.dtype, order == b"big")
+        return records[stored.key], stored.dtype
 
-    return _entries(leaves, pickle, find_storage)
+    return _entries(leaves, pickle, find_storage, big_endian=order == b"big")
 
 
-@lru_cache(maxsize=64)
-def _cached_leaves(pickle: bytes) -> Leaves:
-    """The files of a series mostly hold the very same pickle."""
-    return nests.flatten(load(io.BytesIO(pickle), len(pickle)), expand)
+@lru_cache(maxsize=256)
+def _parsed(pickle: bytes) -> tuple[bytes, Leaves]:
+    """The files of a series mostly hold the very same pickle, so they share one copy of it."""
+    return pickle, nests.flatten(load(io.BytesIO(pickle), len(pickle)), expand)
 
 
 def _storage_record(archive: Archive, name: str, has_crcs: bool) -> Record:
     if name not in archive.members:
         raise damaged(f"its storage {name} is missing")
     if archive.crc(name) != 0 or archive.size(name) == 0:
-        return archive.record(name, checked=archive.size(name) > 0)
+        return archive.record(name)
     record = archive.record(name, checked=has_crcs)
     # Real data can have a CRC of 0 too: four bytes of 0xFF and then zeros, for one.
     if has_crcs and not any(record.read(0, min(record.size, 4096))):
@@ -131,7 +131,7 @@ def _read_legacy(source: Source, stream: BinaryIO) -> tuple[Any, dict[str, Stora
     ids = {id_.key: id_ for id_ in (storage_id(node) for node in seen if expand(node))}
     if type(keys) is not list or not all(type(key) is str and key in ids for key in keys):
         raise damaged("its list of storages is damaged")
-    storages = {}
+    storages: dict[str, Storage] = {}
     position = stream.tell()
     for key in keys:
         stored = ids[key]
@@ -139,7 +139,7 @@ def _read_legacy(source: Source, stream: BinaryIO) -> tuple[Any, dict[str, Stora
             raise cut_short("a storage", position + 8 + stored.size, source.size)
         if int.from_bytes(source.read(position, 8), "little") != stored.count:
             raise damaged("a storage's length differs from what its tensors say")
-        storages[key] = Storage(Part(source.record, position + 8, stored.size), stored.dtype)
+        storages[key] = Part(source.record, position + 8, stored.size), stored.dtype
         position += 8 + stored.size
     if position < source.size:
         raise Refusal(
@@ -161,8 +161,10 @@ def _embedded_storage(node: Any, pickle: Record) -> Storage:
     raise damaged("a tensor's storage is damaged")
 
 
-def _entries(leaves: Leaves, pickle: Record, find_storage: Callable[[Any], Storage]) -> list[Entry]:
-    rebuilder = Rebuilder(pickle.name, find_storage)
+def _entries(
+    leaves: Leaves, pickle: Record, find_storage: Callable[[Any], Storage], big_endian: bool = False
+) -> list[Entry]:
+    rebuilder = Rebuilder(pickle.name, find_storage, big_endian)
     entries: list[Entry] = []
     for key, leaf in leaves:
         try:

@@ -1,6 +1,6 @@
 """What each node of a pickle is: a container, a number, a tensor, or of no interest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from twinrun.formats import nests
@@ -97,8 +97,9 @@ def _known_class(call: Call, module: str, name: str) -> Any:
             return _inline(fields)
         case "torch.jit._pickle", _, (wrapped, *_):
             return _inline(wrapped)
-        case "copyreg" | "copy_reg", "_reconstructor", (_, _, base):
-            return _object(Call(None, (), call.state, None, call.items, call.flat), base)
+        case "copyreg" | "copy_reg", "_reconstructor", (cls, _, base):  # Protocols 0 and 1.
+            plain = replace(call, callee=cls, args=())
+            return _expand_call(plain) if base is None else _object(plain, base)
         case "collections", "deque", _:
             return _inline(call.items)
         case "jax._src.array", "_reconstruct_array", (builder, tuple(args), state, _):
@@ -184,6 +185,8 @@ def _torch_tensor(call: Call) -> Any:
             if called(inner) != "_rebuild_wrapper_subclass":
                 return _with_attached(inner, _state(state))
             return _wrapper_subclass(inner, _state(state))
+        case "_rebuild_nested_tensor", (_, _, _, _):
+            return Branch(zip(("values", "sizes", "strides", "offsets"), call.args, strict=True))
         case "_rebuild_njt", (Table() as parts,):
             return Branch(pair for pair in parts.pairs() if type(pair[1]) is Call)
     return TorchLeaf(call)

@@ -1,14 +1,13 @@
 """NumPy arrays and scalars, and Pillow's pictures, inside pickles."""
 
 import math
-import re
 from typing import Any
 
 import numpy as np
 
 from twinrun.dtypes import numpy_dtype
 from twinrun.formats import limits
-from twinrun.formats.arrays import c_strides, stored_entries, stored_fields
+from twinrun.formats.arrays import c_strides, checked_code, stored_entries, stored_fields
 from twinrun.formats.decoded import Latin1
 from twinrun.formats.entries import Entry, Refusal, Text, damaged
 from twinrun.formats.hints import ML_TYPES
@@ -18,7 +17,6 @@ from twinrun.formats.pickles.meaning import called
 from twinrun.formats.records import Memory, Part, Record
 
 _PICTURE_BANDS = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
-_TYPE_CODE = re.compile(r"[biufcmMSUVO][0-9]{1,9}")
 
 
 def read_numpy(call: Call, pickle: Record, key: str) -> list[Entry]:
@@ -116,12 +114,12 @@ def bytes_record(pickle: Record, data: Any, size: int | None = None) -> Record:
 
 
 def _dtype(node: Any, depth: int = 0) -> np.dtype[Any]:
-    if called(node) != "dtype" or not node.args or depth > 2:
+    if called(node) != "dtype" or not node.args or depth > 3:
         raise _unknown_form()
     code = node.args[0]
     if type(code) is Global and code.name in ML_TYPES:
         return numpy_dtype(code.name)
-    if type(code) is not str or not _TYPE_CODE.fullmatch(code):
+    if type(code) is not str or not code:
         raise _unknown_form()
     try:
         return _with_state(code, node.state, depth)
@@ -147,4 +145,4 @@ def _with_state(code: str, state: Any, depth: int) -> np.dtype[Any]:
             code = f"{order}{code}[{step}{record.read(0, record.size).decode()}]"
         case (_, "<" | ">" as order, *_):
             code = order + code
-    return np.dtype(code)
+    return np.dtype(checked_code(code))

@@ -1,13 +1,14 @@
 """Tensors from the arguments of torch's `_rebuild_*` functions."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from twinrun.dtypes import numpy_dtype
+from twinrun.dtypes import Array, numpy_dtype
 from twinrun.formats import limits
 from twinrun.formats.arrays import TORCH_STAND_INS, torch_values
 from twinrun.formats.converted import DequantisedValues, MappedValues
@@ -16,7 +17,7 @@ from twinrun.formats.hints import ML_TYPES, NUMPY_TYPES
 from twinrun.formats.pickles.machine import Call, Global, Persistent, Table
 from twinrun.formats.pickles.meaning import called
 from twinrun.formats.records import Record
-from twinrun.formats.stored import stored_values
+from twinrun.formats.stored import Layout
 from twinrun.tensor import Tensor
 
 _STORAGE_TYPES = (
@@ -26,6 +27,7 @@ _STORAGE_TYPES = (
     | {"QInt8": "qint8", "QUInt8": "quint8", "QInt32": "qint32"}
     | {"Untyped": "uint8", "_Untyped": "uint8", "QUInt4x2": "uint8", "QUInt2x4": "uint8"}
 )
+_DENSE = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3")
 _KNOWN_TYPES = frozenset((*NUMPY_TYPES, *ML_TYPES, *TORCH_STAND_INS))
 
 
@@ -40,6 +42,7 @@ class StorageId:
         return self.count * element_type(self.dtype).itemsize
 
 
+@lru_cache(maxsize=256)
 def storage_id(node: Persistent) -> StorageId:
     match node.id:
         case ("storage", Global(name=name), str(key), _, int(count), *view) if count >= 0:
@@ -56,77 +59,76 @@ def element_type(name: str) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class Storage:
-    record: Record
+class _View:
+    """A dense tensor, as far as the pickle alone describes it."""
+
     dtype: str
-    big_endian: bool = False
+    shape: tuple[int, ...]
+    layout: Layout
+    conversions: tuple[Callable[[Array], Array], ...] = ()
+
+
+Storage = tuple[Record, str]
+"""A storage's bytes, and the type of its elements."""
 
 
 class Rebuilder:
     """Builds the tensors of one file, given a way to find its storages."""
 
-    def __init__(self, file: str, find_storage: Callable[[Any], Storage]) -> None:
+    def __init__(self, file: str, find_storage: Callable[[Any], Storage], big_endian: bool) -> None:
         self.file = file
         self.find_storage = find_storage
+        self.big_endian = big_endian
         self.expanded_bytes = 0
         """The logical size of the tensors that are larger than what is stored for them."""
 
     def tensor(self, node: Any) -> Tensor:
         name = called(node)
+        if name in _DENSE:
+            return self._dense(node)
         if type(node) is Persistent or name == "_load_from_bytes":
-            storage = self.find_storage(node)
-            count = storage.record.size // element_type(storage.dtype).itemsize
-            return self._view(storage, storage.dtype, 0, (count,), (1,))
-        match name, getattr(node, "args", ()):
+            record, dtype = self.find_storage(node)
+            count = record.size // element_type(dtype).itemsize
+            return self._bind(_view(dtype, self.big_endian, 0, (count,), (1,)), record)
+        match name, node.args:
             case "_rebuild_qtensor", (stored, offset, shape, strides, tuple(scheme), *_):
-                storage = self.find_storage(stored)
-                integers = self._view(storage, storage.dtype, offset, shape, strides)
-                return self._dequantised(integers, scheme)
+                record, dtype = self.find_storage(stored)
+                view = _view(dtype, self.big_endian, offset, shape, strides)
+                return self._dequantised(self._bind(view, record), scheme)
             case "_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor", (layout, tuple(parts)):
                 return self._sparse(layout, parts)
-        return self._dense(node)
-
-    def _dense(self, node: Any) -> Tensor:
-        name = called(node)
-        if name in ("_rebuild_parameter", "_rebuild_parameter_with_state") and node.args:
-            node = node.args[0]
-            name = called(node)
-        match name, getattr(node, "args", ()):
-            case "_rebuild_tensor" | "_rebuild_tensor_v2", (stored, at, shape, strides, *rest):
-                storage = self.find_storage(stored)
-                return _signed(self._view(storage, storage.dtype, at, shape, strides), rest[2:])
-            case "_rebuild_tensor_v3", (stored, at, shape, strides, _, _, Global() as dtype, *rest):
-                view = self._view(self.find_storage(stored), dtype.name, at, shape, strides)
-                return _signed(view, rest)
             case "set" | "frozenset", _:
                 raise Refusal(UNORDERED)
             case "_rebuild_meta_tensor_no_storage", _:
                 raise no_values("it is a meta tensor")
             case "_rebuild_wrapper_subclass", _:
                 raise no_values("it is a tensor subclass without a storage")
-        raise Refusal(
-            f"it is a kind of tensor that is not supported ({name or 'unknown'}). "
-            "Save it as plain dense tensors."
-        )
+        return self._dense(node)
 
-    def _view(self, storage: Storage, name: str, offset: Any, shape: Any, strides: Any) -> Tensor:
-        dtype = element_type(name)
-        if storage.big_endian:
-            if name == "complex32":
-                raise Refusal("big-endian complex32 is not supported. Save it as complex64.")
-            dtype = dtype.newbyteorder(">")
-        shape, width = limits.checked_shape(_sizes(shape)), dtype.itemsize
-        if (
-            type(strides) is not tuple
-            or len(strides) != len(shape)
-            or not all(type(step) is int and 0 <= step < 1 << 63 for step in (offset, *strides))
-        ):
-            raise damaged("a tensor's offset or strides are damaged")
-        steps = [stride * width for stride in strides]
-        values = stored_values(storage.record, offset * width, dtype, shape, steps)
-        if (size := math.prod(shape) * width) > storage.record.size:
+    def _dense(self, node: Any) -> Tensor:
+        if called(node).startswith("_rebuild_parameter") and node.args:
+            node = node.args[0]
+        if (name := called(node)) not in _DENSE or not node.args:
+            raise Refusal(
+                f"it is a kind of tensor that is not supported ({name or 'unknown'}). "
+                "Save it as plain dense tensors."
+            )
+        record, dtype = self.find_storage(node.args[0])
+        return self._bind(_dense_view(node, dtype, self.big_endian), record)
+
+    def _bind(self, view: _View, record: Record) -> Tensor:
+        size = view.layout.size
+        if not record.seekable and 4 * size < record.size:
+            from twinrun.formats.scratch import Shared
+
+            record = Shared(record)
+        values = view.layout.values(record)
+        if size > record.size:
             self._charge(size)
-        return Tensor(*torch_values(name, shape, values))
+        dtype, shape, values = torch_values(view.dtype, view.shape, values)
+        for convert in view.conversions:
+            values = MappedValues(values, convert)
+        return Tensor(dtype, shape, values)
 
     def _charge(self, size: int) -> None:
         limits.EXPANDED_BYTES.check(self.expanded_bytes + size)
@@ -171,11 +173,39 @@ def _sizes(node: Any) -> Any:
     return node.args[0] if called(node) == "Size" and node.args else node
 
 
-def _signed(tensor: Tensor, metadata: list[Any]) -> Tensor:
+@lru_cache(maxsize=256)  # By identity: the files of a series share the nodes of one pickle.
+def _dense_view(node: Call, storage_dtype: str, big_endian: bool) -> _View:
+    match called(node), node.args:
+        case "_rebuild_tensor_v3", (_, offset, shape, strides, _, _, Global(name=dtype), *metadata):
+            pass
+        case "_rebuild_tensor" | "_rebuild_tensor_v2", (_, offset, shape, strides, *rest):
+            dtype, metadata = storage_dtype, rest[2:]
+        case _:
+            raise damaged("a tensor's description is damaged")
+    view = _view(dtype, big_endian, offset, shape, strides)
+    return replace(view, conversions=tuple(_sign_changes(dtype, metadata)))
+
+
+def _view(name: str, big_endian: bool, offset: Any, shape: Any, strides: Any) -> _View:
+    dtype = element_type(name)
+    if big_endian:
+        if name == "complex32":
+            raise Refusal("big-endian complex32 is not supported. Save it as complex64.")
+        dtype = dtype.newbyteorder(">")
+    shape, width = limits.checked_shape(_sizes(shape)), dtype.itemsize
+    if (
+        type(strides) is not tuple
+        or len(strides) != len(shape)
+        or not all(type(step) is int and 0 <= step < 1 << 63 for step in (offset, *strides))
+    ):
+        raise damaged("a tensor's offset or strides are damaged")
+    return _View(name, shape, Layout(offset * width, dtype, shape, [s * width for s in strides]))
+
+
+def _sign_changes(dtype: str, metadata: list[Any]) -> Iterator[Callable[[Array], Array]]:
     """With the conj or neg bit set, the stored bytes are not the values."""
     if metadata and type(metadata[0]) is Table:
-        if metadata[0].get("conj") is True and tensor.dtype.startswith("complex"):
-            tensor.values = MappedValues(tensor.values, np.conjugate)
-        if metadata[0].get("neg") is True and tensor.dtype != "bool":
-            tensor.values = MappedValues(tensor.values, np.negative)
-    return tensor
+        if metadata[0].get("conj") is True and dtype.startswith("complex"):
+            yield np.conjugate
+        if metadata[0].get("neg") is True and dtype != "bool":
+            yield np.negative

@@ -1,0 +1,98 @@
+"""Past a limit, a file is refused at once, in little memory."""
+
+import json
+import pickle
+import resource
+import struct
+import zipfile
+import zlib
+
+import numpy as np
+import pytest
+import torch
+
+from tests.formats.reading import lists_of, refusal_of
+from twinrun.errors import TwinrunError
+from twinrun.formats import collect, limits
+
+
+def nested(depth, leaf):
+    for _ in range(depth):
+        leaf = [leaf]
+    return leaf
+
+
+def sparse_file(path, start, size):
+    with path.open("wb") as file:
+        file.write(start)
+        file.truncate(size)
+
+
+def write_files_past_the_limits(folder):
+    """Returns the words that each file's refusal must hold."""
+    doubling = ["text"]
+    for _ in range(60):
+        doubling = [doubling, doubling]
+    torch.save([torch.ones(1), doubling], folder / "doubling.pt")
+    torch.save(nested(101, torch.ones(1)), folder / "deep.pt")
+    (folder / "deeper.pkl").write_bytes(b"\x80\2N" + b"\x85" * 200_000 + b".")
+    torch.save(torch.ones(1).expand(10**6, 10**6), folder / "expanded.pt")
+    torch.save(torch.sparse_coo_tensor([[0]], [1.0], (10**12,)), folder / "sparse.pt")
+    sparse_file(folder / "header.safetensors", struct.pack("<Q", 3 << 30) + b'{"', 4 << 30)
+    sparse_file(folder / "npy_header.npy", b"\x93NUMPY\2\0" + struct.pack("<I", 3 << 30), 4 << 30)
+    sparse_file(folder / "integer.pkl", b"\x80\2\x8b" + struct.pack("<I", 3 << 30), 4 << 30)
+    sparse_file(folder / "large.pb", b"\x08\1", 3 << 30)
+    header = b'{"a":' + b"[" * 100_000
+    (folder / "brackets.safetensors").write_bytes(struct.pack("<Q", len(header)) + header)
+    with zipfile.ZipFile(folder / "inflating.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.npy", b"")
+        archive.getinfo("a.npy").file_size = 1 << 40
+    chunks = (b"IHDR" + struct.pack(">IIB4x", 50_000, 50_000, 8), b"IDAT", b"IEND")
+    png = b"".join(struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    (folder / "huge.png").write_bytes(b"\x89PNG\r\n\x1a\n" + png)
+    return {
+        "doubling": "characters",
+        **dict.fromkeys(("deep", "deeper", "brackets"), "nesting"),
+        **dict.fromkeys(("expanded", "sparse"), "expanded"),
+        **dict.fromkeys(("header", "npy_header"), "header"),
+        "integer": "bytes of pickle",
+        "large": "ONNX",
+        "inflating": "decompression",
+        "huge": "pixels",
+    }
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_refusals_under_a_memory_cap(tmp_path, cli):
+    for side in "ab":
+        (tmp_path / side).mkdir()
+    expected = write_files_past_the_limits(tmp_path / "a")
+    np.save(tmp_path / "b/other.npy", 1)
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+
+    report = json.loads(cli("compare", "a", "b", "--json", "-", preexec_fn=cap).stdout)
+    errors = {row["name"]: row["message"] for row in report["rows"] if row["status"] == "error"}
+    assert errors.keys() == expected.keys()
+    for name, words in expected.items():
+        assert words in errors[name].partition("past the limit of")[2]
+
+
+@pytest.mark.parametrize(
+    "name", ["TENSORS", "PICKLE_STEPS", "NAME_CHARACTERS", "OBJECTS", "PICKLE_BYTES"]
+)
+def test_limits_that_only_a_long_file_reaches(tmp_path, monkeypatch, name):
+    path = tmp_path / "t.pkl"
+    path.write_bytes(pickle.dumps({f"key{i}": np.ones(1) for i in range(50)}))
+    assert len(lists_of(path)) == 50
+    lowered = limits.Limit(49, getattr(limits, name).of)
+    monkeypatch.setattr(limits, name, lowered)
+    assert f"limit of 49 {lowered.of}" in refusal_of(path)
+
+
+def test_just_inside_the_limits():
+    (deep,) = collect(nested(100, np.ones(1))).tensors
+    assert deep.key == ".".join("0" * 100)
+    with pytest.raises(TwinrunError, match="levels of nesting"):
+        collect(nested(101, np.ones(1)))
