@@ -154,6 +154,14 @@ def test_a_dense_head_is_matched_on_its_best_rows():
     assert "raise min_score" in judge(old, new, min_score=0).detections[0].error
 
 
+def test_an_absurd_but_finite_box_is_only_a_lost_object():
+    assert counts(judge(scene(), changed("dets", 0, 3e38))) == {
+        "matched": 2,
+        "lost": 1,
+        "gained": 1,
+    }
+
+
 def test_padding_that_stays_in_place_has_not_moved():
     old = scene()
     old["dets"][5:], old["labels"][5:] = 0, -9

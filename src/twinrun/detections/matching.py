@@ -43,7 +43,7 @@ def assign(old: Predictions, new: Predictions, rule: DetectionRule) -> tuple[Arr
     rows, columns = _contenders(old, rule), _contenders(new, rule)
     cost = 1 - iou(old.corners[rows, None], new.corners[None, columns])
     # Among equal rows, such as padding, those that stayed in place belong together.
-    cost[np.nonzero(rows[:, None] == columns)] -= 1e-9
+    cost[np.intersect1d(rows, columns, assume_unique=True, return_indices=True)[1:]] -= 1e-9
     if old.probabilities is not None and new.probabilities is not None:
         chosen = _cheapest_lazily(cost, old.probabilities[rows], new.probabilities[columns])
     else:
@@ -68,6 +68,8 @@ def _contenders(side: Predictions, rule: DetectionRule) -> Array:
 def _cheapest(cost: Array) -> tuple[Array, Array]:
     from scipy.optimize import linear_sum_assignment
 
+    if cost.size and len(np.unique(nearest := cost.argmin(axis=1))) == len(cost):
+        return np.arange(len(cost)), nearest  # Every row has its first choice.
     rows, columns = linear_sum_assignment(cost)
     return rows, columns
 
@@ -80,7 +82,7 @@ def _cheapest_lazily(box_cost: Array, first: Array, second: Array) -> tuple[Arra
     """
     from scipy.spatial.distance import cdist
 
-    cost = second.T[first.argmax(axis=1)]
+    cost = np.ascontiguousarray(second.T)[first.argmax(axis=1)]
     cost -= first.max(axis=1, keepdims=True)
     np.abs(cost, out=cost)
     cost += box_cost
