@@ -14,7 +14,7 @@ from twinrun.formats.stored import ContiguousValues
 from twinrun.formats.strict_json import parse_json
 from twinrun.tensor import Tensor, Values
 
-_DTYPES = {
+DTYPES = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -63,7 +63,7 @@ def _span(key: str, fields: Any) -> tuple[int, int]:
 
 def _entry(source: Source, data_start: int, key: str, fields: dict[str, Any]) -> Entry:
     shape, (start, stop) = limits.checked_shape(fields["shape"]), fields["data_offsets"]
-    name = _DTYPES.get(fields["dtype"])
+    name = DTYPES.get(fields["dtype"])
     if name is None:
         return Refused(
             key, f"the dtype {fields['dtype']} is not supported. Save it in a wider one."

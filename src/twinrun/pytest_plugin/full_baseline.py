@@ -6,12 +6,12 @@ from pathlib import Path
 
 from twinrun.errors import TwinrunError, UnreadableError
 from twinrun.formats import collect
-from twinrun.formats.safetensors import _DTYPES
+from twinrun.formats.safetensors import DTYPES
 from twinrun.pairing import natural_key
 from twinrun.tensor import Collection
 
 FULL_SUFFIX = ".safetensors"
-_CODES = {dtype: code for code, dtype in _DTYPES.items() if code != "F4"}
+_CODES = {dtype: code for code, dtype in DTYPES.items() if code != "F4"}
 
 
 def full_baseline_bytes(run: Collection) -> bytes:
