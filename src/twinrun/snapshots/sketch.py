@@ -78,7 +78,7 @@ class Slots:
 
 def splitmix64(seed: int, count: int) -> Array:
     """The first outputs of the SplitMix64 generator started at `seed`."""
-    state = np.arange(1, count + 1, dtype=np.uint64)
+    state: Array = np.arange(1, count + 1, dtype=np.uint64)
     state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
