@@ -78,18 +78,18 @@ class Slots:
 
 def splitmix64(seed: int, count: int) -> Array:
     """The first outputs of the SplitMix64 generator started at `seed`."""
-    state: Array = np.arange(1, count + 1, dtype=np.uint64)
+    state = np.arange(1, count + 1, dtype=np.uint64)
     state = state * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    state ^= state >> np.uint64(31)
-    return state
+    outputs: Array = state ^ (state >> np.uint64(31))
+    return outputs
 
 
 @cache
 def _signs(dtype: Literal["int16", "float64"]) -> Array:
     top_bits = splitmix64(_SIGN_SEED, 2 * CHUNK) >> np.uint64(63)
-    return 1 - 2 * top_bits.astype(dtype)
+    return np.where(top_bits, -1, 1).astype(dtype)
 
 
 @cache
