@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import twinrun
-from twinrun.checks.calibrate import calibrate
-from twinrun.checks.calibrate_contract import contract_text
-from twinrun.checks.calibrate_globs import BAND, group_rows
+from twinrun.checks.calibrate import calibrate, contract_text
+from twinrun.checks.calibrate.globs import BAND, group_rows
 from twinrun.contract import matches
 from twinrun.formats import collect
 

@@ -49,8 +49,7 @@ def command(
     Example:
       twinrun calibrate runs/0 runs/1 runs/2 runs/3 -o contract.toml
     """
-    from twinrun.checks.calibrate import calibrate
-    from twinrun.checks.calibrate_contract import contract_text
+    from twinrun.checks.calibrate import calibrate, contract_text
     from twinrun.formats import collect
     from twinrun.formats.hints import parse_hint
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, Context
 from glob import escape
 
-from twinrun.checks.calibrate import Calibration, RowLimit
-from twinrun.checks.calibrate_globs import BAND, group_rows
+from twinrun.checks.calibrate.limits import Calibration, RowLimit
+from twinrun.checks.calibrate.globs import BAND, group_rows
 
 
 def contract_text(calibration: Calibration) -> str:

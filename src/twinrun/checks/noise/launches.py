@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from twinrun.checks.noise_gaps import Gaps
+from twinrun.checks.noise.gaps import Gaps
 from twinrun.contract import Criteria
 from twinrun.errors import UnreadableError
 from twinrun.judging import task_for

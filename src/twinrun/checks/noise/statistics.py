@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from twinrun.checks.noise_gaps import Gaps, find_modes, pairs, rms, unevenness
+from twinrun.checks.noise.gaps import Gaps, find_modes, pairs, rms, unevenness
 from twinrun.report.noise import Modes
 
 CHAOS = 0.25

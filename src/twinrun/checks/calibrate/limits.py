@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from twinrun.checks.noise_gaps import find_modes
-from twinrun.checks.noise_launches import RowLaunches, is_same_run, measure_launches
-from twinrun.checks.noise_statistics import CHAOS, Noise, allowances
+from twinrun.checks.noise.gaps import find_modes
+from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
+from twinrun.checks.noise.statistics import CHAOS, Noise, allowances
 from twinrun.comparison import require_tensors, selected_pairs
 from twinrun.contract import Criteria
 from twinrun.errors import TwinrunError

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from twinrun.checks.noise_gaps import MANY
-from twinrun.checks.noise_launches import RowLaunches, is_same_run, measure_launches
-from twinrun.checks.noise_statistics import Evidence, Finding, weigh
+from twinrun.checks.noise.gaps import MANY
+from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
+from twinrun.checks.noise.statistics import Evidence, Finding, weigh
 from twinrun.comparison import compare_collections, require_tensors
 from twinrun.contract import Criteria, Rule
 from twinrun.errors import TwinrunError
