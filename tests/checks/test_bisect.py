@@ -53,14 +53,14 @@ def test_the_pasted_lines_cure_a_job_with_two_causes():
 def test_own_controls_join_the_search_and_one_that_crashes_is_set_aside():
     code = """
 assert "BROKEN" not in os.environ, "no such kernel"
-time.sleep(0.2 * ("--sync" in sys.argv))
-save(1.0 if "--sync" in sys.argv else 1.0 + index)
+time.sleep(0.1 * ("--sync" in sys.argv))
+save(1.0 if "--sync" in sys.argv or name == "no_controls_r0" else time.time())
 """
     report = twinrun.bisect(job(code), controls=["BROKEN=1", "--sync always"])
     cure, (aside,) = report.bisect.cure, report.bisect.set_aside
     assert (report.minimal_controls, aside.control) == (["--sync always"], "BROKEN=1")
     assert cure.command[-2:] == ["--sync", "always"]
-    assert cure.seconds >= 0.2
+    assert cure.seconds >= 0.1
     assert cure.slowdown == cure.seconds / cure.uncured_seconds
     assert cure.movement.matches_uncured
     assert "no such kernel" in render_text(report)
@@ -76,10 +76,9 @@ def test_a_control_that_the_script_undoes_never_counts_as_tried():
 
 
 def test_a_command_that_is_not_python_gets_unconfirmed_variables():
-    Path("job.sh").write_text(
-        f"printf '%s' \"${{MKL_CBWR:-$$}}\" > value; exec {shlex.quote(sys.executable)} -I job.py $1"
-    )
-    job("save(sum(Path('value').read_bytes()) + index * Path('value').read_text().isdigit() * 1e3)")
+    python = shlex.quote(sys.executable)
+    Path("job.sh").write_text(f'exec {python} -I job.py "$1" "${{MKL_CBWR:+steady}}"')
+    job("save(1.0 if sys.argv[2] else time.time())")
     report = twinrun.bisect(["sh", "job.sh", "{name}"])
     assert report.minimal_controls == ["mkl-reproducible"]
     assert report.stages[-1].unconfirmed == ["mkl-reproducible"]
@@ -110,8 +109,9 @@ def test_a_spent_budget_resumes_and_repeats_no_launch():
 
 def test_a_result_that_comes_back_raises_the_proof_asked_for():
     code = "save(0 if 'FIX' in os.environ else index % 2)"
-    report = twinrun.bisect(job(code), controls="FIX=1", max_launches=60, parallel=2)
-    assert len(report.stages[-1].runs) > 10
+    report = twinrun.bisect(job(code), controls="FIX=1", max_launches=20, parallel=2)
+    assert report.status == "budget_exhausted"
+    assert "the best so far, not confirmed: FIX=1" in render_text(report)
 
 
 def test_a_plan_without_stages_searches_the_catalogue_and_keeps_its_settings_for_the_trace():

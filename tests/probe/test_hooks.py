@@ -52,6 +52,19 @@ os.wait()
     assert len(set(first)) == 7
 
 
+def test_spawned_workers_have_their_own_streams_from_their_first_line(tmp_path):
+    code = """
+import multiprocessing, os, random
+os.write(1, f"{multiprocessing.current_process().name}={random.Random().random()} ".encode())
+if __name__ == "__main__":
+    for _ in range(2):
+        multiprocessing.get_context("spawn").Process(target=os.getpid).start()
+"""
+    first, second = twice(tmp_path, code, "entropy", "urandom")
+    assert sorted(first) == sorted(second)
+    assert len({word.partition("=")[2] for word in first}) == 3
+
+
 def test_tokens_stay_secret_unless_urandom_is_asked_for(tmp_path):
     code = """
 import os, secrets, tempfile, uuid

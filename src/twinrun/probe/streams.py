@@ -25,17 +25,18 @@ class Streams:
     def take(self, purpose: str, size: int) -> bytes:
         from hashlib import shake_256
 
-        if not self._name:
-            self._name = self._claim_name()
+        identity = self._identity()
+        if identity not in self._names:
+            self._names[identity] = self._claim(identity)
         draw = next(self._draws.setdefault(purpose, itertools.count()))
-        return shake_256(ascii((self._name, purpose, draw)).encode()).digest(size)
+        return shake_256(ascii((self._names[identity], purpose, draw)).encode()).digest(size)
 
     def bits(self, purpose: str, count: int) -> int:
         return int.from_bytes(self.take(purpose, (count + 7) // 8), "big") >> (-count % 8)
 
     def _become(self, lineage: str) -> None:
         self._lineage = lineage
-        self._name = ""
+        self._names: dict[str, str] = {}
         self._draws: dict[str, itertools.count[int]] = {}
         self._children: dict[str, int] = {}
 
@@ -63,15 +64,18 @@ class Streams:
         if original.__code__.co_varnames[7:8] == ("env",):
             subprocess.Popen._execute_child = _execute_child
 
-    def _claim_name(self) -> str:
+    def _identity(self) -> str:
+        """Asked at each draw, since a spawned worker learns its name only as it starts up."""
+        process = getattr(sys.modules.get("multiprocessing.process"), "_current_process", None)
+        script = os.path.basename(sys.argv[0]) if getattr(sys, "argv", None) else ""
+        worker = process.name if process else "MainProcess"
+        return ascii((self._lineage, rank_and_world_size()[0], worker, script))
+
+    def _claim(self, identity: str) -> str:
         """Twins that a shell started look alike, so they take numbers in order of arrival."""
         from hashlib import sha256
 
-        pool = sys.modules.get("multiprocessing.process")
-        worker = pool.current_process()._identity if pool else ()
-        script = os.path.basename(sys.argv[0]) if getattr(sys, "argv", None) else ""
-        identity = (self._lineage, rank_and_world_size()[0], worker, script)
-        digest = sha256(ascii(identity).encode()).hexdigest()[:16]
+        digest = sha256(identity.encode()).hexdigest()[:16]
         twin = 0
         while True:
             try:
