@@ -1,9 +1,11 @@
 """Past a limit, a file is refused at once, in little memory."""
 
 import json
+import os
 import pickle
-import resource
 import struct
+import subprocess
+import sys
 import zipfile
 import zlib
 
@@ -62,18 +64,20 @@ def write_files_past_the_limits(folder):
     }
 
 
+CAPPED = """
+import json, resource, sys
+from twinrun.formats import collect
+resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+print(json.dumps({item.name: item.message for item in collect(sys.argv[1]).unreadable}))
+"""
+
+
 @pytest.mark.filterwarnings("ignore")
-def test_refusals_under_a_memory_cap(tmp_path, cli):
-    for side in "ab":
-        (tmp_path / side).mkdir()
-    expected = write_files_past_the_limits(tmp_path / "a")
-    np.save(tmp_path / "b/other.npy", 1)
-
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
-
-    report = json.loads(cli("compare", "a", "b", "--json", "-", preexec_fn=cap).stdout)
-    errors = {row["name"]: row["message"] for row in report["rows"] if row["status"] == "error"}
+def test_refusals_under_a_memory_cap(tmp_path):
+    expected = write_files_past_the_limits(tmp_path)
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Each thread reserves address space.
+    printed = subprocess.check_output([sys.executable, "-c", CAPPED, tmp_path], env=environment)
+    errors = json.loads(printed)
     assert errors.keys() == expected.keys()
     for name, words in expected.items():
         assert words in errors[name].partition("past the limit of")[2]

@@ -45,6 +45,9 @@ class Archive:
         _, method, crc, stored_size, size, _, _ = self.members[name]
         offset = self._data_offset(name)
         if method == _STORED:
+            head = self.source.head
+            if checked and offset + size <= len(head):  # Already read, so check it now.
+                checked = zlib_ng.crc32(head[offset : offset + size]) != crc
             return Part(self.source.record, offset, size, crc if checked else None)
         inflated = Inflated(Part(self.source.record, offset, stored_size), size)
         return Part(inflated, 0, size, crc if checked else None)
@@ -72,7 +75,7 @@ class Archive:
         magic, name_size, extra_size = _LOCAL.unpack_from(header)
         if (
             magic != b"PK\x03\x04"
-            or header[_LOCAL.size :] != spelled
+            or not header.endswith(spelled)
             or (method == _STORED and stored_size != size)
         ):
             raise damaged(f"the zip header of {name} is damaged")
@@ -86,28 +89,27 @@ def _read_directory(source: Source) -> dict[str, _Member]:
     directory = source.read(offset, size)
     members: dict[str, _Member] = {}
     at = inflated = 0
+    unpack, fixed_size = _CENTRAL.unpack_from, _CENTRAL.size
     while at < size:
         magic, flags, method, crc, stored, full, name_size, extra_size, comment_size, start = (
-            _CENTRAL.unpack_from(directory, at)
+            unpack(directory, at)
         )
         if magic != b"PK\x01\x02":
             raise damaged("its zip directory is damaged")
-        extra_at = at + _CENTRAL.size + name_size
-        spelled = directory[at + _CENTRAL.size : extra_at]
-        if _SEE_ZIP64 in (full, stored, start):
+        extra_at = at + fixed_size + name_size
+        spelled = directory[at + fixed_size : extra_at]
+        if extra_size and _SEE_ZIP64 in (full, stored, start):
             full, stored, start = _widen(
                 directory[extra_at : extra_at + extra_size], full, stored, start
             )
-        name = spelled.decode("utf-8" if flags & _UTF8_NAME else "latin-1")
-        if name in members:
-            raise damaged(f"it holds two members named {name}")
+        name = spelled.decode() if flags & _UTF8_NAME else spelled.decode("latin-1")
         members[name] = (flags, method, crc, stored, full, start, spelled)
         at = extra_at + extra_size + comment_size
         if method != _STORED:
             inflated += full
     limits.INFLATED_BYTES.check(inflated)
     if len(members) != count:
-        raise damaged(f"its zip directory promises {count:,} members and lists {len(members):,}")
+        raise damaged("its zip directory is damaged, or holds two members of one name")
     return members
 
 

@@ -1,6 +1,5 @@
 """From the entries of each file to one collection with unique names."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -28,9 +27,10 @@ class Contents:
 
 def split_suffix(relative: str) -> tuple[str, str]:
     """The stem, and the suffix in lower case. `step.100` has none."""
-    stem, suffix = os.path.splitext(relative)
-    is_suffix = suffix[1:2].isalpha() and suffix[1:].isalnum()
-    return (stem, suffix.lower()) if is_suffix else (relative, "")
+    stem, _, suffix = relative.rpartition(".")
+    if suffix.isalnum() and suffix[0].isalpha() and stem[-1:] not in "/":
+        return stem, f".{suffix.lower()}"
+    return relative, ""
 
 
 def fill(collection: Collection, files: Sequence[Contents]) -> Collection:

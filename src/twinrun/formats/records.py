@@ -42,6 +42,10 @@ class Record:
     def verify(self) -> None:
         """Raise UnreadableError if a checksum shows damage."""
 
+    def shortcut(self, offset: int) -> tuple["Record", int]:
+        """The same place, through fewer layers where they have nothing left to do."""
+        return self, offset
+
     def read(self, offset: int, size: int) -> bytes:
         buffer = bytearray(size)
         with closing(self.open()) as reader:
@@ -152,6 +156,11 @@ class Part(Record):
 
     def open(self) -> Reader:
         return _PartReader(self)
+
+    def shortcut(self, offset: int) -> tuple[Record, int]:
+        if self.crc is None and not self.mismatch and self.seekable:
+            return self.parent, self.offset + offset
+        return self, offset
 
     def verify(self) -> None:
         # Threads may race here. Each then reaches the same answer, so no lock is needed.

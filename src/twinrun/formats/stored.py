@@ -73,12 +73,13 @@ class Layout:
     def values(self, record: Record) -> Values:
         if self.end > record.size:
             raise cut_short("the data", self.end, record.size)
+        record, offset = record.shortcut(self.offset)
         if self.axes is None:
-            return ContiguousValues(record, self.offset, self.dtype)
+            return ContiguousValues(record, offset, self.dtype)
         from twinrun.formats.strided import StridedValues
 
         sizes, steps = zip(*self.axes, strict=True)
-        return StridedValues(record, self.offset, self.dtype, sizes, steps)
+        return StridedValues(record, offset, self.dtype, sizes, steps)
 
 
 def fortran_strides(shape: Sequence[int], width: int) -> list[int]:
