@@ -144,3 +144,30 @@ def test_comparing_imports_nothing_heavy(tmp_path):
     packages = {line.split("|")[-1].strip().split(".")[0] for line in imports.splitlines()}
     assert "numpy" in packages
     assert not packages & {"torch", "scipy", "rich", "jinja2", "PIL", "yaml"}
+
+
+def test_a_report_replaces_an_earlier_report_in_a_run_but_not_its_text_files(cli, tmp_path):
+    (tmp_path / "old/outputs.json").write_text('{"lst": []}')
+    result = cli("compare", "old", "same", "--json", "old/outputs.json")
+    assert (result.returncode, "is part of an input" in result.stderr) == (2, True)
+    assert (tmp_path / "old/outputs.json").read_text() == '{"lst": []}'
+    reports = [f"--{form}=same/report.{form}" for form in ("json", "junit", "html")]
+    assert [cli("compare", "old", "same", *reports).returncode for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_report_sent_to_a_stream_is_appended_to_its_log(cli, tmp_path, stream):
+    (tmp_path / "log").write_text("earlier\n")
+    with (tmp_path / "log").open("a") as log:
+        streams = {"capture_output": False, "stdout": subprocess.PIPE, stream: log}
+        cli("compare", "old", "same", "--json", f"/dev/{stream}", **streams)
+    earlier, report = (tmp_path / "log").read_text().split("\n", 1)
+    assert (earlier, json.loads(report)["verdict"]) == ("earlier", "pass")
+
+
+def test_a_stdout_that_cannot_be_written_does_not_cost_the_report(cli, tmp_path):
+    with open(os.devnull) as read_only:
+        streams = {"capture_output": False, "stdout": read_only, "stderr": subprocess.PIPE}
+        result = cli("compare", "old", "near", "--json", "r.json", **streams)
+    assert result.returncode == 1
+    assert len(json.loads((tmp_path / "r.json").read_text())["rows"]) == 3

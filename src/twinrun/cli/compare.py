@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import click
@@ -48,6 +49,7 @@ def command(
 
     if ray_address and launcher != "ray":
         raise click.UsageError("--ray-address needs --launcher ray.")
+    gc.set_threshold(200_000)  # Rows hold no cycles, and scanning them costs a fifth of a long run.
     measure = None
     if launcher == "ray":
         from twinrun.launchers.ray_measure import measure_on_ray

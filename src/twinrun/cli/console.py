@@ -19,8 +19,11 @@ def emit(text: str, stream: TextIO | None = None) -> None:
     try:
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        # Python would flush the text again at exit, fail again, and exit with 120.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError) and stream is not sys.stderr:
+            raise TwinrunError(f"cannot write to stdout: {error.strerror}") from None
 
 
 def complain(level: str, message: str) -> None:

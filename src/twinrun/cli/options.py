@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,11 +11,10 @@ from typing import Any, NoReturn
 
 import click
 
-from twinrun.atomic import write_atomically
+from twinrun.atomic import is_stream, write_atomically
 from twinrun.cli.console import complain, emit, explain, wants_colour
 from twinrun.contract import Criteria, make_criteria
 from twinrun.errors import TwinrunError
-from twinrun.render.text import render_text
 from twinrun.report.document import Report, new_report
 from twinrun.report.verdict import EXIT_CODES, gravest
 
@@ -31,11 +31,13 @@ class _UserPath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value == "":  # An unset shell variable must not mean the current folder.
             self.fail("the path is empty", param, ctx)
-        return Path(os.path.expanduser(value))
+        return STDOUT if value == "/dev/stdout" else Path(os.path.expanduser(value))
 
 
 PATH = _UserPath()
 STDOUT = Path("-")
+_OUR_OWN = re.compile(rb'twinrun|"schema_version"')
+"""What the start of every file that twinrun writes holds."""
 
 
 def stack(*decorators: Decorator) -> Decorator:
@@ -105,9 +107,8 @@ class Judging:
         """Print and write the report, and exit with its code."""
         for warning in report.warnings:
             complain("warning", warning)
-        if STDOUT not in self.destinations.values():
-            emit(render_text(report, colour=wants_colour()))
-        written = _write_all(report, self.destinations)
+        text = {} if STDOUT in self.destinations.values() else {"text": STDOUT}
+        written = _write_all(report, text | self.destinations)
         sys.exit(EXIT_CODES[gravest([report.verdict, None if written else "error"])])
 
 
@@ -117,7 +118,7 @@ def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def with_judging(**options: Any) -> Any:
         files = {form: path for form in ("json", "junit", "html") if (path := options.pop(form))}
-        if len({os.path.realpath(path) for path in files.values()}) < len(files):
+        if len(set(map(_real, files.values()))) < len(files):
             raise TwinrunError("two reports would go to the same place. Give each its own file.")
         for destination in files.values():
             check_destination(destination, _paths_among(options.values()))
@@ -142,7 +143,7 @@ def _paths_among(values: Iterable[object]) -> list[Path]:
 
 
 def _write_all(report: Report, destinations: dict[str, Path]) -> bool:
-    """One file that cannot be written does not cost the others."""
+    """One destination that cannot be written does not cost the others."""
     written = True
     for form, destination in destinations.items():
         try:
@@ -159,26 +160,34 @@ def check_destination(destination: Path, inputs: Iterable[Path | None] = ()) -> 
         return
     if destination.is_dir():
         raise TwinrunError(f"cannot write {destination}: it is a folder. Give a file name.")
-    if destination.exists():
-        if any(path and path.exists() and destination.samefile(path) for path in inputs):
-            raise _ProtectedError(
-                f"{destination} is an input, so it is not replaced. Give a new name."
-            )
-        if destination.is_file() and _is_binary(destination):
-            raise _ProtectedError(
-                f"{destination} holds data, so it is not replaced. Give a new name."
-            )
+    if is_stream(destination):
         return
-    folder = next(parent for parent in destination.absolute().parents if parent.exists())
+    if destination.exists() and (reason := _reason_to_keep(destination, inputs)):
+        raise _ProtectedError(f"{destination} {reason}, so it is not replaced. Give a new name.")
+    folder = next(parent for parent in _real(destination).parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise TwinrunError(
             f"cannot write {destination}: {folder} is not a writable folder. Choose another place."
         )
 
 
-def _is_binary(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b"\0" in file.read(4096)
+def _reason_to_keep(file: Path, inputs: Iterable[Path | None]) -> str | None:
+    given = [path for path in inputs if path and path.exists()]
+    if any(map(file.samefile, given)):
+        return "is an input"
+    with file.open("rb") as stream:
+        start = stream.read(4096)
+    if b"\0" in start:
+        return "holds data"
+    # Tensors come as text too: Polygraphy's outputs, the index of a sharded checkpoint.
+    folders = {*_real(file).parents, *_real(file.parent).parents, _real(file.parent)}
+    if start and not _OUR_OWN.search(start) and folders.intersection(map(_real, given)):
+        return "is part of an input"
+    return None if os.access(file, os.W_OK) else "is read-only"
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def write_report(report: Report, form: str, destination: Path) -> None:
