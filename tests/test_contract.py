@@ -53,7 +53,10 @@ def test_every_spelling_means_the_same(tmp_path, monkeypatch, name, text, newlin
         ("c.json", '{"rule": [{"atol": 1, "atol": 9}]}', r"'atol' is given twice"),
         ("c.yaml", "", r"holds no rules"),
         ("c.toml", "", r"holds no rules"),
-        ("c.toml", "atol = 1", r"line 1: unknown key 'atol'"),
+        ("c.toml", "atol = 1", r"line 1: unknown key 'atol'. It belongs inside a 'rule' table"),
+        ("c.toml", TOML + 'scope = "x"', r"line 8: .*'scope'. It belongs at the top"),
+        ("c.toml", "[rule]\natol = 1", r"line 1: .*write \[\[rule]]"),
+        ("c.toml", TOML + "rescale = { from = [0, 1e300], to = [0, 1e-300] }", "too far apart"),
         ("c.toml", "version = 2\n" + TOML, r"version 2.*Upgrade"),
         ("c.toml", '[detections]\nboxes = "b"\nbox_format = "xyxy"', r"line 1: .*name the logits"),
     ],
@@ -101,3 +104,13 @@ def test_a_rule_must_fit_a_row_before_selection():
     assert twinrun.compare(run, run, contract={"rule": [{"match": "b"}]}, exclude="b").passed
     with pytest.raises(TwinrunError, match=r"rule 1 .* fits no row"):
         twinrun.compare(run, run, contract={"rule": [{"match": "c"}]})
+
+
+def test_limits_may_be_numpy_numbers():
+    contract = load_contract({"rule": [{"atol": np.float32(0.5), "rmse": np.float64(2)}]})
+    assert contract.rules == (Rule(atol=0.5, rmse=2.0),)
+
+
+def test_a_report_with_no_limits_or_no_scope_is_a_contract_too():
+    assert load_contract({"contract": {}, "rows": []}).rules == ()
+    assert len(load_contract({"contract": CLASSIC | {"scope": None}}).rules) == 2

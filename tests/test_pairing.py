@@ -85,3 +85,26 @@ def test_an_unreadable_file_is_one_error_and_no_selection_hides_it(runs):
 def test_a_selection_of_nothing_is_an_error(options):
     with pytest.raises(twinrun.TwinrunError):
         twinrun.compare({"x": X}, {"x": X}, **options)
+
+
+def test_an_exclude_meant_for_keys_does_not_excuse_an_unreadable_file(runs):
+    a, b = runs
+    for run in runs:
+        torch.save({"layers": [X, X + 1]}, run / "ckpt_10.pt")
+        torch.save({"layers": [X, X + 1]}, run / "good.pt")
+    (b / "ckpt_10.pt").write_bytes(b"")
+    report = twinrun.compare(a, b, exclude="*0")
+    assert report.verdict == "error"
+    assert "end it with *" in report.warnings[0]
+    for glob in ("ckpt_10", "ckpt*"):
+        assert statuses(a, b, exclude=glob) == {f"good:layers.{i}": "identical" for i in (0, 1)}
+
+
+def test_two_names_for_the_same_values_get_a_warning(runs):
+    a, b = runs
+    torch.save(X, a / "x.pt")
+    (b / "x.pt").symlink_to(a / "x.pt")
+    for sides in (runs, ({"x": X, "n": 1}, {"x": X[:], "n": 1})):
+        assert "the same files or the same memory" in twinrun.compare(*sides).warnings[0]
+    assert not twinrun.compare(X, X.clone()).warnings
+    assert not twinrun.compare(a / "x.pt", X).warnings

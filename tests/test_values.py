@@ -214,3 +214,35 @@ def test_a_changed_dtype_fails_and_is_still_measured():
     (row,) = twinrun.compare(baseline, baseline.bfloat16(), atol=1).rows
     assert (limits_broken(row), row.max_abs) == (["dtype"], baseline[1].item() - 1)
     assert twinrun.compare(baseline, baseline.bfloat16(), atol=1, allow_dtype_change=True).passed
+
+
+def test_a_run_of_empty_tensors_says_that_it_held_no_values():
+    (warning,) = twinrun.compare(np.zeros((0, 3)), np.zeros((0, 3))).warnings
+    assert warning.startswith("every tensor is empty")
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("bool", 255), ("uint8", 65535)])
+def test_a_type_narrower_than_the_rescaled_range_is_not_shrunk(dtype, top):
+    rule = {"rescale": {"from": [0, top], "to": [-1, 1]}, "max_abs": 0.03}
+    (row,) = twinrun.compare(np.zeros(4, dtype), np.ones(4, dtype), contract={"rule": [rule]}).rows
+    assert row.status == "error"
+    assert "cannot span" in row.message
+
+
+@pytest.mark.parametrize(
+    ("rule", "passes"),
+    [
+        ({"atol": 1}, False),
+        ({"rtol": 0.04}, False),
+        ({"rtol": 0.05}, True),
+        ({"psnr_min": 30}, False),
+    ],
+)
+def test_a_modulus_beyond_float64_does_not_lift_the_limit(rule, passes):
+    baseline, candidate = np.array([1.7e308 + 1.7e308j]), np.array([1.7e308 + 1.6e308j])
+    assert twinrun.compare(baseline, candidate, contract={"rule": [rule]}).passed == passes
+
+
+def test_the_smallest_difference_breaks_a_limit_of_zero():
+    tiny = np.full(1, np.finfo(np.longdouble).smallest_subnormal)
+    assert twinrun.compare(tiny * 0, tiny, max_abs=0).verdict == "fail"

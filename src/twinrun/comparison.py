@@ -91,7 +91,7 @@ def selected_pairs(pairs: list[Pair], criteria: Criteria) -> list[Pair]:
         pair
         for pair in pairs
         if (not criteria.include or any(_fits(pair, glob) for glob in criteria.include))
-        and not any(matches(pair.name, glob) for glob in criteria.exclude)
+        and not any(_covers(pair, glob) for glob in criteria.exclude)
     ]
     if not selected:
         raise TwinrunError("--exclude leaves nothing to compare. Exclude fewer rows.")
@@ -100,6 +100,13 @@ def selected_pairs(pairs: list[Pair], criteria: Criteria) -> list[Pair]:
 
 def _fits(pair: Pair, glob: str) -> bool:
     return matches(pair.name, glob) or (pair.hides_names and may_match_inside(pair.name, glob))
+
+
+def _covers(pair: Pair, glob: str) -> bool:
+    """`*.0` may be meant for keys, so it does not excuse an unreadable `ckpt.0` and its rows."""
+    if pair.hides_names and not (pair.baseline or pair.candidate):
+        return glob == pair.name or (glob.endswith("*") and matches(pair.name, glob))
+    return matches(pair.name, glob)
 
 
 def _examples(pairs: list[Pair]) -> str:
@@ -151,6 +158,13 @@ def _warnings(pairs: list[Pair], rows: list[Row], criteria: Criteria) -> list[st
         f"--exclude '{glob}' fits no row"
         for glob in criteria.exclude
         if not any(_fits(pair, glob) for pair in pairs)
+    ]
+    warnings += [
+        f"--exclude '{glob}' may not fit all that the unreadable {row.name} holds; end it with *"
+        for row in rows
+        if row.status == "error"
+        for glob in criteria.exclude
+        if matches(row.name, glob)
     ]
     rules = criteria.contract.rules
     if len(rules) > 1:

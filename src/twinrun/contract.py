@@ -34,6 +34,12 @@ class Rescale(_Table, frozen=True):
         for low, high in (self.source, self.to):
             if not 0 < high - low < math.inf:
                 raise ValueError("each range must be [low, high], finite, with low below high")
+        if not 0 < self.scale < math.inf:
+            raise ValueError("the widths of the two ranges are too far apart")
+
+    @property
+    def scale(self) -> float:
+        return (self.to[1] - self.to[0]) / (self.source[1] - self.source[0])
 
     @property
     def from_integers(self) -> bool:
@@ -159,13 +165,15 @@ def make_criteria(
 
 def load_contract(source: ContractLike) -> Contract:
     if isinstance(source, Mapping):
-        document = Document(dict(source), "the contract")
+        document = Document.of(source, "the contract")
     else:
         document = Document.read(Path(source), "contract")
-    if isinstance(document.data, dict) and isinstance(document.data.get("contract"), dict):
-        document.data = document.data["contract"]  # A whole report, ours or classic.
     if not isinstance(document.data, dict) or not document.data:
         raise TwinrunError(f"{document.source} holds no rules. Add a [[rule]], or leave it out.")
+    if isinstance(document.data.get("contract"), dict):
+        document.data = document.data["contract"]  # A whole report, ours or classic.
+    if document.data.get("scope") is None:  # As a classic report says that it has none.
+        document.data.pop("scope", None)
     document.require_version(1)
     if document.data.keys() & {"latent", "pixels_normalized_minus1_plus1"}:
         return document.convert(ClassicContract).as_contract()

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +23,17 @@ class Document:
         self.data = data
         self.source = source
         self._text = text
+
+    @classmethod
+    def of(cls, table: Mapping[str, Any], source: str) -> "Document":
+        """A copy of a table made in Python, whose numbers may be NumPy's or torch's."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return dict(value)
+            return value.tolist() if hasattr(value, "tolist") else str(value)
+
+        return cls(msgspec.to_builtins(table, enc_hook=plain), source)
 
     @classmethod
     def read(cls, path: Path, what: str) -> "Document":
@@ -66,12 +77,14 @@ class Document:
         cause, _, place = complaint.partition(" - at `$")
         steps = [key or int(index) for key, index in re.findall(r"\.(\w+)|\[(\d+)]", place)]
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
-            cause = f"unknown key '{unknown[1]}'. {suggestion(unknown[1], _keys(kind, place))}"
+            cause = f"unknown key '{unknown[1]}'. {_where_it_belongs(unknown[1], kind, place)}"
             steps.append(unknown[1])
         elif steps:
             cause = f"{place.strip('.`')}: {cause[0].lower()}{cause[1:]}".replace(" | null", "")
             if re.search(r"expected `(float|int|bool)`, got `str`", cause):
-                cause += ". Write the value without quotes."
+                cause += ". Write it without quotes, like 0.03 or true."
+            elif cause.endswith("expected `array`, got `object`"):
+                cause += f". Make it a list; in TOML, write [[{steps[-1]}]]."
         return f"{self._at(steps)}: {cause}"
 
     def _at(self, steps: Place) -> str:
@@ -110,6 +123,15 @@ def _entries(data: Any, above: tuple[str | int, ...] = ()) -> Iterator[tuple[Pla
             yield from _entries(value, (*above, step))
 
 
+def _where_it_belongs(key: str, kind: type, place: str) -> str:
+    top = _keys(kind, "")
+    if key in top:
+        return "It belongs at the top of the file, above the first table."
+    if not place and (homes := [table for table in top if key in _keys(kind, f".{table}")]):
+        return f"It belongs inside a '{homes[0]}' table."
+    return suggestion(key, _keys(kind, place))
+
+
 def _keys(kind: type, place: str) -> list[str]:
     """The keys that the struct at `place`, a msgspec path, accepts."""
 
@@ -124,7 +146,7 @@ def _keys(kind: type, place: str) -> list[str]:
     struct = struct_in(msgspec.inspect.type_info(kind))
     for key in re.findall(r"\.(\w+)", place):
         struct = struct_in(next(f.type for f in struct.fields if f.encode_name == key))
-    return [field.encode_name for field in struct.fields]
+    return [field.encode_name for field in struct.fields] if struct else []
 
 
 def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -1,6 +1,7 @@
 """From a pair, its rule and its figures to a row. The only place where limits are applied."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,8 @@ def task_for(pair: Pair, criteria: Criteria) -> Task | None:
 def tolerance_for(rule: Rule, dtype: str) -> Tolerance:
     scale, offset = 1.0, 0.0
     if rule.rescale and _is_rescaled(rule, dtype):
-        (low, high), (new_low, new_high) = rule.rescale.source, rule.rescale.to
-        scale = (new_high - new_low) / (high - low)
-        offset = new_low - low * scale
+        scale = rule.rescale.scale
+        offset = rule.rescale.to[0] - rule.rescale.source[0] * scale
     atol = rule.atol if rule.elementwise else rule.max_abs
     return Tolerance(atol or 0.0, rule.rtol or 0.0, scale, offset, rule.cosine_min is not None)
 
@@ -108,15 +108,27 @@ def _is_rescaled(rule: Rule, dtype: str) -> bool:
 def _rescale_problem(rule: Rule, baseline: Tensor, candidate: Tensor) -> str | None:
     if rule.rescale is None:
         return None
+    low, high = rule.rescale.source
+    opening = f"the rule rescales from [{low:g}, {high:g}], but"
+    for side in (baseline, candidate):
+        if is_integer(side.dtype) and high - low > _levels(side.dtype):
+            return (
+                f"{opening} {side.path or 'the tensor'} is {side.dtype}, which cannot span that, "
+                "so its differences would shrink. Give it a rule of its own."
+            )
     as_stored = [side for side in (baseline, candidate) if not _is_rescaled(rule, side.dtype)]
     if not as_stored or (len(as_stored) == 2 and rule.rescale.floats == "as-is"):
         return None
-    low, high = rule.rescale.source
     return (
-        f"the rule rescales from [{low:g}, {high:g}], but {as_stored[0].path or 'the tensor'} is "
+        f"{opening} {as_stored[0].path or 'the tensor'} is "
         f"{as_stored[0].dtype}, and floats already on the new scale would pass any limit. "
         "If they really span that range, add floats = true inside rescale; else remove rescale."
     )
+
+
+def _levels(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return 1 << (int(bits[0]) if bits else 1)
 
 
 def _broken_form(
@@ -138,9 +150,11 @@ def _figures(metrics: Metrics, rule: Rule, baseline: Tensor, candidate: Tensor) 
         "candidate_nans": 0,
     }
     if metrics.oddities:
-        for side, kind in (("baseline", "baseline_nan"), ("candidate", "candidate_nan")):
-            nans = metrics.found("both_nan", kind)  # type: ignore[arg-type]
-            figures[f"{side}_nans"] = nans.total if nans else 0
+        for key, nans in (
+            ("baseline_nans", metrics.found("both_nan", "baseline_nan")),
+            ("candidate_nans", metrics.found("both_nan", "candidate_nan")),
+        ):
+            figures[key] = nans.total if nans else 0
         if unmatched := metrics.found("baseline_nan", "candidate_nan", "other_infinity"):
             # Figures over the finite rest would understate a difference that has no size.
             return figures | {

@@ -11,6 +11,12 @@ from twinrun.errors import TwinrunError
 from twinrun.formats import collect
 from twinrun.formats.hints import Hint
 from twinrun.report.document import Report, amend
+from twinrun.tensor import ArrayValues, Collection, Tensor
+
+_SHARED = (
+    "both sides are the same files or the same memory, which proves nothing. Look for links, "
+    "or for an output buffer that the second run wrote over"
+)
 
 
 def compare_sources(
@@ -43,15 +49,30 @@ def compare_sources(
         report = compare_with_noise(*sides, runs, criteria, **options)
     else:
         report = compare_collections(*sides, criteria, **options)
-    if not (baseline_path and candidate_path):
-        return report
-    if baseline_path.samefile(candidate_path):
+    if baseline_path and candidate_path and baseline_path.samefile(candidate_path):
         report.warnings.insert(0, f"{baseline_path} is compared with itself, which proves nothing")
-    if report.verdict == "fail":
+    elif report.passed and all(row.elements == 0 for row in report.rows):
+        report.warnings.insert(0, "every tensor is empty, so only shapes and dtypes were compared")
+    elif report.passed and _share_their_values(*sides):
+        report.warnings.insert(0, _SHARED)
+    if baseline_path and candidate_path and report.verdict == "fail":
         from twinrun.launching.settings import setting_changes
 
         return amend(report, setting_changes=setting_changes(baseline_path, candidate_path))
     return report
+
+
+def _share_their_values(baseline: Collection, candidate: Collection) -> bool:
+    left, right = ([t for t in side.tensors if not t.is_number] for side in (baseline, candidate))
+    return len(left) == len(right) > 0 and all(map(_is_same, left, right))
+
+
+def _is_same(left: Tensor, right: Tensor) -> bool:
+    if left.path and right.path:
+        return os.path.samefile(left.path, right.path)
+    if isinstance(left.values, ArrayValues) and isinstance(right.values, ArrayValues):
+        return left.values.array.__array_interface__ == right.values.array.__array_interface__
+    return False
 
 
 def _as_path(source: object) -> Path | None:

@@ -26,8 +26,8 @@ def extent_of(tensor: Tensor) -> Extent:
     for block in tensor.values.blocks(0, tensor.size, _BLOCK):
         if "complex" in dtype_name(block.dtype):
             block = np.abs(block.astype(np.complex128))
-        elif block.dtype.kind not in "iu":
-            block = block.astype(np.float64)
+        elif block.dtype.kind not in "iu" and block.itemsize < 4:
+            block = block.astype(np.float32)
         finite = block[np.isfinite(block)]
         nans = int(np.count_nonzero(np.isnan(block)))
         extent.nans += nans

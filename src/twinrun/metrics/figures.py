@@ -122,7 +122,7 @@ def _total(sums: Iterable[Sum]) -> Sum:
     terms = list(sums)
     if all(isinstance(term, float) for term in terms):
         return math.fsum(terms)
-    return sum(map(Fraction, terms), Fraction())
+    return sum((Fraction(term) for term in terms), Fraction())
 
 
 def _root_of_ratio(above: Sum, below: Sum) -> float:

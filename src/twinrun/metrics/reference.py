@@ -3,6 +3,8 @@
 It checks the kernel, stands in for it without a compiler, and takes what the kernel declines.
 """
 
+import math
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -29,11 +31,14 @@ def measure_finite(baseline: Array, candidate: Array, tolerance: Tolerance) -> B
         b, c, lost = b * scale + offset, c * scale + offset, None
     size = np.abs(b)
     slack = rtol * size
+    if np.isinf(peak := size.max()):  # The modulus of a finite complex value can overflow.
+        slack = np.where(np.isinf(size), 2 * (rtol * np.abs(b / 2)), slack)
     outside = error > atol + slack
     excess = error - slack
 
     largest = int(error.argmax())
-    max_abs = float(error[largest])
+    differing = int(np.count_nonzero(difference))
+    max_abs = max(float(error[largest]), math.ulp(0.0)) if differing else 0.0
     if lost is not None and max_abs >= 2**53:
         outside |= (error == atol + slack) & (lost > 0)
         largest = int(np.where(error == max_abs, lost, -np.inf).argmax())
@@ -49,13 +54,13 @@ def measure_finite(baseline: Array, candidate: Array, tolerance: Tolerance) -> B
 
     furthest = int(excess.argmax()) if excess.max() > 0 else 0
     return (
-        int(np.count_nonzero(difference)),
+        differing,
         int(np.count_nonzero(outside)),
         max_abs,
         largest,
         max(float(excess[furthest]), 0.0),
         furthest,
-        float(size.max()),
+        min(float(peak), sys.float_info.max),
         squared_error,
         _sum_of_products(b, b),
         _sum_of_products(c, c) if cosine else 0.0,
