@@ -1,12 +1,15 @@
 import re
 
+import msgspec
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import twinrun
 from twinrun.render.text import render_text
+from twinrun.report.document import strict_json
 
 
 def text_of(*sides, **options):
@@ -59,8 +62,8 @@ def test_the_tightest_limits_pass_and_are_tight(seed, rtol):
 @pytest.mark.parametrize(
     ("errors", "told"),
     [
-        ([0, 0, 1, 2, 4, 8], "identical to step 1, differs from step 2; the error grows about 2x"),
-        ([1, 1.1, 1, 50, 55], "differs from step 0; the error jumps 50x at step 3"),
+        ([0, 0, 1, 2, 4, 8], "first differs at step 2; the error grows about 2x"),
+        ([1, 1.1, 1, 50, 55], "first differs at step 0; the error jumps 50x at step 3"),
         ([1, 1.2, 0.9], "the error stays flat"),
         ([8, 4, 2, 1], "the error shrinks about 2x"),
         ([1, 4, 1, 4, 1], "the error varies"),
@@ -84,3 +87,49 @@ def test_a_name_cannot_drive_the_terminal():
     text = text_of({"\x1b[2J\nPASS": np.ones(1)}, {"\x1b[2J\nPASS": np.zeros(1)})
     assert "\x1b" not in text
     assert "\nPASS" not in text
+
+
+def test_a_nan_is_not_lost_behind_small_differences():
+    baseline = {f"x{i}": np.ones(1) for i in range(20)}
+    candidate = {name: x + 1 for name, x in baseline.items()} | {"x17": np.full(1, np.nan)}
+    text = text_of(baseline, candidate)
+    assert re.findall(r"^  (x\d+) ", text, re.MULTILINE) == ["x0", "x1", "x2", "x3", "x17"]
+    assert "  and 15 more: x4, x5, x6, x7, ...\n" in text
+
+
+def test_frames_do_not_lend_their_limit_to_latents():
+    baseline = {"latent": np.ones(1), "pixels": np.full(1, 100, np.uint8)}
+    candidate = {"latent": np.full(1, 1.125), "pixels": np.full(1, 102, np.uint8)}
+    assert text_of(baseline, candidate).splitlines()[-2:] == [
+        "    * in float64  max_abs = 0.125 or relative_l2 = 0.125",
+        "    * in uint8    max_abs = 2 or relative_l2 = 0.02",
+    ]
+
+
+def test_the_advised_excludes_spare_every_tensor(tmp_path):
+    for run, seconds in (("a", 1.0), ("b", 2.0)):
+        (tmp_path / run).mkdir()
+        for step in range(2):
+            torch.save({"x": torch.ones(1), "t": seconds}, tmp_path / run / f"s{step}.pt")
+    assert text_of(tmp_path / "a", tmp_path / "b").endswith("out: --exclude 's*:t'\n")
+    for run in "ab":
+        torch.save({"t": torch.ones(1)}, tmp_path / run / "state.pt")
+    assert text_of(tmp_path / "a", tmp_path / "b").endswith("--exclude s0:t --exclude s1:t\n")
+
+
+@pytest.mark.parametrize("limits", [{}, {"max_abs": 1}, {"rtol": 0.5}])
+def test_infinite_figures_read_the_same_from_a_saved_report(limits):
+    report = twinrun.compare(np.array([1.7e308]), np.array([-1.7e308]), **limits)
+    saved = msgspec.json.decode(strict_json(report), type=twinrun.Report)
+    assert render_text(saved) == render_text(report)
+
+
+def test_a_failing_series_is_not_lost_behind_passing_ones(tmp_path):
+    for run, error in (("a", 0.0), ("b", 1.0)):
+        (tmp_path / run).mkdir()
+        for step in range(2):
+            drifts = {key: np.full(1, 1 + error / 8) for key in "abcdefg"}
+            np.savez(tmp_path / run / f"s{step}", **drifts, z=np.full(1, 1 + error * step))
+    assert re.search(
+        r"s\*:z +first differs at step 1", text_of(tmp_path / "a", tmp_path / "b", atol=0.5)
+    )

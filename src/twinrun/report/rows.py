@@ -99,6 +99,11 @@ class Row(Struct, kw_only=True, gc=False):
     def verdict(self) -> Verdict | None:
         return _VERDICTS[self.status]
 
+    @property
+    def measured(self) -> bool:
+        """Whether the row has figures, even if they are infinite and came back as None."""
+        return self.rmse is not None or self.outside is not None
+
 
 class Summary(Struct, frozen=True):
     compared: int = 0

@@ -1,12 +1,14 @@
 """What would have passed: the tightest limits, and the flags that fit the failure."""
 
 import math
+import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
-from twinrun.contract import Rule
+from twinrun.contract import Rule, matches
+from twinrun.render.text.layout import columns
 from twinrun.report.document import Report
 from twinrun.report.rows import Row
 
@@ -16,7 +18,8 @@ _MOST_EXCLUDES = 6
 def advice_lines(report: Report) -> Iterator[str]:
     failed = [row for row in report.rows if row.verdict == "fail"]
     if failed and all(row.is_number for row in failed):
-        yield f"  Only saved Python numbers differ. To leave them out: {_excludes(failed)}"
+        flags = _excludes(failed, report.rows)
+        yield f"  Only saved Python numbers differ. To leave them out: {flags}"
         return
     if any(broken.limit == "dtype" for row in failed for broken in row.broken):
         yield "  To compare values across dtypes, add --allow-dtype-change."
@@ -27,34 +30,41 @@ def advice_lines(report: Report) -> Iterator[str]:
         yield from _tightest_lines(report)
 
 
-def _excludes(rows: Sequence[Row]) -> str:
-    names = dict.fromkeys(row.name for row in rows)
-    if len(names) > 1:
-        names = dict.fromkeys(row.series or row.name for row in rows)
-    if len(names) > _MOST_EXCLUDES:
-        names = dict.fromkeys(f"*:{row.name.partition(':')[2] or row.name}" for row in rows)
-    flags = [f"--exclude {shlex.quote(name)}" for name in names]
+def _excludes(failed: Sequence[Row], rows: Sequence[Row]) -> str:
+    """Flags for the failed numbers: a few wide globs where those spare every tensor."""
+    tensors = [row.name for row in rows if not row.is_number]
+    globs = dict.fromkeys(row.name for row in failed)
+    by_series = dict.fromkeys(row.series or row.name for row in failed)
+    by_key = dict.fromkeys(re.sub(r"^[^:]*:", "*:", row.name) for row in failed)
+    for wider, most in ((by_series, 1), (by_key, _MOST_EXCLUDES)):
+        if len(globs) > most and len(wider) <= _MOST_EXCLUDES:
+            spares = not any(matches(name, glob) for glob in wider for name in tensors)
+            globs = wider if spares else globs
+    flags = [f"--exclude {shlex.quote(glob)}" for glob in globs]
     return " ".join(flags[:_MOST_EXCLUDES]) + " ..." * (len(flags) > _MOST_EXCLUDES)
 
 
 def _tightest_lines(report: Report) -> Iterator[str]:
-    by_rule: dict[int | None, list[Row]] = defaultdict(list)
+    # Without limits, one figure for uint8 frames and float latents would suit neither.
+    groups: dict[tuple[int | None, str | None], list[Row]] = defaultdict(list)
     for row in report.rows:
-        if row.differing and row.rmse is not None and not row.estimate:
-            by_rule[row.rule].append(row)
-    lines = []
-    for index, rows in by_rule.items():
+        if row.differing and row.measured and not row.estimate:
+            has_limits = report.contract.rule_at(row.rule).limits
+            groups[row.rule, None if has_limits else row.baseline_dtype].append(row)
+    dtypes_in = Counter(index for index, _ in groups)
+    table = []
+    for (index, dtype), rows in groups.items():
         rule = report.contract.rule_at(index)
-        limits = [f"{key} = {limit}" for key, limit in tightest_limits(rule, rows).items()]
-        if limits:
+        if limits := [f"{key} = {limit}" for key, limit in _tightest_limits(rule, rows).items()]:
             which = rule.match if index is not None or not report.contract.rules else "(no rule)"
-            lines.append(f"    {which}  {(', ' if rule.limits else ' or ').join(limits)}")
-    if lines:
+            which += f" in {dtype}" * (dtypes_in[index] > 1)
+            table.append((which, (", " if rule.limits else " or ").join(limits)))
+    if table:
         yield "  The tightest limits that these values would have met:"
-        yield from lines
+        yield from columns(table, indent="    ")
 
 
-def tightest_limits(rule: Rule, rows: Sequence[Row]) -> dict[str, str]:
+def _tightest_limits(rule: Rule, rows: Sequence[Row]) -> dict[str, str]:
     """For each limit that these rows of one rule break, the nearest value that holds for all."""
     needed: dict[str, list[float | None]] = defaultdict(list)
     for row in rows:

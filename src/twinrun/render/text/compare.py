@@ -27,6 +27,7 @@ def lines(report: Report, most: int | None = 5) -> Iterator[str]:
         yield from failure_lines(report, by_status[status], most)
     by_value = [row for row in report.rows if row.message != JUDGED_AS_DETECTIONS]
     series = list(differing_series(by_value).items())
+    series.sort(key=lambda item: all(row.verdict != "fail" for row in item[1]))
     yield from labelled([(name, [describe_series(rows)]) for name, rows in series[:_MOST_SERIES]])
     if len(series) > _MOST_SERIES:
         yield f"  and {counted(len(series) - _MOST_SERIES, 'more series', 'more series')} differ"
@@ -58,7 +59,7 @@ def _headline(report: Report, by_status: dict[str, list[Row]]) -> str:
 
         parts.append(detection_headline(report.detections))
     everything = counted(len(report.rows), "tensor")
-    troubles = []
+    troubles: list[str] = []
     for status, one, several in (
         ("differs", *_ways_to_differ(report)),
         ("missing", "is missing", "are missing"),
@@ -106,7 +107,7 @@ def _passing_lines(report: Report, by_status: dict[str, list[Row]]) -> Iterator[
 
 def _left_out_lines(report: Report, unjudged: Sequence[Row]) -> Iterator[str]:
     if unjudged:
-        measured = [row for row in unjudged if row.rmse is not None]
+        measured = [row for row in unjudged if row.measured]
         raw = f"; up to {figures_text(measured)}" if measured else ""
         yield f"  values not judged: {listed([row.name for row in unjudged])}{raw}"
     if report.excluded:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from twinrun.contract import Rule
-from twinrun.render.text.layout import counted, figure, figure_beside, listed
+from twinrun.render.text.layout import counted, figure, figure_beside
 from twinrun.report.document import Report
 from twinrun.report.rows import Broken, Row
 
@@ -11,11 +11,20 @@ _WIDEST_NAME = 40
 
 
 def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> Iterator[str]:
-    """The first `most` of these rows in full, and the rest by name."""
-    shown = rows[:most]
-    yield from labelled([(row.name, reasons(report, row)) for row in shown])
-    if rest := rows[len(shown) :]:
-        yield f"  and {len(rest):,} more: {listed([row.name for row in rest])}"
+    """`most` of these rows in full, and the rest by name.
+
+    The first row of each kind of failure goes before the second of any, so that one NaN is not
+    lost behind a hundred small differences.
+    """
+    firsts: dict[object, int] = {}
+    for place, row in enumerate(rows):
+        firsts.setdefault((row.rule, row.baseline_dtype, *(b.limit for b in row.broken)), place)
+    grave = [place for place in firsts.values() if rows[place].broken and not rows[place].measured]
+    ranked = dict.fromkeys([*range(len(rows))[:1], *grave, *firsts.values(), *range(len(rows))])
+    shown = set(list(ranked)[:most])
+    yield from labelled([(rows[at].name, reasons(report, rows[at])) for at in sorted(shown)])
+    if rest := [row.name for place, row in enumerate(rows) if place not in shown]:
+        yield f"  and {len(rest):,} more: {', '.join(rest[:4])}{', ...' * (len(rest) > 4)}"
 
 
 def labelled(entries: Sequence[tuple[str, Sequence[str]]]) -> Iterator[str]:
@@ -43,11 +52,11 @@ def reasons(report: Report, row: Row) -> list[str]:
         from twinrun.render.text import snapshot
 
         lines += snapshot.row_lines(row)
-    if row.differing and row.rmse is not None:
+    if row.differing and row.measured:
         lines.append(_extent(row, rule))
     if worst := row.worst:
         place = f" at {list(worst.index)}" if worst.index else ""
-        first = row.rmse is None or any(b.limit in ("nan", "finite") for b in row.broken)
+        first = not row.measured or any(b.limit in ("nan", "finite") for b in row.broken)
         lines.append(
             f"{'first' if first else 'worst'}{place}: "
             f"baseline {worst.baseline_text}, candidate {worst.candidate_text}"
@@ -60,8 +69,8 @@ def figures_text(rows: Sequence[Row]) -> str:
     parts = []
     for key in ("max_abs", "rmse", "relative_l2"):
         values = [getattr(row, key) for row in rows]
-        # Only relative_l2 is often infinite, and None; a snapshot gives no max_abs at all.
-        if key == "relative_l2" or None not in values:
+        # None is an infinite figure, except that a snapshot gives no max_abs at all.
+        if key == "relative_l2" or None not in values or all(r.outside is not None for r in rows):
             parts.append(f"{key} {figure(None if None in values else max(values))}")
     return ", ".join(parts)
 
@@ -82,7 +91,7 @@ def _broken_text(broken: Broken, row: Row, rule: Rule) -> str | None:
             )
             return f"{counted(int(broken.measured or 0), 'infinity', 'infinities')} {why}"
         case "exact":
-            return "not equal" + ("" if row.rmse is None else f": {figures_text([row])}")
+            return "not equal" + (f": {figures_text([row])}" if row.measured else "")
         case "atol":
             return f"{_share(row.outside, row)} outside {_tolerance(rule)}"
         case name if broken.allowed is not None and name != "noise":

@@ -29,9 +29,7 @@ def differing_series(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 def describe_series(steps: Sequence[Row]) -> str:
     first = next(index for index, row in enumerate(steps) if not row.exact_equal)
-    opening = f"differs from step {steps[first].step}"
-    if first:
-        opening = f"identical to step {steps[first - 1].step}, {opening}"
+    opening = f"first differs at step {steps[first].step}"
     later = steps[first:]
     if equal_again := sum(bool(row.exact_equal) for row in later):
         return f"{opening}; {equal_again} of the {len(later) - 1} later steps are identical again"
