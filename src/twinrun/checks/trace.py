@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib.resources import files
 
 from twinrun.atomic import write_atomically
@@ -11,17 +11,14 @@ from twinrun.controls import find_controls
 from twinrun.controls.receipts import saw_the_job
 from twinrun.errors import TwinrunError
 from twinrun.launching.judge import StageResult
-from twinrun.launching.launch import Launch
 from twinrun.launching.options import CommandLike, LaunchOptions, as_command
 from twinrun.launching.outputs import collect_outputs
 from twinrun.launching.session import Session, open_session
 from twinrun.launching.spec import StageSpec
-from twinrun.pairing import pair_up
 from twinrun.probe.tracer.writer import OPERANDS_SUFFIX
 from twinrun.report.document import Report, amend
 from twinrun.report.trace import Outcome, TraceFindings
-from twinrun.tensor import Tensor
-from twinrun.tracing.blame import Output
+from twinrun.tracing.blame import differing_outputs
 from twinrun.tracing.findings import Analysis, analyse
 
 
@@ -84,7 +81,8 @@ def _analyse(traced: StageResult, options: LaunchOptions) -> Analysis:
             "with -I, -E or -S, in a container, or with PYTHONPATH replaced"
         )
     try:
-        outputs = list(_differing_outputs(traced.comparison, first, second, options))
+        sides = collect_outputs(first, options), collect_outputs(second, options)
+        outputs = differing_outputs(traced.comparison, *sides)
         return analyse((first.place.probe, second.place.probe), outputs, traced.stage.controls)
     except TwinrunError as error:
         return _not_traced(str(error))
@@ -92,21 +90,6 @@ def _analyse(traced: StageResult, options: LaunchOptions) -> Analysis:
 
 def _not_traced(why: str) -> Analysis:
     return Analysis(TraceFindings(outcome="not_traced", partial=[why]))
-
-
-def _differing_outputs(
-    comparison: Report, first: Launch, second: Launch, options: LaunchOptions
-) -> Iterator[Output]:
-    if comparison.verdict != "fail":
-        return
-    # Rows that were judged as detections carry no verdict of their own.
-    failed = [row for row in comparison.rows if row.verdict == "fail"]
-    rows = {row.name: row for row in failed or comparison.rows if not row.exact_equal or failed}
-    for pair in pair_up(collect_outputs(first, options), collect_outputs(second, options)):
-        if row := rows.get(pair.name):
-            sides = [s if isinstance(s, Tensor) else None for s in (pair.baseline, pair.candidate)]
-            worst = (row.worst.baseline, row.worst.candidate) if row.worst else None
-            yield Output(pair.name, sides[0], sides[1], worst)
 
 
 def _save_op(session: Session, spec: StageSpec, analysis: Analysis) -> list[str]:

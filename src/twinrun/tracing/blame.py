@@ -6,8 +6,10 @@ from itertools import groupby
 
 import numpy as np
 
+from twinrun.pairing import pair_up
 from twinrun.probe.tracer.hashing import digest_of
-from twinrun.tensor import Tensor
+from twinrun.report.document import Report
+from twinrun.tensor import Collection, Tensor
 from twinrun.tracing.roots import CAUSES, Pair, Root, detail_of
 from twinrun.tracing.search import Search, counterparts, differing_exits
 from twinrun.tracing.traces import At, LaunchTraces, Trace
@@ -37,6 +39,25 @@ class Blame:
     """When none was found: a step by which differing tensors left torch, followed instead."""
     lead: Root | None = None
     unreached: list[int] = field(default_factory=list)
+
+
+def differing_outputs(comparison: Report, first: Collection, second: Collection) -> list[Output]:
+    """The rows that made the comparison of these two sides fail."""
+    if comparison.verdict != "fail":
+        return []
+    failed = [row for row in comparison.rows if row.verdict == "fail"]
+    # Rows that were judged as detections carry no verdict of their own.
+    rows = {row.name: row for row in failed or (r for r in comparison.rows if not r.exact_equal)}
+    return [
+        Output(
+            pair.name,
+            pair.baseline if isinstance(pair.baseline, Tensor) else None,
+            pair.candidate if isinstance(pair.candidate, Tensor) else None,
+            (row.worst.baseline, row.worst.candidate) if row.worst else None,
+        )
+        for pair in pair_up(first, second)
+        if (row := rows.get(pair.name))
+    ]
 
 
 def find_blame(first: LaunchTraces, second: LaunchTraces, outputs: Sequence[Output]) -> Blame:

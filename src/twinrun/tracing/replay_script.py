@@ -7,6 +7,7 @@ defines it. Exits with 1 if the results differ.
 """
 
 import copy
+import ctypes
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ def tensors_in(value: Any) -> list[Any]:
 def contents(tensors: list[Any]) -> tuple[bytes, ...]:
     dense = (tensor.to_dense().cpu().reshape(-1) for tensor in tensors)
     flat = (tensor.clone(memory_format=torch.contiguous_format) for tensor in dense)
-    return tuple(bytes(tensor.view(torch.uint8).tolist()) for tensor in flat)
+    return tuple(ctypes.string_at(tensor.data_ptr(), tensor.nbytes) for tensor in flat)
 
 
 def run_once(saved: dict[str, Any]) -> list[Any]:

@@ -8,6 +8,7 @@ import heapq
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from itertools import count
 
 from twinrun.tracing import roots
@@ -37,6 +38,7 @@ class Search:
         self._meetings: set[tuple[Trace, int, int]] = set()
         self._numbers: dict[tuple[Trace, Trace], dict[tuple[str, str], Pair]] = {}
         self._descents_left = _DESCENT_BUDGET
+        self._first_extra_draw = cache(_first_extra_draw)
 
     def finish(self) -> list[Root]:
         """The earliest root at each site, best first."""
@@ -64,7 +66,7 @@ class Search:
         earliest, stack = None, [start]
         while stack:
             at = stack.pop()
-            if _mark(self._walked, at):
+            if at.site.kind == "unseen" or _mark(self._walked, at):
                 continue
             if twin := at.twin(other):
                 if outputs_differ((at, twin)) or at.site.kind == "collective":
@@ -165,6 +167,9 @@ class Search:
     def _mismatch(self, first: list[Write], second: list[Write], reader: Reader) -> bool:
         """The input was written by steps that are not counterparts."""
         pair, position = reader
+        if any(write.at.site.kind == "unseen" for write in (*first, *second)):
+            self._add(Root("unseen", *pair, position=position))
+            return True
         extra = followed = False
         for writes, other in ((first, pair[1].trace), (second, pair[0].trace)):
             for write in writes:
@@ -269,12 +274,12 @@ class Search:
         if detail_of(pair[0]).seed != detail_of(pair[1]).seed:
             self._add(Root("seed", *pair))
             return True
-        self._add(Root("stream", *pair))
         for at, other in (pair, pair[::-1]):
-            if not _mark(self._walked, At(at.trace, len(at.trace))):  # Once for each process.
-                draws = (At(at.trace, number) for number in at.trace.draws if number < at.number)
-                if extra := next((draw for draw in draws if not draw.twin(other.trace)), None):
-                    self.follow_extra(extra, other.trace)
+            extra = self._first_extra_draw(at.trace, other.trace)
+            if extra and extra.number < at.number:
+                self.follow_extra(extra, other.trace)
+                return True
+        self._add(Root("stream", *pair))
         return True
 
     def _explain_count(self, pair: Pair) -> bool:
@@ -317,10 +322,15 @@ def counterparts(first: list[At], second: list[At]) -> Pair | None:
     return min(pairs, key=lambda pair: not pair[0].is_twin(pair[1]), default=None)
 
 
+def _first_extra_draw(trace: Trace, other: Trace) -> At | None:
+    draws = (At(trace, number) for number in trace.draws)
+    return next((draw for draw in draws if not draw.twin(other)), None)
+
+
 def _mark(marks: dict[Trace, bytearray], at: At) -> bool:
     """Whether the step was marked already."""
     if at.trace not in marks:
-        marks[at.trace] = bytearray(len(at.trace) + 1)
+        marks[at.trace] = bytearray(len(at.trace))
     was, marks[at.trace][at.number] = marks[at.trace][at.number], 1
     return bool(was)
 

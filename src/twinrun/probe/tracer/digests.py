@@ -28,10 +28,13 @@ _SPARSE_PARTS = {
 }
 
 
-def is_plain(tensor: Tensor) -> bool:
+def is_plain_type(kind: Any) -> bool:
     """False for wrappers such as DTensor, which hold other tensors and no values of their own."""
-    kind = type(tensor)
     return kind is torch.Tensor or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return is_plain_type(type(tensor))
 
 
 def is_strided(tensor: Tensor) -> bool:

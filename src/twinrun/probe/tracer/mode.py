@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import collectives
 from .calls import Call, opaque_call, signature_of
+from .digests import is_plain_type
 from .recorder import Recorder
 
 F = TypeVar("F")
@@ -54,7 +55,7 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if any(kind is not torch.Tensor for kind in types):
+        if not all(map(is_plain_type, types)):
             return NotImplemented  # The wrapper runs first, and we see the plain ops that it makes.
         # A process group's own threads inherit the mode. Their copies belong to the collective.
         foreign = sys._getframe().f_back is None and torch._C._current_graph_task_id() == -1

@@ -1,0 +1,119 @@
+"""The cost of tracing beside torch's DebugMode, and the memory that a million ops take to align."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measuring import print_table, run_process
+
+MODELS = {
+    "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", (4, 64)),
+    "distilbert/distilgpt2": ("AutoModelForCausalLM", (1, 64)),
+}
+ROUNDS = 9
+STEPS = 1_000_000
+SELF = (sys.executable, "-m", "benchmarks.trace")
+
+
+def time_models(digest, folder):
+    """Untraced, traced and DebugMode passes take turns, so that all see the same machine."""
+    if digest == "crc32":
+        sys.modules["xxhash"] = None
+    import torch
+    import transformers
+    from torch.utils._debug_mode import DebugMode
+
+    from twinrun.probe import tracer
+
+    tracer.install({}, folder)
+    mode = torch._C._get_dispatch_stack_at(0)
+
+    def timed(model, tokens):
+        started = time.process_time()
+        with torch.no_grad():
+            output = model(tokens)[0]
+        return time.process_time() - started, output
+
+    torch.set_num_threads(1)
+    figures = {}
+    for name, (loader, shape) in MODELS.items():
+        model = getattr(transformers, loader).from_pretrained(name).eval()
+        tokens = torch.randint(1000, 20000, shape)
+        rounds, identical = [], True
+        for _ in range(ROUNDS + 1):
+            traced, traced_output = timed(model, tokens)
+            with mode.set_aside():
+                plain, output = timed(model, tokens)
+                with DebugMode(), DebugMode.log_tensor_hashes(hash_inputs=True):
+                    debug, _ = timed(model, tokens)
+                identical &= torch.equal(output.view(torch.int32), traced_output.view(torch.int32))
+            rounds.append((traced / plain, debug / plain, traced, plain))
+        traced, debug, _, plain = map(statistics.median, zip(*rounds[1:], strict=True))
+        figures[name] = (rounds[0][2] / plain, traced, debug, identical)
+    print(json.dumps(figures))
+
+
+def write_chain(folder, launch):
+    """Each op feeds the next and the tenth races, so the search must walk the whole trace."""
+    from twinrun.probe.tracer.hashing import digest_of
+    from twinrun.probe.tracer.writer import Writer
+
+    writer = Writer(str(folder), forked=False)
+    writer.add("layout", "int64", 8, [1], [1], "cpu")
+    for site in range(1000):
+        writer.add("site", "aten.add", "op", site, ("chain.py", site), None, None, None)
+    read = []
+    for step in range(STEPS):
+        digest = digest_of([(2 * step + launch * (step >= 9)).to_bytes(8, "little")])
+        writer.step(step % 1000, read, [(digest, 0, 0, -1, 0)], {"alpha": "1"})
+        read = [(digest, 0, 0, step, 0)]
+    writer.close()
+
+
+def align(first, second):
+    import numpy as np
+
+    from twinrun.tensor import Tensor
+    from twinrun.tracing.blame import Output
+    from twinrun.tracing.findings import analyse
+
+    saved = [Tensor.from_array(np.array([2 * (STEPS - 1) + launch])) for launch in (0, 1)]
+    found = analyse((Path(first), Path(second)), [Output("result", *saved)]).divergence
+    if (found.cause, found.line) != ("race", 9):
+        sys.exit(f"wrong blame: {found}")
+
+
+def overhead_rows(folder):
+    for digest in ("xxh3", "crc32"):
+        child = subprocess.run([*SELF, "time", digest, folder], stdout=subprocess.PIPE, check=True)
+        for name, (first, traced, debug, identical) in json.loads(child.stdout).items():
+            ratios = (f"{ratio:.2f}x" for ratio in (first, traced, debug))
+            verdicts = ("yes" if holds else "NO" for holds in (identical, traced <= 1.5))
+            yield (name.partition("/")[2], digest, *ratios, *verdicts)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        header = ("Model", "Digest", "First traced pass", "Later passes", "DebugMode")
+        print_table((*header, "Bit-identical", "At most 1.5x"), list(overhead_rows(scratch)))
+        import torch  # noqa: F401  The writer records its version.
+
+        folders = [Path(scratch, name) for name in ("first", "second")]
+        for launch, folder in enumerate(folders):
+            folder.mkdir()
+            write_chain(folder, launch)
+        cost = run_process([*SELF, "align", *folders])
+        met = "yes" if cost.peak_mib < 300 else "NO"
+        print_table(
+            ("Ops in each trace", "CPU time", "Peak memory", "Under 300 MiB"),
+            [(f"{STEPS:,}", f"{cost.cpu:.0f} s", f"{cost.peak_mib:.0f} MiB", met)],
+        )
+
+
+if __name__ == "__main__":
+    action, *arguments = sys.argv[1:] or ["main"]
+    {"main": main, "time": time_models, "align": align}[action](*arguments)

@@ -1,0 +1,71 @@
+"""Whole launches of real torch scripts."""
+
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import twinrun
+
+JOBS = Path(__file__).with_name("trace_jobs")
+WORKLOADS = Path(__file__).parents[1] / "workloads"
+ANSWERS = tomllib.loads((WORKLOADS / "answers.toml").read_text())
+TORCH_WORKLOADS = [name for name in ANSWERS if not name.startswith("np_")]
+
+
+def trace(folder, script, *arguments, **options):
+    return twinrun.trace([sys.executable, script, *arguments], dir=folder / "runs", **options)
+
+
+def line_of(script, comment):
+    lines = enumerate(script.read_text().splitlines(), 1)
+    return next(number for number, text in lines if text.endswith(f"# {comment}"))
+
+
+@pytest.mark.parametrize("name", TORCH_WORKLOADS)
+def test_each_workload_gets_its_known_answer(tmp_path, name):
+    script, answer = WORKLOADS / f"{name}.py", ANSWERS[name]
+    launches = 2 if answer["repeatable"] else 8
+    report = trace(tmp_path, script, "--output", "{out}", launches=launches)
+    found = report.first_divergence
+    if answer["repeatable"]:
+        assert (report.verdict, found) == ("pass", None)
+        return
+    first = answer["first"]
+    assert (report.verdict, report.trace.partial) == ("fail", [])
+    assert (found.file, found.cause) == (str(script), first["cause"])
+    if "op" in first:
+        assert (found.op, found.line) == (first["op"], first["line"])
+    else:
+        assert found.line in (first["line"], first["line"] + 1)  # The loop, or its body.
+
+
+def test_a_race_in_one_rank_is_traced_to_it_and_replayed(cli, tmp_path):
+    script = JOBS / "two_ranks.py"
+    options = ("-n", 8, "--save-op", "--json", "report.json")
+    result = cli("trace", *options, "--", sys.executable, script, "{out}")
+    report = json.loads((tmp_path / "report.json").read_text())
+    found = report["first_divergence"]
+    assert (result.returncode, found["cause"], found["rank"]) == (1, "race", 1)
+    assert (found["op"], found["line"]) == ("aten.index_put", line_of(script, "races"))
+    assert "on rank 1" in result.stdout.splitlines()[0]
+    replay = [sys.executable, report["trace"]["replay"], "200"]
+    replayed = subprocess.run(replay, capture_output=True, text=True, check=False)
+    assert (replayed.returncode, "different results" in replayed.stdout) == (1, True)
+
+
+def test_a_fault_deep_inside_distilgpt2_is_traced_to_its_module(tmp_path):
+    script = JOBS / "planted_gpt2.py"
+    found = trace(tmp_path, script, "{out}").first_divergence
+    assert (found.cause, found.op) == ("race", "planted.gelu")
+    assert (found.module, found.line) == ("transformer.h.3.mlp.act", line_of(script, "wavers"))
+
+
+def test_a_compiled_region_stays_compiled_and_is_one_step(tmp_path):
+    report = trace(tmp_path, JOBS / "compiled.py", "{out}", warm_caches=True)
+    found = report.first_divergence
+    assert (found.cause, found.op) == ("random", "compiled region")
+    assert (report.trace.compiled_steps, report.trace.partial) == (2, [])

@@ -1,0 +1,124 @@
+"""The tracer's digests, its file, and its promise to change nothing."""
+
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+from twinrun.errors import TwinrunError
+from twinrun.tracing.findings import analyse
+from twinrun.tracing.traces import LaunchTraces
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "trace-v1"
+
+
+def test_digests_follow_the_logical_order_on_host_and_device(script):
+    job = script("""
+        from twinrun.probe.tracer import digests
+        digests._PIECE_BYTES = 64
+        x = torch.arange(1.0, 65).reshape(8, 8)
+        flipped = x.clone()
+        flipped[0, 1::2] *= -1
+        for digest in (digests.tensor_digest, lambda t: digests.device_sums(t.contiguous())):
+            unlike = [x, x.t(), x.flip(0), x.roll(1), -x, flipped, x * 0, x * -0.0, x.half()]
+            assert len(set(map(digest, unlike))) == len(unlike)
+            for view in (x.t(), x[1:, ::3], x.half().view(-1)[1:5], x[0].expand(9, 8), x > 3):
+                assert digest(view) == digest(view.contiguous().clone())
+        x.untyped_storage().resize_(0)
+        assert digests.tensor_digest(x) is None
+    """)
+    job.launch(0, None)
+
+
+def test_tracing_changes_no_bit_of_a_forward_and_backward_pass(script):
+    job = script("""
+        layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
+        y = layer(torch.randn(2, 9, 32))
+        y.square().sum().backward()
+        with torch.inference_mode():
+            z = layer.eval()(y)
+        save([y.detach(), z, torch.rand(2), *(p.grad for p in layer.parameters())])
+    """)
+    plain, traced = job.launch(0, None, "plain"), job.launch(0, {}, "traced")
+    assert (plain / "out/result.pt").read_bytes() == (traced / "out/result.pt").read_bytes()
+    with closing(LaunchTraces(traced)) as launch:
+        (trace,) = launch.traces
+    assert (trace.failures, trace.cut) == ([], False)
+    assert "aten.native_layer_norm_backward" in {site.op for site in trace.sites}
+
+
+@pytest.mark.parametrize("kept", [0.3, 0.7, 0.9, 0.999])
+def test_a_cut_trace_is_partial_and_blames_nothing_else(script, kept):
+    job = script("""
+        x = race(torch.ones(4))
+        for _ in range(9):
+            x = x.sin()
+        save(x)
+    """)
+    folders = job.launch_twice()
+    (path,) = folders[1].glob("*.trace")
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
+    analysis = job.analyse(folders)
+    assert "is cut" in analysis.findings.partial[0]
+    if analysis.findings.outcome != "not_traced":
+        assert analysis.divergence.op == "planted.race"
+
+
+def test_the_stored_sample_opens():
+    findings = analyse((SAMPLE, SAMPLE), []).findings
+    assert (findings.steps, findings.processes, findings.partial) == (4, 1, [])
+
+
+@pytest.mark.parametrize(
+    ("header", "complaint"),
+    [(json.dumps({"version": 2}), "Upgrade twinrun"), ('{"form', "cut short"), ("", "cut short")],
+)
+def test_a_file_that_cannot_be_read_is_refused(tmp_path, header, complaint):
+    (tmp_path / "1.trace").write_text(header)
+    with pytest.raises(TwinrunError, match=complaint):
+        LaunchTraces(tmp_path)
+
+
+def test_the_saved_operands_are_those_of_the_guilty_run(script):
+    job = script("""
+        for turn in range(3):
+            if turn == 2:
+                torch.seed()
+            x = torch.full((4, 9), 0.1 * (turn + 1)).t().bernoulli()
+        save(x + torch.rand(9, 4))
+    """)
+    analysis = job.analyse()
+    assert (analysis.divergence.op, analysis.divergence.call) == ("aten.bernoulli", 3)
+    folder = job.launch(0, {"save": analysis.save_request}, "saving")
+    (saved,) = folder.glob("*.operands")
+    saved.rename(folder / "operands.pt")
+    shutil.copy(files("twinrun.tracing") / "replay_script.py", folder / "replay.py")
+    check = f"""
+        import runpy, sys
+        (x, *_) = torch.load({str(folder / "operands.pt")!r}, weights_only=True)["args"]
+        assert x.stride() == (1, 9) and x.allclose(torch.tensor(0.3))
+        sys.argv = ["replay.py"]
+        assert runpy.run_path({str(folder / "replay.py")!r})["main"]() == 1
+    """
+    script(check).launch(0, None, "replaying")
+
+
+def test_the_tracer_needs_neither_numpy_nor_xxhash(tmp_path):
+    source = f"""
+import sys
+sys.modules["numpy"] = sys.modules["xxhash"] = None
+import torch
+from twinrun.probe import tracer
+tracer.install({{}}, {str(tmp_path)!r})
+torch.ones(3, 2).t().exp().tolist()
+"""
+    subprocess.run([sys.executable, "-W", "ignore", "-c", source], check=True)
+    with closing(LaunchTraces(tmp_path)) as launch:
+        (trace,) = launch.traces
+        assert (trace.header.digest, len(trace), trace.failures) == ("crc32", 4, [])
+        assert trace.step(2).outputs[0].digest == trace.step(3).inputs[0].digest is not None
