@@ -74,7 +74,7 @@ class SlurmLauncher:
         )
         self._watch(job)
         try:
-            executor.submit(supervise, job.folder, tied=False)
+            executor.submit(supervise, str(job.folder), tied=False)
         except RuntimeError as error:
             raise TwinrunError(
                 f"Slurm refused the job: {str(error).strip()}\n"

@@ -7,19 +7,23 @@ once for every launch, so it imports the standard library only, and little of th
 An account is written only for a launch that ran to its own end or to its time limit.
 """
 
+from __future__ import annotations
+
 import fcntl
 import json
 import os
 import re
 import select
 import signal
-import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+
+TYPE_CHECKING = False  # Importing typing and pathlib would add a third to the start-up.
+if TYPE_CHECKING:
+    from pathlib import Path
+    from typing import Any
 
 ORDER, STARTED, ACCOUNT = "order.json", "started.json", "account.json"
 GRACE_SECONDS = 5.0
@@ -30,17 +34,17 @@ def fill(text: str, values: dict[str, str]) -> str:
     return re.sub(r"\{([\w-]+)\}", lambda found: values.get(found[1], found[0]), text)
 
 
-def supervise(folder: Path, *, tied: bool) -> None:
+def supervise(folder: str, *, tied: bool) -> None:
     """A launch that is not `tied` to stdin outlives whoever asked for it, as a Slurm job should."""
     wakeups = _listen_for_signals()
     ties = [sys.stdin.fileno()] if tied else []
-    with (folder / ORDER).open("r+") as file:
+    with open(f"{folder}/{ORDER}", "r+") as file:
         with suppress(OSError):  # Some network file systems have no locks.
             fcntl.flock(file, fcntl.LOCK_EX)  # A resume waits for this before it goes on.
         if select.select(ties, [], [], 0)[0]:
             return
         if account := _run(json.load(file), folder, wakeups, ties):
-            _write(folder / ACCOUNT, account)
+            _write(f"{folder}/{ACCOUNT}", account)
 
 
 def _listen_for_signals() -> int:
@@ -54,12 +58,14 @@ def _listen_for_signals() -> int:
 
 
 def _run(
-    order: dict[str, Any], folder: Path, wakeups: int, ties: list[int]
+    order: dict[str, Any], folder: str, wakeups: int, ties: list[int]
 ) -> dict[str, Any] | None:
-    values = {"out": order["out"], "name": order["name"], "port": str(_free_port())}
+    values = {"out": order["out"], "name": order["name"]}
+    if any("{port}" in text for text in (*order["command"], *order["templates"].values())):
+        values["port"] = str(_free_port())
     command = [fill(argument, values) for argument in order["command"]]
     filled = {key: fill(text, values) for key, text in order["templates"].items()}
-    earlier = {path: _stamp(path) for source in order["collect"] for path in _files(Path(source))}
+    earlier = {path: _stamp(path) for source in order["collect"] for path in _files(source)}
     account = {"command": command, "started": time.time(), **_hardware()}
     with open(order["log"], "ab") as log:
         try:
@@ -78,7 +84,7 @@ def _run(
     ending = "stopped"
     try:
         account["pid"] = process.pid
-        _write(folder / STARTED, {"pid": process.pid, "birth": birth(process.pid)})
+        _write(f"{folder}/{STARTED}", {"pid": process.pid, "birth": birth(process.pid)})
         ending = _wait(process, wakeups, ties, order["timeout"])
         account["ended"] = time.time()
     finally:
@@ -89,13 +95,13 @@ def _run(
     account["returncode"] = process.wait()
     if ending == "timeout":
         account["timed_out_after"] = order["timeout"]
-    elif process.returncode == 0:
-        account |= _collect(order["collect"], Path(order["out"]), earlier)
+    elif process.returncode == 0 and order["collect"]:
+        account |= _collect(order["collect"], order["out"], earlier)
     return account
 
 
 def _wait(
-    process: "subprocess.Popen[bytes]", wakeups: int, ties: list[int], timeout: float | None
+    process: subprocess.Popen[bytes], wakeups: int, ties: list[int], timeout: float | None
 ) -> str:
     deadline = time.monotonic() + (timeout or float("inf"))
     while (left := deadline - time.monotonic()) > 0:
@@ -136,44 +142,54 @@ def _groups_below(groups: set[int]) -> set[int]:
 
 def _living() -> dict[int, tuple[int, int]]:
     """Each process's parent and group. Zombies are left out: no signal moves them."""
-    table = {}
-    for path in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, ValueError):
-            state, parent, group = (path / "stat").read_bytes().rpartition(b")")[2].split()[:3]
-            if state != b"Z":
-                table[int(path.name)] = int(parent), int(group)
-    return table
+    every = {int(pid): _status(int(pid)) for pid in _listing("/proc") if pid.isdigit()}
+    return {pid: (int(s[1]), int(s[2])) for pid, s in every.items() if s and s[0] != "Z"}
 
 
 def birth(pid: int) -> str | None:
     """What tells this process from any other that has had its pid, on any host."""
-    with suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
-        return f"{socket.gethostname()} {boot} {ticks.decode()}"
-    return None
+    boot, status = _read("/proc/sys/kernel/random/boot_id").strip(), _status(pid)
+    return f"{os.uname().nodename} {boot} {status[19]}" if status else None
+
+
+def _status(pid: int) -> list[str]:
+    """The fields that follow the process's name; none once it is gone."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def _free_port() -> int:
+    import socket
+
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         return int(unused.getsockname()[1])
 
 
 def _hardware() -> dict[str, str | None]:
-    def models(path: Path, label: str) -> list[str]:
-        with suppress(OSError):
-            return re.findall(rf"^{label}\s*:\s*(.+)$", path.read_text(), re.MULTILINE)
-        return []
+    def model(path: str, label: str) -> str:
+        fields = (line.partition(":") for line in _read(path).splitlines())
+        return next((value.strip() for key, _, value in fields if key.strip() == label), "")
 
-    cards = Path("/proc/driver/nvidia/gpus").glob("*/information")
-    gpus = sorted({model for card in cards for model in models(card, "Model")})
-    cpu = next(iter(models(Path("/proc/cpuinfo"), "model name")), os.uname().machine)
-    return {"host": socket.gethostname(), "cpu": cpu, "gpu": ", ".join(gpus) or None}
+    cards = "/proc/driver/nvidia/gpus"
+    gpus = sorted({model(f"{cards}/{card}/information", "Model") for card in _listing(cards)})
+    cpu = model("/proc/cpuinfo", "model name") or os.uname().machine
+    return {"host": os.uname().nodename, "cpu": cpu, "gpu": ", ".join(gpus) or None}
 
 
-def _files(source: Path) -> list[Path]:
-    found = source.rglob("*") if source.is_dir() else [source]
+def _read(path: str) -> str:
+    with suppress(OSError), open(path, errors="replace") as file:
+        return file.read(4096)
+    return ""
+
+
+def _listing(folder: str) -> list[str]:
+    return os.listdir(folder) if os.path.isdir(folder) else []
+
+
+def _files(source: str) -> list[Path]:
+    from pathlib import Path
+
+    found = Path(source).rglob("*") if os.path.isdir(source) else [Path(source)]
     return [path for path in found if path.is_file()]
 
 
@@ -182,36 +198,35 @@ def _stamp(path: Path) -> tuple[int, int, int]:
     return status.st_mtime_ns, status.st_size, status.st_ino
 
 
-def _collect(sources: list[str], out: Path, earlier: dict[Path, Any]) -> dict[str, Any]:
+def _collect(sources: list[str], out: str, earlier: dict[Path, Any]) -> dict[str, Any]:
     """Copy the fixed paths into `out`, and name the copies that this launch did not write."""
-    stale = []
-    for source in map(Path, sources):
-        import shutil
+    import shutil
 
+    stale = []
+    for source in sources:
         if not (files := _files(source)):
             return {"failure": f"wrote nothing to {source}, which was to be collected"}
         for path in files:
-            copy = out / path.relative_to(source.parent)
+            inner = path.relative_to(os.path.dirname(source))
             try:
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("rb") as reader, copy.open("xb") as writer:
+                (out / inner).parent.mkdir(parents=True, exist_ok=True)
+                with path.open("rb") as reader, (out / inner).open("xb") as writer:
                     shutil.copyfileobj(reader, writer)
             except OSError as error:
                 return {"failure": f"left {path}, which could not be collected: {error.strerror}"}
             if earlier.get(path) == _stamp(path):
-                stale.append(str(copy.relative_to(out)))
+                stale.append(str(inner))
     return {"stale": stale}
 
 
-def _write(path: Path, content: dict[str, Any]) -> None:
-    draft = path.with_suffix(".tmp")
-    draft.write_text(json.dumps(content))
-    draft.replace(path)
+def _write(path: str, content: dict[str, Any]) -> None:
+    with open(f"{path}.tmp", "w") as draft:
+        json.dump(content, draft)
+    os.replace(draft.name, path)
 
 
 if __name__ == "__main__":
     # Ray kills the direct children of a worker that exits, so the work is left to a grandchild.
     if os.fork():
-        os.wait()
-    else:
-        supervise(Path(sys.argv[1]), tied=True)
+        os._exit(os.wait()[1] != 0)
+    supervise(sys.argv[1], tied=True)

@@ -137,7 +137,7 @@ class Scheduler:
             command = spec.full_command(self._options.wrapper)
             account = account or Account(command=command, started=0, ended=0)
             account = replace(account, failure=ending.failure)
-        if (account is None or account.returncode != 0 or account.failure) and _disk_is_full(place):
+        if _met_full_disk(place, account):
             self._journal.record(replace(attempt, abandoned=True))
             raise TwinrunError(f"{place.name} ran out of disk space. Make room, {_RESUME}.")
         if account is None:
@@ -188,11 +188,14 @@ class Scheduler:
         return max(0.0, each * remaining - spent) / min(self._options.parallel, remaining)
 
 
-def _disk_is_full(place: Place) -> bool:
+def _met_full_disk(place: Place, account: Account | None) -> bool:
     """Then a failure says nothing about the command, and must not be replayed as its result."""
-    logs = "\n".join(log_tail(place.log) + log_tail(place.private / SUPERVISOR_LOG))
+    if account and account.returncode == 0 and not account.failure:
+        return False
+    said = [*log_tail(place.log), *log_tail(place.private / SUPERVISOR_LOG)]
+    said.append(account.failure or "" if account else "")
     free = shutil.disk_usage(place.folder.parents[1]).free
-    return free < _FULL_DISK_BYTES or any(words in logs for words in _FULL_DISK_WORDS)
+    return free < _FULL_DISK_BYTES or any(w in line for w in _FULL_DISK_WORDS for line in said)
 
 
 def _open_launcher(options: LaunchOptions, root: Path) -> Launcher:
