@@ -2,8 +2,9 @@
 
 import os
 import socket
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 from unittest.mock import patch
 
@@ -46,7 +47,10 @@ def connected(address: str | None) -> Iterator[Any]:
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     own = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
     options = own if address == "local" else {}
-    try:
+    with ExitStack() as connection:
+        # Ray prints news of lost workers on stdout, which is the report's.
+        connection.enter_context(redirect_stdout(sys.stderr))
+        connection.callback(ray.shutdown)
         try:
             _knock(address)
             with quiet_ray():
@@ -57,8 +61,6 @@ def connected(address: str | None) -> Iterator[Any]:
                 "is a node of that cluster."
             ) from None
         yield ray
-    finally:
-        ray.shutdown()
 
 
 def _knock(address: str) -> None:

@@ -95,8 +95,8 @@ class Journal:
                 f"{self._path} has format version {version}, and this twinrun reads up to "
                 f"{JOURNAL_VERSION}. Upgrade twinrun."
             )
-        header = self._decode(lines, 0, _Header)
-        self._refuse_changes(header.fingerprint, fingerprint)
+        stored: _Header = self._decode(lines, 0, _Header)
+        self._refuse_changes(stored.fingerprint, fingerprint)
         for number in range(1, len(lines)):
             entry = self._decode(lines, number, _Defined | Attempt)
             if isinstance(entry, Attempt):
@@ -104,7 +104,7 @@ class Journal:
             else:
                 self._stages[entry.stage] = entry.digest
         os.ftruncate(self._file, os.fstat(self._file).st_size - len(torn))
-        return header.id
+        return stored.id
 
     def _decode(self, lines: list[bytes], number: int, kind: Any) -> Any:
         try:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from twinrun.render.text import compare
 from twinrun.render.text.layout import columns, counted, listed
-from twinrun.render.text.stages import log_lines, outcome
+from twinrun.render.text.stages import log_lines, outcome, proof_lines
 from twinrun.report.document import Report, amend
 from twinrun.report.stages import Stage
 
-_CONFIDENCE = 0.95
 _MOST_RESULTS = 6
 
 
@@ -32,7 +31,7 @@ def lines(report: Report) -> Iterator[str]:
         yield f"  then {stage.problem}"
     yield from log_lines(stage)
     if stage.repeatable:
-        yield from _proof_lines(stage)
+        yield from proof_lines(stage)
     elif stage.repeatable is False:
         yield "  Next: twinrun bisect finds a cure, and twinrun trace the first op that differs."
 
@@ -50,28 +49,3 @@ def _result_lines(stage: Stage) -> Iterator[str]:
         yield from columns(table[:_MOST_RESULTS])
         if rest := table[_MOST_RESULTS:]:
             yield f"  and {counted(len(rest), 'more result')}"
-
-
-def _proof_lines(stage: Stage) -> Iterator[str]:
-    count = len(stage.runs)
-    hosts = sorted({run.host for run in stage.runs if run.host})
-    yield (
-        f"  This shows, at {_CONFIDENCE:.0%} confidence, that under {_highest_rate(count)} of "
-        "launches give another result."
-        if _luck(0.5, count) <= 1 - _CONFIDENCE
-        else f"  A job with two equally likely results would also pass, {_luck(0.5, count):.0%} "
-        "of the time. Raise -n for more proof."
-    )
-    where = f"other hardware than that of {listed(hosts, 3)}" if hosts else "other hardware"
-    yield f"  It says nothing of rarer differences, other inputs, or {where}."
-
-
-def _luck(rate: float, count: int) -> float:
-    """The chance that `count` launches agree, when each gives a second result at this rate."""
-    return rate**count + (1 - rate) ** count
-
-
-def _highest_rate(count: int) -> str:
-    """The rate of a second result above which such agreement would be too lucky; rounded up."""
-    per_mille = next(n for n in range(1, 501) if _luck(n / 1000, count) <= 1 - _CONFIDENCE)
-    return f"{per_mille / 10:g}%" if per_mille < 20 else f"{-(-per_mille // 10)}%"

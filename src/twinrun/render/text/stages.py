@@ -1,7 +1,11 @@
 """What `repeat`, `bisect` and `trace` say about a stage."""
 
-from twinrun.render.text.layout import counted
+from collections.abc import Iterator
+
+from twinrun.render.text.layout import counted, listed
 from twinrun.report.stages import Stage
+
+_CONFIDENCE = 0.95
 
 
 def duration(seconds: float) -> str:
@@ -29,3 +33,29 @@ def log_lines(stage: Stage, indent: str = "  ") -> list[str]:
     if not stage.log_tail:
         return [f"{indent}its log is empty: {run.log}"]
     return [f"{indent}the end of {run.log}:", *(f"{indent}| {line}" for line in stage.log_tail)]
+
+
+def proof_lines(stage: Stage) -> Iterator[str]:
+    """What the agreement of a repeatable stage does and does not show."""
+    count = len(stage.runs)
+    hosts = sorted({run.host for run in stage.runs if run.host})
+    yield (
+        f"  This shows, at {_CONFIDENCE:.0%} confidence, that under {_highest_rate(count)} of "
+        "launches give another result."
+        if _luck(0.5, count) <= 1 - _CONFIDENCE
+        else f"  A job with two equally likely results would also pass, {_luck(0.5, count):.0%} "
+        "of the time. Raise -n for more proof."
+    )
+    where = f"other hardware than that of {listed(hosts, 3)}" if hosts else "other hardware"
+    yield f"  It says nothing of rarer differences, other inputs, or {where}."
+
+
+def _luck(rate: float, count: int) -> float:
+    """The chance that `count` launches agree, when each gives a second result at this rate."""
+    return rate**count + (1 - rate) ** count
+
+
+def _highest_rate(count: int) -> str:
+    """The rate of a second result above which such agreement would be too lucky; rounded up."""
+    per_mille = next(n for n in range(1, 501) if _luck(n / 1000, count) <= 1 - _CONFIDENCE)
+    return f"{per_mille / 10:g}%" if per_mille < 20 else f"{-(-per_mille // 10)}%"
