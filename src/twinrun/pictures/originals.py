@@ -1,0 +1,63 @@
+"""Finding a report's files again, and making sure that they are the ones it judged."""
+
+import hashlib
+from pathlib import Path
+
+from twinrun.errors import TwinrunError
+from twinrun.formats import collect
+from twinrun.formats.hints import Hint
+from twinrun.report.rows import Row
+from twinrun.tensor import Tensor
+
+
+class Originals:
+    """Raises TwinrunError, with a sentence for the page, for a file that is gone or changed."""
+
+    def __init__(self, working_directory: str) -> None:
+        self._folders = (Path(working_directory), Path())
+        self._hashes: dict[Path, str | None] = {}
+
+    def locate(self, path: str, sha256: str | None) -> Path:
+        places = [place for folder in self._folders if _is_file(place := folder / path)]
+        if not places:
+            raise TwinrunError(f"{path} is not here")
+        for place in places:
+            if sha256 is None or self._hash(place) == sha256:
+                return place
+        raise TwinrunError(f"{path} has changed since it was compared")
+
+    def tensors(self, row: Row) -> tuple[Tensor, Tensor]:
+        return self._tensor(row, "baseline"), self._tensor(row, "candidate")
+
+    def _tensor(self, row: Row, side: str) -> Tensor:
+        path, sha256, dtype, shape = (
+            getattr(row, f"{side}_{fact}") for fact in ("path", "sha256", "dtype", "shape")
+        )
+        place = self.locate(path, sha256)
+        # What --read-as told of a file without a type is in the row.
+        for hints in ([], [Hint("*", dtype, shape)]):
+            alike = [
+                tensor
+                for tensor in collect(place, hints).tensors
+                if (tensor.dtype, tensor.shape) == (dtype, shape)
+            ]
+            named = [tensor for tensor in alike if f":{row.name}".endswith(f":{tensor.key}")]
+            if named or len(alike) == 1:
+                return max(named or alike, key=lambda tensor: len(tensor.key))
+        raise TwinrunError(f"{row.name} was not found in {path}")
+
+    def _hash(self, place: Path) -> str | None:
+        if place not in self._hashes:
+            try:
+                with place.open("rb", buffering=0) as file:
+                    self._hashes[place] = hashlib.file_digest(file, "sha256").hexdigest()
+            except OSError as error:
+                raise TwinrunError(f"cannot read {place}: {error.strerror}") from None
+        return self._hashes[place]
+
+
+def _is_file(place: Path) -> bool:
+    try:
+        return place.is_file()
+    except OSError:  # The report may come from a machine, or a user, with other folders.
+        return False

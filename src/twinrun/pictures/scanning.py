@@ -1,0 +1,71 @@
+"""Walking two tensors slab by slab, and gathering their difference into small arrays."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from twinrun.dtypes import Array
+from twinrun.slabs import Box, boxes, slab_extents
+from twinrun.tensor import Tensor
+
+_SLAB = 1 << 19
+
+
+def paired_slabs(baseline: Tensor, candidate: Tensor) -> Iterator[tuple[Box, Array, Array]]:
+    for (box, before), (_, after) in zip(_slabs(baseline), _slabs(candidate), strict=True):
+        yield box, before, after
+
+
+def _slabs(tensor: Tensor) -> Iterator[tuple[Box, Array]]:
+    extents = slab_extents(tensor.shape, _SLAB)
+    blocks = tensor.values.blocks(0, tensor.size, math.prod(extents))
+    held: Array = np.empty(0)
+    for box in boxes(tensor.shape, extents):
+        shape = [axis.stop - axis.start for axis in box]
+        count = math.prod(shape)
+        if not held.size:
+            held = next(blocks)
+        elif held.size < count:
+            # The copy is made first: asking for a block reuses the memory of the last.
+            held = np.concatenate([held.copy(), next(blocks)])
+        yield box, held[:count].reshape(shape)
+        held = held[count:]
+
+
+def difference(before: Array, after: Array) -> Array:
+    """Its size at each element: 0 where both are NaN, and infinite where just one is not finite."""
+    if before.dtype == after.dtype and before.dtype.kind in "iu":
+        gap = np.maximum(before, after) - np.minimum(before, after)
+        return gap.view(f"u{gap.itemsize}")  # type: ignore[no-any-return]
+    wide = np.complex128 if "c" in (before.dtype.kind, after.dtype.kind) else np.float64
+    before, after = before.astype(wide), after.astype(wide)
+    with np.errstate(all="ignore"):
+        sizes: Array = np.abs(after - before)
+    if (undefined := np.isnan(sizes)).any():
+        same = (before == after) | (np.isnan(before) & np.isnan(after))
+        sizes[undefined] = np.where(same[undefined], 0, np.inf)
+    return sizes
+
+
+class Pool:
+    """The largest value in each cell of a grid over some axes, whatever the other indices."""
+
+    def __init__(self, shape: Sequence[int], axes: Sequence[int], most_cells: int) -> None:
+        """`axes` ascend, and `most_cells` bounds each."""
+        self.axes = tuple(axes)
+        self.spans = [-(-shape[axis] // most_cells) for axis in axes]
+        counts = [-(-shape[axis] // span) for axis, span in zip(axes, self.spans, strict=True)]
+        self.cells: Array = np.zeros(counts)
+
+    def add(self, box: Box, values: Array) -> None:
+        others = tuple(axis for axis in range(values.ndim) if axis not in self.axes)
+        values = values.max(axis=others)
+        target = []
+        for place, (axis, span) in enumerate(zip(self.axes, self.spans, strict=True)):
+            start, stop = box[axis].start, box[axis].stop
+            target.append(slice(start // span, -(-stop // span)))
+            if span > 1:
+                edges = np.arange(-(start % span), stop - start, span).clip(0)
+                values = np.maximum.reduceat(values, edges, axis=place)
+        self.cells[tuple(target)] = np.maximum(self.cells[tuple(target)], values)
