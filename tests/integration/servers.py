@@ -1,4 +1,7 @@
-"""Real KServe v2 servers, on loopback only."""
+"""Real KServe v2 servers, on loopback only.
+
+To serve a Triton repository on ports 8000 and 8001: python -m tests.integration.servers FOLDER
+"""
 
 import json
 import os
@@ -12,6 +15,7 @@ import time
 import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.integration.environments import MLSERVER, TRITON, environment
 
@@ -40,7 +44,7 @@ class Server:
         self.process.wait()
 
 
-def triton(repository):
+def triton(repository, ports=None):
     """Serve a model repository of Python-backend models."""
     venv = environment(TRITON)
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -48,7 +52,7 @@ def triton(repository):
     stub = home / f"python_backend_stubs/{version}/triton_python_backend_stub"
     if not (home / "backends/python" / stub.name).exists():
         shutil.copy(stub, home / "backends/python")
-    ports = http_port, grpc_port = _free_ports()
+    ports = http_port, grpc_port = ports or _free_ports()
     command = [
         home / "bin/tritonserver",
         f"--model-repository={repository}",
@@ -122,3 +126,9 @@ def _free_ports():
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(2)]
         return [each.getsockname()[1] for each in sockets]
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt), triton(Path(sys.argv[1]).resolve(), (8000, 8001)) as server:
+        print(f"Ready at {server.address('http', 'NAME')} and {server.address('grpc', 'NAME')}")
+        server.process.wait()
