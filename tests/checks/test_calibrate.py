@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import twinrun
+from benchmarks.gate import NOISES, WITH_TARGETS, contract_trial
 from twinrun.checks.calibrate import calibrate, contract_text
 from twinrun.checks.calibrate.globs import BAND, group_rows
 from twinrun.contract import matches
@@ -69,6 +70,36 @@ def test_each_row_falls_to_a_rule_that_suits_it(limits):
 
 def test_repeatable_launches_give_exact_equality():
     assert contract_for([{"x": SIGNAL}, {"x": SIGNAL.copy()}]) == {}
+
+
+def test_rounding_has_room_in_a_noisy_job_but_ids_have_none():
+    loss, ids = np.float32(0.3), np.arange(100)
+    half = np.where(SIGNAL > 1, -65504, SIGNAL).astype(np.float16)
+    runs = [
+        launch(seed, {"x": 1e-6}) | {"loss": loss, "ids": ids, "half": half} for seed in range(4)
+    ]
+    contract = contract_for(runs)
+
+    def failures(**moved):
+        rows = twinrun.compare(runs[0], runs[1] | moved, contract=contract).rows
+        return [row.name for row in rows if not row.passed]
+
+    flipped = half.copy()
+    flipped[0] = np.nextafter(half[0], np.float16(9))
+    assert failures(loss=np.nextafter(loss, np.float32(1)), half=flipped) == []
+    moved = failures(loss=loss * np.float32(1.00001), ids=ids + (ids == 9), half=half + 0.01)
+    assert moved == ["half", "ids", "loss"]
+
+
+def test_reruns_meet_the_contract_from_a_snapshot_and_a_change_does_not(tmp_path):
+    for kind in WITH_TARGETS:
+        assert contract_trial(0, NOISES[kind], tmp_path) == (False, True)
+
+
+@pytest.mark.parametrize("hide", [lambda x: 128 + 10 * x, lambda x: np.where(SIGNAL > 1, -1e9, x)])
+def test_chaos_is_refused_behind_an_offset_or_a_mask(hide):
+    [row] = calibrated([hide(launch(seed, {"x": 1})["x"]) for seed in range(4)]).rows
+    assert "as much as the signal" in row.refusal
 
 
 def test_scalars_get_a_wider_margin_and_say_so():

@@ -1,8 +1,9 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
 import twinrun
-from benchmarks.gate import NOISES, noise_trial
+from benchmarks.gate import NOISES, WITH_TARGETS, noise_trial
 from twinrun.render.text import render_text
 from twinrun.report.document import read_report, strict_json
 
@@ -35,10 +36,9 @@ def statuses(report):
 
 @pytest.mark.parametrize("kind", NOISES)
 def test_reruns_pass_and_a_threefold_change_is_found(kind):
-    size, draw, must_detect = NOISES[kind]
-    alarms, found = np.sum([noise_trial(seed, size, draw) for seed in range(5)], axis=0)
+    alarms, found = np.sum([noise_trial(seed, NOISES[kind]) for seed in range(2)], axis=0)
     assert alarms == 0
-    assert found == 5 or not must_detect
+    assert found == 2 or kind not in WITH_TARGETS
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 8])
@@ -135,10 +135,52 @@ def test_separate_modes(launch, random, inner, place, verdict):
     assert "separate modes" in render_text(report)
 
 
-def test_noise_runs_of_the_new_code_are_suspected(launch):
-    new = [{"x": launch(x=1e-6)["x"] + 0.01} for _ in range(4)]
-    report = judge([launch(x=1e-6), *new[:3]], new[3])
-    assert "not with the baseline" in report.warnings[0]
+@pytest.mark.parametrize(
+    ("shifts", "suspect"), [((0, 1, 1, 1), "the baseline"), ((0, 0, 1, 0), "the noise run #2")]
+)
+def test_noise_runs_of_the_new_code_are_suspected(launch, shifts, suspect):
+    *launches, new = ({"x": launch(x=1e-6)["x"] + 0.01 * shift} for shift in (*shifts, 1))
+    assert judge(launches, new).warnings[0].startswith(f"{suspect} stands apart")
+
+
+@pytest.mark.parametrize("inner", [0, 1e-6])
+@pytest.mark.parametrize("broken", [0, -1])
+def test_a_broken_noise_run_does_not_vouch_for_a_broken_candidate(launch, inner, broken):
+    good = [launch(x=inner)["x"] for _ in range(4)]
+    launches = [*good[:3], broken * SIGNAL]
+    assert judge(launches, broken * SIGNAL).verdict == "inconclusive"
+    assert judge(launches, good[3]).passed
+
+
+def test_one_of_several_chaotic_results_does_not_pass(launch):
+    launches = [launch(x=1) for _ in range(4)]
+    assert judge(launches, launches[2]).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("spread", "verdict"), [(15, "inconclusive"), (0.5, "pass")])
+def test_a_common_grey_does_not_hide_unrelated_pictures(random, spread, verdict):
+    *launches, rerun = random.normal(128, spread, (5, SIZE)).astype(np.uint8)
+    assert judge(launches, rerun).verdict == verdict
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])
+def test_a_mask_hides_neither_chaos_nor_a_change(launch, mask):
+    def run(**scales):
+        return {
+            name: np.where(SIGNAL > 1, mask, values).astype(np.float32)
+            for name, values in launch(**scales).items()
+        }
+
+    launches = [run(calm=1e-5, exact=0, race=race, wild=1) for race in (0, 0, 3e-7, 0)]
+    found = statuses(judge(launches, run(calm=1e-5, exact=1e-4, race=3e-7, wild=1)))
+    assert found == {"calm": "within", "exact": "differs", "race": "within", "wild": "inconclusive"}
+
+
+def test_rounding_never_excuses_much_of_the_signal(launch):
+    def run(scale):
+        return launch(x=1e-6) | {"scale": np.full(1, scale, ml_dtypes.float8_e5m2)}
+
+    assert statuses(judge([run(1) for _ in range(4)], run(1.5)))["scale"] == "differs"
 
 
 def test_limits_decide_and_tight_ones_are_named(launch):

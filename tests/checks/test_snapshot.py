@@ -37,6 +37,14 @@ def rule(**keys):
     return {"contract": {"rule": [keys]}}
 
 
+@pytest.mark.parametrize(("size", "status"), [(9, "differs"), (1000, "inconclusive")])
+def test_a_mask_hides_no_change(against, size, status):
+    logits = np.append(VALUES[:size], -3e38).astype(np.float32)
+    [row] = against(logits, logits + 1, rmse=0.1).rows
+    assert row.status == status
+    assert status == "differs" or "finer than a snapshot resolves" in row.message
+
+
 def test_the_file_depends_on_the_values_alone(tmp_path):
     values = np.random.default_rng(0).standard_normal((300, 400)).astype(np.float32)
     values[0, 0] = 0.0

@@ -35,11 +35,27 @@ def test_from_launches_to_a_gate(cli, launch, tmp_path):
     assert json.loads(result.stdout)["rows"][0]["noise"]["ratio"] == pytest.approx(71, rel=0.1)
 
 
-def test_chaos_leaves_the_old_contract(cli, launch, tmp_path):
-    (tmp_path / "contract.toml").write_text("# mine\n")
-    result = cli("calibrate", launch("a", noise=1), launch("b", noise=1), "-o", "contract.toml")
-    assert (result.returncode, (tmp_path / "contract.toml").read_text()) == (3, "# mine\n")
+def test_only_a_sound_calibration_replaces_an_earlier_one(cli, launch, tmp_path):
+    contract = tmp_path / "contract.toml"
+    for runs in ((launch("a"), launch("b")), ("a", "b", launch("c"))):
+        assert cli("calibrate", *runs, "-o", contract.name).returncode == 0
+    result = cli("calibrate", "a", launch("wild", noise=1), "-o", contract.name)
+    assert result.returncode == 3
     assert "about as much as the signal" in result.stdout
+    assert "from 3 launches" in contract.read_text()
+
+
+def test_a_launch_that_widens_the_contract_is_named(cli, launch):
+    runs = launch("a"), launch("stale", gain=1.05), launch("b"), launch("c")
+    result = cli("calibrate", *runs, "-o", "contract.toml")
+    assert "(a, b, c | stale)" in result.stderr
+    assert "up to relative_l2 0.15 will pass" in result.stderr
+
+
+def test_a_snapshot_is_no_noise_run(cli, launch):
+    cli("snapshot", launch("a"), "-o", "a.snapshot.json")
+    result = cli("compare", "a", launch("b"), "--noise", "a.snapshot.json")
+    assert (result.returncode, "is a snapshot" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -49,6 +65,7 @@ def test_chaos_leaves_the_old_contract(cli, launch, tmp_path):
         ("calibrate a ./a/ -o c.toml", "given twice"),
         ("calibrate a b -o c.toml --margin nan", "1 or more"),
         ("calibrate a b -o c.yaml", "Name it c.toml"),
+        ("calibrate a b -o notes.txt", "not replaced"),
         ("snapshot a -o notes.txt", "not replaced"),
         ("snapshot b -o s.snapshot.json", "No snapshot was written"),
     ],

@@ -115,11 +115,9 @@ def _judged(row: Row, rule: Rule, task: Task, candidate: Fingerprint) -> Row:
     row = amend(row, exact_equal=False, rmse=None, relative_l2=None, **_UNKNOWN)
     if (baseline.nans, baseline.infinities) != (candidate.nans, candidate.infinities):
         return row
-    is_complex = "complex" in task.baseline.dtype
     bounds = None
-    if is_complex == ("complex" in task.candidate.dtype):
-        size = task.baseline.size
-        bounds = estimate(baseline, candidate, size, size * (1 + is_complex), task.tolerance)
+    if ("complex" in task.baseline.dtype) == ("complex" in task.candidate.dtype):
+        bounds = estimate(baseline, candidate, task)
         row = amend(
             row,
             rmse=bounds.likely.rmse,
@@ -159,6 +157,12 @@ def _doubt(rule: Rule, bounds: Estimate) -> str | None:
             "limit only rmse or relative_l2, as calibrate does, or give the full baseline"
         )
     for key, limit in rule.limits.items():
-        if not getattr(bounds.high, key) <= limit:
-            return f"{key} is too close to its limit of {limit:g} to tell without the full baseline"
+        if getattr(bounds.high, key) <= limit:
+            continue
+        if not getattr(bounds.low, key):
+            return (
+                f"{key} {limit:g} is finer than a snapshot resolves beside this tensor's largest "
+                "values\nleave out any mask, or give the full baseline"
+            )
+        return f"{key} is too close to its limit of {limit:g} to tell without the full baseline"
     return None

@@ -8,7 +8,7 @@ from twinrun.atomic import write_atomically
 from twinrun.cli.console import complain, emit, progress_bar
 from twinrun.cli.options import PATH, STDOUT, check_destination, jobs_option, read_as_option
 from twinrun.errors import TwinrunError
-from twinrun.render.text.layout import counted, listed, printable
+from twinrun.render.text.layout import counted, figure, listed, printable
 from twinrun.render.text.rows import labelled
 from twinrun.report.verdict import EXIT_CODES
 from twinrun.snapshots import is_snapshot
@@ -67,8 +67,15 @@ def command(
         sys.exit(EXIT_CODES["inconclusive"])
     if len(runs) == 2:
         complain("warning", "two launches cannot show how the noise varies. Four give safer limits")
-    if names := [row.name for row in rows if row.has_modes]:
-        complain("warning", f"the launches fall into separate modes in {listed(names)}")
+    if split := [row for row in rows if row.modes]:
+        widest = max(split, key=lambda row: row.limit)
+        groups = " | ".join(", ".join(str(runs[i]) for i in mode) for mode in widest.modes)
+        complain(
+            "warning",
+            f"the launches fall into separate modes ({groups}) in "
+            f"{listed([row.name for row in split])}, so changes up to relative_l2 "
+            f"{figure(widest.limit)} will pass. Check that all of them ran the same code",
+        )
     if names := [row.name for row in rows if row.has_nans]:
         complain("warning", f"every launch has NaNs in {listed(names)}; the contract allows them")
     text = contract_text(calibration)
@@ -76,10 +83,10 @@ def command(
         emit(text)
         return
     write_atomically(output, text)
-    noisy = sum(row.limit > 0 for row in rows)
+    limited = sum(row.limit > 0 for row in rows)
     emit(
-        f"Wrote {output} from {len(runs)} launches: limits for {counted(noisy, 'noisy tensor')} "
-        f"with a margin of {margin:g}x, exact equality for {len(rows) - noisy:,}\n"
+        f"Wrote {output} from {len(runs)} launches: limits for {counted(limited, 'tensor')} "
+        f"with a margin of {margin:g}x, exact equality for {len(rows) - limited:,}\n"
     )
 
 
@@ -94,6 +101,21 @@ def _check_usage(runs: tuple[Path, ...], output: Path, margin: float) -> None:
         if is_snapshot(run):
             raise TwinrunError(f"{run} is a snapshot. Give the launches' own files.")
     check_destination(output, runs)
+    if output != STDOUT and output.is_file() and not _is_replaceable(output):
+        raise TwinrunError(
+            f"{output} was not written by calibrate, so it is not replaced. "
+            "Give a new name, or delete it first."
+        )
+
+
+def _is_replaceable(path: Path) -> bool:
+    from twinrun.checks.calibrate import HEADER
+
+    try:
+        with path.open("rb") as file:
+            return file.read(len(HEADER)) in (b"", HEADER.encode())
+    except OSError:
+        return False
 
 
 def _refusal_text(refused: list[tuple[str, list[str]]], total: int) -> str:

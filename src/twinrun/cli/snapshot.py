@@ -36,7 +36,7 @@ def command(run: Path, output: Path, read_as: tuple[str, ...], jobs: int | None)
     if is_snapshot(run):
         raise TwinrunError(f"{run} is a snapshot already. Give the run's own files.")
     check_destination(output, [run])
-    if output.is_file() and output.stat().st_size and not is_snapshot(output):
+    if output != STDOUT and output.is_file() and output.stat().st_size and not is_snapshot(output):
         raise TwinrunError(f"{output} is not a snapshot, so it is not replaced. Give a new name.")
     collection = collect(run, [parse_hint(text) for text in read_as])
     with progress_bar("reading") as progress:

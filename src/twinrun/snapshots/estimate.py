@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twinrun.metrics.figures import Metrics, Tolerance
+from twinrun.metrics.measure import Task
 from twinrun.snapshots.fingerprint import DIGITS, Fingerprint
 from twinrun.snapshots.sketch import RELATIVE_ERROR, WIDTH
 
@@ -25,18 +26,19 @@ class Estimate(NamedTuple):
     relative_error: float
 
 
-def estimate(
-    baseline: Fingerprint, candidate: Fingerprint, size: int, parts: int, tolerance: Tolerance
-) -> Estimate:
-    """For tensors of `size` elements, or `parts` real numbers, that are finite in the same places.
+def estimate(baseline: Fingerprint, candidate: Fingerprint, task: Task) -> Estimate:
+    """For the task's two tensors, which must be finite in the same places.
 
     The arithmetic is in fractions, which neither overflow nor vanish.
     """
+    size, tolerance = task.baseline.size, task.tolerance
     count = size - sum(places.count for places in (baseline.nans, baseline.infinities) if places)
+    parts = size * (2 if "complex" in task.baseline.dtype else 1)
     relative_error = RELATIVE_ERROR if parts > WIDTH else 0.0
     distance, norms = _sketch_distance(baseline, candidate), _norm(baseline) + _norm(candidate)
-    # A small tensor is stored whole, and only integers beyond 2 ** 53 are rounded on the way.
-    rounding = norms * _RESOLUTION if relative_error or norms > 2**53 else 0
+    # A small tensor is stored whole, and only 64-bit values beyond 2 ** 53 are rounded on the way.
+    narrow = not any("64" in side.dtype for side in (task.baseline, task.candidate))
+    rounding = 0 if parts <= WIDTH and (narrow or norms <= 2**53) else norms * _RESOLUTION
     error = Fraction(relative_error) + _STORED_ERROR
     signal, doubt = _squared_signal(baseline, count, tolerance)
 

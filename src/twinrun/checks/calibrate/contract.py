@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, Context
 from glob import escape
 
-from twinrun.checks.calibrate.limits import Calibration, RowLimit
 from twinrun.checks.calibrate.globs import BAND, group_rows
+from twinrun.checks.calibrate.limits import Calibration, RowLimit
+
+HEADER = "# Written by twinrun calibrate"
 
 
 def contract_text(calibration: Calibration) -> str:
@@ -14,7 +16,7 @@ def contract_text(calibration: Calibration) -> str:
     rows, margin = calibration.rows, f"{calibration.margin:g}"
     exact = sum(not row.limit for row in rows)
     header = [
-        f"# Written by twinrun calibrate from {calibration.launches} launches.",
+        f"{HEADER} from {calibration.launches} launches.",
         f"# Margin: {margin}x the largest distance between two of them, unless noted; rounded up.",
         f"# Tensors share a rule only if their limits lie within {BAND:g}x of each other.",
         f"# A tensor that no rule fits must be exactly equal, as {exact} of {len(rows)} were.",
@@ -42,11 +44,15 @@ def _rules(calibration: Calibration) -> Iterator[str]:
 
 def _rule(glob: str, rows: Sequence[RowLimit]) -> str:
     noise, limit = max(row.noise for row in rows), max(row.limit for row in rows)
-    remarks = [f"{len(rows)} tensors"] * (len(rows) > 1) + [f"noise up to {noise:.2g}"]
-    if any(row.has_modes for row in rows):
+    remarks = [f"{len(rows)} tensors"] * (len(rows) > 1)
+    remarks.append(f"noise up to {noise:.2g}" if noise else "no noise seen")
+    if any(row.modes for row in rows):
         remarks.append("between separate modes")
-    if max(rows, key=lambda row: row.limit).widened:
-        remarks.append(f"widened to {limit / noise:.2g}x as it varies much")
+    widest = max(rows, key=lambda row: row.limit)
+    if widest.widened:
+        remarks.append(f"widened to {limit / noise:.2g}x so that reruns pass")
+    elif limit and not widest.noise:
+        remarks.append("with room for rounding, as the job is noisy")
     lines = [f"[[rule]]  # {', '.join(remarks)}", f"match = {_quoted(glob)}"]
     if limit:
         rounded_up = Context(prec=2, rounding=ROUND_CEILING).create_decimal(repr(limit))

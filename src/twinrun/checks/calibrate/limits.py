@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from twinrun.checks.noise.gaps import find_modes
+from twinrun.checks.noise.gaps import CHAOS, Evidence, find_modes
 from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
-from twinrun.checks.noise.statistics import CHAOS, Noise, allowances
+from twinrun.checks.noise.rounding import intermittent_races, rounding_allowance
+from twinrun.checks.noise.statistics import WIDEST_LIMIT, Noise, allowances
 from twinrun.comparison import require_tensors, selected_pairs
 from twinrun.contract import Criteria
 from twinrun.errors import TwinrunError
 from twinrun.metrics.measure import Progress
 from twinrun.pairing import pair_up
+from twinrun.report.noise import Modes
 from twinrun.tensor import Collection
 
-_WIDEST_LIMIT = 0.75
+_HIGHEST_RELATIVE_L2 = 0.75
 """A relative_l2 much above this would pass a tensor of zeros."""
-_WIDEST_MARGIN = 25.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class RowLimit:
     limit: float
     widened: bool = False
     """The margin alone would let too many reruns fail."""
-    has_modes: bool = False
+    modes: Modes = ()
     has_nans: bool = False
     refusal: str | None = None
 
@@ -64,11 +65,18 @@ def calibrate(
                     f"{row.name}: {trouble.message}. Give complete launches of one job."
                 )
     usable = [row for row in rows if not row.troubles]
-    noises = [Noise(row.gaps(), row.with_baseline.count) for row in usable]
-    limits = [
-        _limit(row, noise, margin, math.hypot(allowance.body, noise.peak))
-        for row, noise, allowance in zip(usable, noises, allowances(noises), strict=True)
-    ]
+    evidence = [row.evidence() for row in usable]
+    races = intermittent_races(evidence, [each.gaps for each in evidence])
+    noises = [Noise(each.gaps, each.size) for each in evidence]
+    limits = []
+    for row, each, noise, allowance in zip(
+        usable, evidence, noises, allowances(noises), strict=True
+    ):
+        if noise.typical:
+            stray = math.hypot(allowance.body, noise.peak)
+        else:
+            stray = rounding_allowance(each, allowance.flips, races)
+        limits.append(_limit(row, each, margin, stray))
     refused = [
         RowLimit(row.name, math.inf, math.inf, refusal=row.troubles[0].message)
         for row in rows
@@ -100,20 +108,20 @@ def _line_up(
     return list(rows.values())
 
 
-def _limit(row: RowLaunches, noise: Noise, margin: float, rerun_distance: float) -> RowLimit:
-    """`rerun_distance` is the farthest that a rerun may be expected to stray."""
+def _limit(row: RowLaunches, evidence: Evidence, margin: float, stray: float) -> RowLimit:
+    """`stray` is the farthest that a rerun may be expected to be, as an L2 distance."""
     largest = max(metrics.relative_l2 for metrics in row.metrics.values())
     has_nans = bool(row.with_baseline.found("both_nan"))
     if largest == 0:
-        return RowLimit(row.name, 0.0, 0.0, has_nans=has_nans)
-    if largest >= CHAOS:
+        return RowLimit(row.name, 0.0, stray and stray / evidence.signal, has_nans=has_nans)
+    if largest >= CHAOS or evidence.gaps.l2.max() >= CHAOS * evidence.contrast:
         refusal = f"launches differ by relative_l2 {largest:.3g}, about as much as the signal"
         return RowLimit(row.name, largest, math.inf, refusal=refusal)
-    has_modes = bool(find_modes(noise.gaps))
-    needed = 0.0 if has_modes else min(rerun_distance / row.signal, _WIDEST_MARGIN * largest)
+    modes = find_modes(evidence.gaps)
+    needed = 0.0 if modes else min(stray / evidence.signal, WIDEST_LIMIT * largest)
     widened = needed > 1.2 * margin * largest
     limit = needed if widened else margin * largest
-    if limit > _WIDEST_LIMIT:
+    if limit > _HIGHEST_RELATIVE_L2:
         refusal = f"noise of relative_l2 {largest:.3g} needs a limit of {limit:.3g}"
         return RowLimit(row.name, largest, limit, refusal=refusal)
-    return RowLimit(row.name, largest, limit, widened, has_modes, has_nans)
+    return RowLimit(row.name, largest, limit, widened, modes, has_nans)

@@ -10,6 +10,8 @@ import numpy as np
 from twinrun.dtypes import Array
 from twinrun.report.noise import Modes
 
+CHAOS = 0.25
+"""Noise of this share of the signal leaves nothing to judge by."""
 MANY = 32
 """Fewer differing elements than this may be rare flips, which come and go by chance."""
 _MODE_GAP = 10.0
@@ -37,6 +39,21 @@ class Gaps:
         share = np.divide(self.peak, self.l2, out=np.ones_like(self.l2), where=self.l2 > 0)
         trimmed: Array = self.l2 * np.sqrt(np.maximum(1 - share**2, 0))
         return trimmed
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One row's measurements."""
+
+    gaps: Gaps
+    size: int
+    dtype: str
+    signal: float
+    """The baseline's L2 norm."""
+    contrast: float
+    """The part of `signal` that noise could drown: a mask or an offset does not count."""
+    step: float
+    """The dtype's smallest step, or 0 where rounding hides no noise."""
 
 
 def pairs(matrix: Array) -> Array:

@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from twinrun.checks.noise.gaps import Gaps
+from twinrun.checks.noise.contrast import Contrast, contrast_of
+from twinrun.checks.noise.gaps import Evidence, Gaps
+from twinrun.checks.noise.rounding import rounding_step
 from twinrun.contract import Criteria
 from twinrun.errors import UnreadableError
 from twinrun.judging import task_for
@@ -35,6 +37,8 @@ class RowLaunches:
     """The launches that can be used."""
     troubles: list[Trouble] = field(default_factory=list)
     metrics: dict[tuple[int, int], Metrics] = field(default_factory=dict)
+    scale: float = 1.0
+    """The factor of the rule's `rescale`, which the metrics include."""
 
     def add(self, number: int, label: str, pair: Pair | None) -> None:
         """Take the tensor that `pair` sets against the baseline's, if it is of the same form."""
@@ -75,13 +79,15 @@ class RowLaunches:
         """The baseline against its last usable launch."""
         return self.metrics[0, max(self.tensors)]
 
-    @property
-    def signal(self) -> float:
-        """The baseline's L2 norm."""
-        squares = self.with_baseline.squared_baseline
-        return Metrics(count=1, squared_error=squares, max_abs=math.inf).rmse
+    def evidence(self) -> Evidence:
+        baseline, metrics, gaps = self.tensors[0], self.with_baseline, self._gaps()
+        signal = Metrics(count=1, squared_error=metrics.squared_baseline, max_abs=math.inf).rmse
+        contrast = contrast_of(baseline, Contrast(signal, metrics.peak), gaps.l2.max(), self.scale)
+        worst = self.scale * abs(metrics.largest.baseline) if metrics.largest else math.inf
+        step = rounding_step(baseline, min(worst, contrast.peak), self.scale)
+        return Evidence(gaps, metrics.count, baseline.dtype, signal, contrast.norm, step)
 
-    def gaps(self) -> Gaps:
+    def _gaps(self) -> Gaps:
         matrices = np.zeros((3, len(self.tensors), len(self.tensors)))
         for (i, first), (j, second) in combinations(enumerate(self.tensors), 2):
             found = self.metrics[first, second]
@@ -105,6 +111,7 @@ def measure_launches(
         baseline = row.tensors[0]
         task = task_for(Pair(row.name, baseline.stem, baseline, baseline), criteria)
         assert task, "only rows that can be measured have launches"
+        row.scale = task.tolerance.scale
         for first, second in combinations(row.tensors, 2):
             places.append((row, first, second))
             tasks.append(Task(row.tensors[first], row.tensors[second], task.tolerance))

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from twinrun.checks.noise.gaps import MANY
 from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
-from twinrun.checks.noise.statistics import Evidence, Finding, weigh
+from twinrun.checks.noise.weighing import Finding, weigh
 from twinrun.comparison import compare_collections, require_tensors
 from twinrun.contract import Criteria, Rule
 from twinrun.errors import TwinrunError
-from twinrun.judging import STRUCTURAL, judge, tolerance_for
+from twinrun.judging import STRUCTURAL, judge
 from twinrun.pairing import Pair, pair_up
 from twinrun.report.document import Report, amend
 from twinrun.report.noise import NoiseFindings, RowNoise
 from twinrun.report.rows import Broken, Row
+from twinrun.snapshots import is_snapshot
 from twinrun.tensor import Collection
 
 _DOUBTS = {
@@ -45,20 +45,23 @@ def compare_with_noise(
     rules = {row.name: criteria.contract.rule_at(row.rule) for row in report.rows}
     last = len(labels) - 1
     usable = [row for row in launches.values() if last in row.tensors and len(row.tensors) > 2]
-    findings = weigh([_evidence(row, rules[row.name]) for row in usable])
-    by_name = {row.name: finding for row, finding in zip(usable, findings, strict=True)}
+    evidence = [row.evidence() for row in usable]
+    by_name = {
+        row.name: (finding, _row_noise(finding, row, each.signal))
+        for row, each, finding in zip(usable, evidence, weigh(evidence), strict=True)
+    }
     rows = [
-        _judged(row, rules[row.name], launches[row.name], by_name.get(row.name))
+        _judged(row, rules[row.name], launches[row.name], *by_name.get(row.name, (None, None)))
         if row.name in launches
         else row
         for row in report.rows
     ]
     groupings = Counter(row.noise.modes for row in rows if row.noise and row.noise.modes)
     modes = groupings.most_common(1)[0][0] if groupings else ()
-    if (0,) in modes and len(modes) == 2:
+    if len(modes) == 2 and (alone := [mode[0] for mode in modes if len(mode) == 1]):
         warnings.append(
-            "the noise runs agree with each other but not with the baseline. "
-            "Check that they were launched with the baseline's code"
+            f"{labels[alone[0]]} stands apart from the other launches. "
+            "Check that all of them ran the baseline's code"
         )
     warnings += _launch_warnings(list(launches.values()), usable, labels)
     warnings += _tight_limit_warnings(usable, rules, criteria)
@@ -78,6 +81,8 @@ def _separate_launches(
     runs: list[Collection] = []
     warnings: list[str] = []
     for run in noise:
+        if run.origin and is_snapshot(run.origin):
+            raise TwinrunError(f"{run.origin} is a snapshot. Give the noise run's own files.")
         require_tensors(run, "noise run")
         if is_same_run(run, candidate):
             raise TwinrunError(
@@ -121,29 +126,9 @@ def _line_up(
     return launches
 
 
-def _evidence(row: RowLaunches, rule: Rule) -> Evidence:
-    dtype = row.tensors[0].dtype
-    step = _rounding_step(row) * tolerance_for(rule, dtype).scale
-    return Evidence(row.gaps(), row.with_baseline.count, row.signal, dtype, step)
-
-
-def _rounding_step(row: RowLaunches) -> float:
-    """0 where noise is not rounded away: in ids and counts, and across many precise floats."""
-    baseline, worst = row.tensors[0], row.with_baseline.largest
-    if baseline.dtype in ("uint8", "int8", "uint16", "int16"):
-        return float(baseline.size >= MANY)
-    if worst is None or "float" not in baseline.dtype:
-        return 0.0
-    from ml_dtypes import finfo
-
-    # A Python float saved by a model was most likely computed in float32.
-    precision = finfo("float32" if baseline.is_number else baseline.dtype)
-    coarse = precision.bits <= 16 or baseline.size < MANY
-    return float(precision.eps) * abs(worst.baseline) if coarse else 0.0
-
-
-def _judged(row: Row, rule: Rule, launches: RowLaunches, finding: Finding | None) -> Row:
-    noise = finding and _row_noise(finding, launches)
+def _judged(
+    row: Row, rule: Rule, launches: RowLaunches, finding: Finding | None, noise: RowNoise | None
+) -> Row:
     if rule.limits or row.status != "differs":
         return amend(row, noise=noise)
     if finding and noise and finding.outcome in ("changed", "spike"):
@@ -157,12 +142,12 @@ def _judged(row: Row, rule: Rule, launches: RowLaunches, finding: Finding | None
     return amend(row, status="inconclusive" if doubt else "within", message=doubt)
 
 
-def _row_noise(finding: Finding, launches: RowLaunches) -> RowNoise:
+def _row_noise(finding: Finding, launches: RowLaunches, signal: float) -> RowNoise:
     numbers = list(launches.tensors)
     return RowNoise(
         ratio=_over(finding.distance, finding.noise),
         limit=_over(finding.allowed, finding.noise),
-        relative_l2=_over(finding.noise, launches.signal),
+        relative_l2=_over(finding.noise, signal),
         max_abs=finding.noise_peak,
         modes=tuple(tuple(numbers[place] for place in mode) for mode in finding.modes),
     )
