@@ -100,3 +100,9 @@ def test_just_inside_the_limits():
     assert deep.key == ".".join("0" * 100)
     with pytest.raises(TwinrunError, match="levels of nesting"):
         collect(nested(101, np.ones(1)))
+
+
+def test_the_pickles_of_one_file_share_their_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "PICKLE_STEPS", limits.Limit(100, "steps"))
+    (tmp_path / "t.pkl").write_bytes(pickle.dumps(None) * 100)
+    assert "100 steps" in refusal_of(tmp_path / "t.pkl")

@@ -30,7 +30,7 @@ class Limit:
 HEADER_BYTES = Limit(64 * MIB, "bytes of header")
 NPY_HEADER_BYTES = Limit(256 << 10, "bytes of npy header")
 PICKLE_BYTES = Limit(256 * MIB, "bytes of pickle, large arrays apart")
-PICKLE_STEPS = Limit(8_000_000, "pickle instructions")
+PICKLE_STEPS = Limit(4_000_000, "pickle instructions")
 NESTING = Limit(100, "levels of nesting")
 OBJECTS = Limit(2_000_000, "objects in containers")
 TENSORS = Limit(250_000, "tensors in one file")

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, BinaryIO
+from typing import Any
 
 from twinrun.formats import limits, nests
 from twinrun.formats.archive import Archive
@@ -18,7 +18,7 @@ from twinrun.formats.entries import (
     no_values,
     rekeyed,
 )
-from twinrun.formats.pickles.machine import Persistent, Table, load
+from twinrun.formats.pickles.machine import Machine, Persistent, Table
 from twinrun.formats.pickles.meaning import NumpyLeaf, called, expand
 from twinrun.formats.pickles.numpy_arrays import bytes_record, read_numpy
 from twinrun.formats.pickles.torch_tensors import Rebuilder, Storage, storage_id
@@ -50,7 +50,7 @@ def _read_zipped_pickle(archive: Archive, prefix: str, part: str) -> list[Entry]
         archive.record(name, checked=has_crcs).verify()
         pickle = archive.record(name, checked=False)
         with Source(pickle) as source:
-            leaves = nests.flatten(load(source.stream(), source.size), expand)
+            leaves = nests.flatten(Machine(source.stream(), source.size).load(), expand)
     order_name = f"{prefix}byteorder"
     order = archive.read(order_name) if order_name in archive.members else b"little"
     if order not in (b"little", b"big"):
@@ -71,7 +71,7 @@ def _read_zipped_pickle(archive: Archive, prefix: str, part: str) -> list[Entry]
 @lru_cache(maxsize=256)
 def _parsed(pickle: bytes) -> tuple[bytes, Leaves]:
     """The files of a series mostly hold the very same pickle, so they share one copy of it."""
-    return pickle, nests.flatten(load(io.BytesIO(pickle), len(pickle)), expand)
+    return pickle, nests.flatten(Machine(io.BytesIO(pickle), len(pickle)).load(), expand)
 
 
 def _storage_record(archive: Archive, name: str, has_crcs: bool) -> Record:
@@ -88,15 +88,15 @@ def _storage_record(archive: Archive, name: str, has_crcs: bool) -> Record:
 
 def read_pickle_file(source: Source) -> tuple[str, list[Entry]]:
     """The format's name and the entries of a legacy torch file or a plain pickle."""
-    stream = source.stream()
-    root = load(stream, source.size)
+    machine = Machine(source.stream(), source.size)
+    root = machine.load()
     if type(root) is int and root == _LEGACY_MAGIC:
-        root, storages = _read_legacy(source, stream)
+        root, storages = _read_legacy(source, machine)
         format_name = "torch"
     else:
         roots, storages, format_name = [root], {}, "pickle"
-        while stream.tell() < source.size:  # `pickle.dump` was called again on the same file.
-            roots.append(load(stream, source.size))
+        while machine.stream.tell() < source.size:  # `pickle.dump` was called again.
+            roots.append(machine.load())
             limits.TENSORS.check(len(roots))
         root = roots if len(roots) > 1 else root
     finder = _finder(storages, source.record)
@@ -107,7 +107,7 @@ def read_embedded_pickle(source: Source, start: int, key: str) -> tuple[list[Ent
     """The entries under `key` of a pickle inside another file, and where it ends."""
     stream = source.stream()
     stream.seek(start)
-    root = load(stream, source.size)
+    root = Machine(stream, source.size).load()
     leaves = nests.flatten(Table([key, root]) if key else root, expand)
     source.record.verify()
     return _entries(leaves, source.record, _finder({}, source.record)), stream.tell()
@@ -124,15 +124,14 @@ def _finder(storages: dict[str, Storage], pickle: Record) -> Callable[[Any], Sto
     return find_storage
 
 
-def _read_legacy(source: Source, stream: BinaryIO) -> tuple[Any, dict[str, Storage]]:
+def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, Storage]]:
     """After the magic number: a version, the system, the object, the keys, the storages."""
-    seen: list[Persistent] = []
-    _, _, root, keys = (load(stream, source.size, seen) for _ in range(4))
-    ids = {id_.key: id_ for id_ in (storage_id(node) for node in seen if expand(node))}
+    _, _, root, keys = (machine.load() for _ in range(4))
+    ids = {id_.key: id_ for id_ in (storage_id(node) for node in machine.seen if expand(node))}
     if type(keys) is not list or not all(type(key) is str and key in ids for key in keys):
         raise damaged("its list of storages is damaged")
     storages: dict[str, Storage] = {}
-    position = stream.tell()
+    position = machine.stream.tell()
     for key in keys:
         stored = ids[key]
         if position + 8 + stored.size > source.size:
@@ -153,9 +152,9 @@ def _embedded_storage(node: Any, pickle: Record) -> Storage:
     """`pickle.dump` of a tensor holds its storage as a whole legacy file."""
     if called(node) == "_load_from_bytes" and node.args:
         with Source(bytes_record(pickle, node.args[0])) as source:
-            stream = source.stream()
-            load(stream, source.size)
-            _, storages = _read_legacy(source, stream)
+            machine = Machine(source.stream(), source.size)
+            machine.load()
+            _, storages = _read_legacy(source, machine)
         if len(storages) == 1:
             return storages.popitem()[1]
     raise damaged("a tensor's storage is damaged")

@@ -63,28 +63,33 @@ class Blob:
     is_text: bool
 
 
-def load(stream: BinaryIO, end: int, seen: list[Persistent] | None = None) -> Any:
-    """The pickle at the stream's position. `seen` receives every persistent id in it."""
-    try:
-        return _Machine(stream, end, [] if seen is None else seen).run()
-    except (LookupError, ValueError, TypeError, AttributeError, struct.error):
-        raise damaged("its pickle is damaged or cut short") from None
+class Machine:
+    """Reads the pickles of one stream in turn. The limits are for all of them together."""
 
-
-class _Machine:
-    def __init__(self, stream: BinaryIO, end: int, seen: list[Persistent]) -> None:
+    def __init__(self, stream: BinaryIO, end: int) -> None:
         self.stream = stream
         self.read = stream.read
         self.end = end
-        self.seen = seen
+        self.seen: list[Persistent] = []
+        """Every persistent id so far."""
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
         self.held = 0
+        self.steps = iter(range(limits.PICKLE_STEPS.most))
 
-    def run(self) -> Any:
+    def load(self) -> Any:
+        """The pickle at the stream's position."""
+        try:
+            return self._run()
+        except (LookupError, ValueError, TypeError, AttributeError, struct.error):
+            raise damaged("its pickle is damaged or cut short") from None
+        finally:
+            self.stack, self.marks, self.memo = [], [], {}
+
+    def _run(self) -> Any:
         read, push, pushers, actions = self.read, self.stack.append, _PUSHERS, _ACTIONS
-        for _ in range(limits.PICKLE_STEPS.most):
+        for _ in self.steps:
             code = read(1)
             if pusher := pushers.get(code):
                 push(pusher(self))
@@ -202,7 +207,7 @@ def _instance(callee: Any, *args: Any) -> Call:
 
 
 _SET = Global("builtins", "set")
-_Step = Callable[[_Machine], Any]
+_Step = Callable[[Machine], Any]
 
 # The instructions are described in the standard library's `pickletools`.
 _PUSHERS: dict[bytes, _Step] = {
@@ -214,8 +219,8 @@ _PUSHERS: dict[bytes, _Step] = {
     b"J": lambda m: int.from_bytes(m.read(4), "little", signed=True),
     b"\x8a": lambda m: int.from_bytes(m.take(m.count(1)), "little", signed=True),
     b"\x8b": lambda m: int.from_bytes(m.take(m.count(4)), "little", signed=True),
-    b"I": _Machine.decimal,
-    b"L": _Machine.decimal,
+    b"I": Machine.decimal,
+    b"L": Machine.decimal,
     b"G": lambda m: struct.unpack(">d", m.read(8))[0],
     b"F": lambda m: float(m.line()),
     b"\x8c": lambda m: m.text(1),
@@ -235,7 +240,7 @@ _PUSHERS: dict[bytes, _Step] = {
     b"\x87": lambda m: tuple(m.pop(3)),
     b"t": lambda m: tuple(m.marked()),
     b"]": lambda m: [],
-    b"l": _Machine.marked,
+    b"l": Machine.marked,
     b"}": lambda m: Table([]),
     b"d": lambda m: Table(_even(m.marked())),
     b"\x8f": lambda m: Call(_SET, ()),
@@ -244,7 +249,7 @@ _PUSHERS: dict[bytes, _Step] = {
     b"h": lambda m: m.memo[m.read(1)[0]],
     b"j": lambda m: m.memo[m.count(4)],
     b"g": lambda m: m.memo[int(m.line()) & 0xFFFFFFFF],
-    b"c": _Machine.named_global,
+    b"c": Machine.named_global,
     b"\x93": lambda m: _global(*m.pop(2)),
     b"R": lambda m: _call(*m.pop(2)),
     b"\x81": lambda m: _call(*m.pop(2)),
@@ -259,8 +264,8 @@ _ACTIONS: dict[bytes, _Step] = {
     b"\x95": lambda m: m.read(8),  # A frame's length.
     b"\x98": lambda m: None,  # Marks a buffer as read-only.
     b"(": lambda m: m.marks.append(len(m.stack)),
-    b"0": _Machine.discard,
-    b"1": _Machine.marked,
+    b"0": Machine.discard,
+    b"1": Machine.marked,
     b"q": lambda m: m.remember(m.read(1)[0]),
     b"r": lambda m: m.remember(m.count(4)),
     b"p": lambda m: m.remember(int(m.line()) & 0xFFFFFFFF),
@@ -270,5 +275,5 @@ _ACTIONS: dict[bytes, _Step] = {
     b"\x90": lambda m: m.append(m.marked()),
     b"s": lambda m: m.set_items(m.pop(2)),
     b"u": lambda m: m.set_items(m.marked()),
-    b"b": _Machine.build,
+    b"b": Machine.build,
 }
