@@ -5,15 +5,19 @@ python -m benchmarks.bisect --workloads np_*   # only some of the real jobs
 """
 
 import argparse
+import os
+import statistics
 import sys
 import tempfile
 import time
 from fnmatch import fnmatchcase
 from itertools import combinations
+from pathlib import Path
 
-from benchmarks.measuring import print_table
+from benchmarks.measuring import print_table, run_process
 from tests.controls.oracles import EVERY_CANDIDATE, Job, flaky_searches, search
 from tests.workloads.answers import ANSWERS, bisect_workload, is_right, launch_count
+from twinrun.controls import find_controls, launch_environment
 
 SIMULATIONS = 500
 MOST_LAUNCHES = {0: 8, 1: 20, 2: 30}
@@ -39,7 +43,21 @@ def flaky():
         yield odd, f"{right:.1%}", f"{wrong:.1%}", f"{mean:.0f}", right >= 0.9 and wrong < 0.05
 
 
+def probe_seconds():
+    """What the probe adds to a launch. Each launch has a new copy of it, so none is cached."""
+    command = [sys.executable, "-c", "pass"]
+    controls = find_controls(["seed", "hash-seed", "entropy", "single-thread"])
+    added = []
+    for _ in range(7):
+        with tempfile.TemporaryDirectory() as folder:
+            variables = launch_environment(controls, os.environ, Path(folder))
+            probed = run_process(command, env={**os.environ, **variables})
+        added.append(probed.wall - run_process(command).wall)
+    return statistics.median(added)
+
+
 def workloads(names):
+    in_probe = probe_seconds()
     for name in names:
         print(f"bisecting {name}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +66,7 @@ def workloads(names):
             elapsed = time.perf_counter() - started
         in_launches = sum(run.ended - run.started for stage in report.stages for run in stage.runs)
         launches = launch_count(report)
-        own = (elapsed - in_launches) / launches
+        own = (elapsed - in_launches) / launches + in_probe
         answer = ANSWERS[name]
         always_differs = not answer["repeatable"] and "launches" not in answer
         most = MOST_LAUNCHES[min(map(len, answer["cures"]), default=0)] if always_differs else None

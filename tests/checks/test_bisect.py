@@ -23,7 +23,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "most", "advice"),
     [
-        ("np_spectrum", 3, "raise -n"),
+        ("np_spectrum", 3, "Raise -n"),
         ("np_project", 20, "np_project.py:15"),
         ("np_forecast", 8, "the clock"),
     ],
@@ -63,6 +63,7 @@ save(1.0 if "--sync" in sys.argv or name == "no_controls_r0" else time.time())
     assert cure.seconds >= 0.1
     assert cure.slowdown == cure.seconds / cure.uncured_seconds
     assert cure.movement.matches_uncured
+    assert aside.reason == "a launch with it exited with code 1"
     assert "no such kernel" in render_text(report)
 
 

@@ -21,6 +21,8 @@ def set_aside(lab: StageLab, answer: Answer) -> list[SetAside]:
             for each in result.applications
             if each.control == name and each.state == "not_applied"
         ]
+        crash = result.stage.runs[-1].problem
+        reasons += [f"a launch with it {crash}"] if crash else []
         reason = reasons[0] if reasons else result.stage.problem or ""
         if "NaN" in reason and name in catalogue() and catalogue()[name].fills_with_nan:
             reason += f". {_UNINITIALISED}"

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from twinrun.render.text.layout import columns, counted, figure, listed
-from twinrun.render.text.stages import duration, log_lines, outcome
+from twinrun.render.text.stages import duration, log_lines, outcome, proof_lines
 from twinrun.report.bisect import BisectFindings, Cure, Movement
 from twinrun.report.document import Report
 from twinrun.report.stages import Stage
@@ -22,7 +22,7 @@ def lines(report: Report) -> Iterator[str]:
         yield from _paste_lines(findings.cure)
         yield from columns(list(_cure_facts(report, findings.cure)))
     elif report.status == "already_repeatable":
-        yield _what_agreement_shows(report.stages[-1])
+        yield from proof_lines(report.stages[-1])
     elif report.status == "budget_exhausted":
         yield from _budget_lines(report, findings)
     yield from _stage_lines(report, findings)
@@ -99,16 +99,6 @@ def _movement(movement: Movement) -> str:
     if movement.spread is None:
         return moved
     return f"{moved}; two launches without the cure were {figure(movement.spread)} apart"
-
-
-def _what_agreement_shows(stage: Stage) -> str:
-    if len(stage.runs) < 15:
-        chance = _percent(0.8 ** len(stage.runs) + 0.2 ** len(stage.runs))
-        return (
-            f"  a job that differs in one launch of five passes this {chance} of the time: raise -n"
-        )
-    rate = _percent(1 - 0.05 ** (1 / len(stage.runs)))
-    return f"  with 95% confidence, at most {rate} of its launches would differ"
 
 
 def _budget_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
