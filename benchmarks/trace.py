@@ -14,13 +14,13 @@ MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", (4, 64)),
     "distilbert/distilgpt2": ("AutoModelForCausalLM", (1, 64)),
 }
-ROUNDS = 9
+ROUNDS = 7
 STEPS = 1_000_000
 SELF = (sys.executable, "-m", "benchmarks.trace")
 
 
 def time_models(digest, folder):
-    """Untraced, traced and DebugMode passes take turns, so that all see the same machine."""
+    """Untraced and traced passes take turns, so that both see the same machine."""
     if digest == "crc32":
         sys.modules["xxhash"] = None
     import torch
@@ -29,6 +29,7 @@ def time_models(digest, folder):
 
     from twinrun.probe import tracer
 
+    transformers.logging.disable_progress_bar()
     tracer.install({}, folder)
     mode = torch._C._get_dispatch_stack_at(0)
 
@@ -48,12 +49,12 @@ def time_models(digest, folder):
             traced, traced_output = timed(model, tokens)
             with mode.set_aside():
                 plain, output = timed(model, tokens)
-                with DebugMode(), DebugMode.log_tensor_hashes(hash_inputs=True):
-                    debug, _ = timed(model, tokens)
                 identical &= torch.equal(output.view(torch.int32), traced_output.view(torch.int32))
-            rounds.append((traced / plain, debug / plain, traced, plain))
-        traced, debug, _, plain = map(statistics.median, zip(*rounds[1:], strict=True))
-        figures[name] = (rounds[0][2] / plain, traced, debug, identical)
+            rounds.append((traced / plain, traced, plain))
+        ratio, _, plain = map(statistics.median, zip(*rounds[1:], strict=True))
+        with mode.set_aside(), DebugMode(), DebugMode.log_tensor_hashes(hash_inputs=True):
+            debug = min(timed(model, tokens)[0] for _ in range(2))
+        figures[name] = (rounds[0][1] / plain, ratio, debug / plain, identical)
     print(json.dumps(figures))
 
 
@@ -100,8 +101,6 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         header = ("Model", "Digest", "First traced pass", "Later passes", "DebugMode")
         print_table((*header, "Bit-identical", "At most 1.5x"), list(overhead_rows(scratch)))
-        import torch  # noqa: F401  The writer records its version.
-
         folders = [Path(scratch, name) for name in ("first", "second")]
         for launch, folder in enumerate(folders):
             folder.mkdir()

@@ -300,6 +300,26 @@ CASES = {
         save_file({"y": y.bfloat16()[1:]}, f"{OUT}/x.safetensors")
         """,
     ),
+    "a lazy module": (
+        "race",
+        RACE,
+        """
+        save(torch.nn.LazyLinear(2)(race(torch.ones(4))).detach())  # guilty
+        """,
+    ),
+    "a functional collective": (
+        "race",
+        RACE,
+        """
+        import os
+        import torch.distributed as dist
+        from torch.distributed._functional_collectives import all_reduce
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        dist.init_process_group("gloo", f"file://{OUT}/../store", rank=0, world_size=1)
+        x = race(torch.ones(4))  # guilty
+        save(all_reduce(x, "sum", dist.group.WORLD) + 1)
+        """,
+    ),
     "a sparse tensor": (
         "race",
         RACE,

@@ -10,8 +10,9 @@ from twinrun.pairing import pair_up
 from twinrun.probe.tracer.hashing import digest_of
 from twinrun.report.document import Report
 from twinrun.tensor import Collection, Tensor
+from twinrun.tracing.matching import counterparts, differing_exits
 from twinrun.tracing.roots import CAUSES, Pair, Root, detail_of
-from twinrun.tracing.search import Search, counterparts, differing_exits
+from twinrun.tracing.search import Search
 from twinrun.tracing.traces import At, LaunchTraces, Trace
 
 _BLOCK = 1 << 18

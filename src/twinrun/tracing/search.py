@@ -6,12 +6,10 @@ that never reaches the output, such as a weight that is later overwritten, is ne
 
 import heapq
 import re
-from collections import defaultdict
-from collections.abc import Iterable
 from functools import cache
 from itertools import count
 
-from twinrun.tracing import roots
+from twinrun.tracing import matching, roots
 from twinrun.tracing.roots import Pair, Reason, Root, detail_of, differ, outputs_differ
 from twinrun.tracing.traces import At, LaunchTraces, Trace
 from twinrun.tracing.writers import Write, last_write, live_writes
@@ -38,7 +36,7 @@ class Search:
         self._meetings: set[tuple[Trace, int, int]] = set()
         self._numbers: dict[tuple[Trace, Trace], dict[tuple[str, str], Pair]] = {}
         self._descents_left = _DESCENT_BUDGET
-        self._first_extra_draw = cache(_first_extra_draw)
+        self._first_extra_draw = cache(matching.first_extra_draw)
 
     def finish(self) -> list[Root]:
         """The earliest root at each site, best first."""
@@ -84,7 +82,7 @@ class Search:
         """The Python numbers that left torch unequal, and the first steps that gave them."""
         if (first, second) not in self._numbers:
             found = self._numbers[first, second] = {}
-            for pair in differing_exits(first, second):
+            for pair in matching.differing_exits(first, second):
                 a, b = (detail_of(at).number for at in pair)
                 if a and b:
                     found.setdefault((a, b), pair)
@@ -94,7 +92,9 @@ class Search:
         positions = roots.differing_inputs(pair)
         if pair[0].site.kind in ("kernel", "compiled"):
             # Such a step is handed its output buffer, and is taken to fill it.
-            blanks = [position for position in positions if _is_blank_buffer(pair[0], position)]
+            blanks = [
+                position for position in positions if matching.is_blank_buffer(pair[0], position)
+            ]
             positions = [position for position in positions if position not in blanks]
         else:
             blanks = []
@@ -106,9 +106,12 @@ class Search:
             self._explain_draw(pair),
             self._explain_count(pair),
         ]
-        if not any(explained):
-            unread = "race_on_unread" if roots.has_unread_inputs(pair) else None
-            self._add(Root(unread or ("race_on_blank" if blanks else "race"), *pair))
+        if any(explained):
+            return
+        if roots.has_unread_inputs(pair):
+            self._add(Root("race_on_unread", *pair))
+        else:
+            self._add(Root("race_on_blank" if blanks else "race", *pair))
 
     def _visit_collective(self, pair: Pair, slot: int) -> None:
         """A rank that only received a difference is not its cause: go to those that sent it."""
@@ -159,7 +162,7 @@ class Search:
             return False
         if first.at.site.key != second.at.site.key:
             return self._mismatch([first], [second], reader)
-        if not first.at.is_twin(second.at) and _either_made_both(first, second):
+        if not first.at.is_twin(second.at) and matching.either_made_both(first, second):
             return self._descend_to_race(pair) or self._mismatch([first], [second], reader)
         self.follow(pair, first.slot, reader)
         return first.at.site.kind != "collective"
@@ -210,11 +213,15 @@ class Search:
         """By way of a worker, a file or NumPy, the very same bytes may be torch's own work."""
         if pair[0].site.kind == "entry":
             makers = (
-                [maker for maker in launch.makers_of(digest) if _made(maker, digest, before=at)]
+                [
+                    maker
+                    for maker in launch.makers_of(digest)
+                    if matching.made(maker, digest, before=at)
+                ]
                 for launch, at in zip(self.launches, pair, strict=True)
                 for digest in [at.step.outputs[0].digest]
             )
-            if found := counterparts(*makers):
+            if found := matching.counterparts(*makers):
                 self.follow(found)
                 return
         reason: Reason = "entry" if pair[0].site.kind == "entry" else "unseen"
@@ -307,53 +314,9 @@ class Search:
             self._roots[key] = root
 
 
-def differing_exits(first: Trace, second: Trace) -> Iterable[Pair]:
-    for at in (At(first, number) for number in first.exits):
-        if (twin := at.twin(second)) and outputs_differ((at, twin)):
-            yield at, twin
-
-
-def counterparts(first: list[At], second: list[At]) -> Pair | None:
-    """One step from each list: twins if there are any, or else two runs of one site."""
-    by_site = defaultdict(list)
-    for at in second:
-        by_site[at.trace.rank, at.site.key].append(at)
-    pairs = [(at, other) for at in first for other in by_site[at.trace.rank, at.site.key]]
-    return min(pairs, key=lambda pair: not pair[0].is_twin(pair[1]), default=None)
-
-
-def _first_extra_draw(trace: Trace, other: Trace) -> At | None:
-    draws = (At(trace, number) for number in trace.draws)
-    return next((draw for draw in draws if not draw.twin(other)), None)
-
-
 def _mark(marks: dict[Trace, bytearray], at: At) -> bool:
     """Whether the step was marked already."""
     if at.trace not in marks:
         marks[at.trace] = bytearray(len(at.trace))
     was, marks[at.trace][at.number] = marks[at.trace][at.number], 1
     return bool(was)
-
-
-def _made(at: At, digest: int | None, *, before: At) -> bool:
-    """Whether the step made these bytes in time, and did not just pass them on."""
-    in_time = at.trace is not before.trace or at.number < before.number
-    copied = any(read.digest == digest for read in at.step.inputs)
-    return in_time and not copied and at.site.kind not in ("entry", "unseen", "empty")
-
-
-def _either_made_both(first: Write, second: Write) -> bool:
-    """Then the launches computed alike, and only used different results."""
-    return any(
-        maker.site.key == write.at.site.key
-        for write, other in ((first, second), (second, first))
-        if write.output.digest is not None
-        for maker in other.at.trace.makers_of(write.output.digest)
-    )
-
-
-def _is_blank_buffer(at: At, position: int) -> bool:
-    read = at.step.inputs[position]
-    write = last_write(at.trace, read)
-    overwritten = any((o.layout, o.offset) == (read.layout, read.offset) for o in at.step.outputs)
-    return overwritten and write is not None and write.at.site.kind == "empty"

@@ -10,7 +10,7 @@ import torch
 from .calls import Call, Signature, tensors_in
 
 NAMESPACES = ("c10d", "_c10d_functional")
-_MOVE_NO_VALUES = ("barrier", "monitored_barrier_", "check_for_nan", "wait_tensor")
+_BARRIERS = ("barrier", "monitored_barrier_")
 
 
 class Collectives:
@@ -21,7 +21,7 @@ class Collectives:
 
     def call(self, signature: Signature, given: dict[str, Any]) -> Call:
         name = signature.op.partition(".")[2]
-        if name in _MOVE_NO_VALUES:
+        if name in _BARRIERS or not given.keys() & {"process_group", "group_name"}:
             return Call(signature.op, "view")
         group = _group(given)
         ranks = torch.distributed.get_process_group_ranks(group)

@@ -191,7 +191,7 @@ class Memory:
 
     def _place(self, tensor: Tensor, owner: Any) -> tuple[int, int]:
         strided = owner is not tensor
-        shape = () if tensor.is_nested else tensor.shape
+        shape = () if tensor.is_nested else tensor.size()
         layout = (tensor.dtype, shape, tensor.stride() if strided else None, tensor.device)
         number = self._layouts.get(layout)
         if number is None:

@@ -85,7 +85,6 @@ class Writer:
             "format": FORMAT,
             "version": VERSION,
             "digest": ALGORITHM,
-            "torch": str(sys.modules["torch"].__version__),
             "started": time.time(),
             "rank": rank_and_world_size()[0],
             "worker": self._forked or bool(processes and processes.parent_process()),
