@@ -1,0 +1,75 @@
+"""Real reports, made in the current folder, for the tests of every format."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import twinrun
+from twinrun.checks.compare import compare_sources
+from twinrun.contract import make_criteria
+
+HOSTILE = "<img src=x onerror=alert(1)></script>]]>`|@team &amp; {{7*7}}\x1b[2J\u202e\x00\uffff"
+SPELLED = HOSTILE[:-7] + r"\x1b[2J\u202e\x00\uffff"
+DETECTIONS = {"boxes": "boxes", "box_format": "xyxy", "scores": "scores", "classes": "classes"}
+
+
+def compare_saved(before, after, **criteria):
+    """Compare arrays by way of files, with hashes, as `--html` does."""
+    for side, arrays in (("old", before), ("new", after)):
+        Path(side).mkdir(exist_ok=True)
+        for name, array in arrays.items():
+            np.save(f"{side}/{name}.npy", array)
+    return compare_sources("old", "new", make_criteria(**criteria), hash_files=True)
+
+
+def video():
+    """Two series whose error doubles with each step; in the pixels, in one patch of frame 1."""
+    before, after = {}, {}
+    ramp = np.add.outer(np.arange(48), np.arange(64)).astype(np.uint8)
+    for step in range(6):
+        error = 2**step * (step > 0)
+        before[f"latent_{step}"] = np.ones((4, 6, 8), np.float32)
+        after[f"latent_{step}"] = before[f"latent_{step}"] + np.float32(error)
+        before[f"pixels_{step}"] = np.tile(ramp, (1, 3, 2, 1, 1))
+        after[f"pixels_{step}"] = before[f"pixels_{step}"].copy()
+        after[f"pixels_{step}"][0, :, 1, 8:16, 32:48] += error
+    return compare_saved(before, after, max_abs=10)
+
+
+def hostile():
+    return twinrun.compare({HOSTILE: np.zeros(3)}, {HOSTILE: np.ones(3)})
+
+
+def detector_outputs(batch, broken):
+    """Three objects an image. The broken detector loses one, gains one and moves one."""
+    boxes = [[0.1, 0.2, 0.3, 0.5], [0.4, 0.2, 0.6, 0.6], [0.7, 0.5, 0.9, 0.9], [0.1, 0.7, 0.3, 0.9]]
+    scores = [0.9, 0.9, 0.9, 0.01]
+    if broken:
+        boxes[1], scores = [0.43, 0.2, 0.63, 0.6], [0.01, 0.9, 0.9, 0.9]
+    outputs = {"boxes": boxes, "scores": scores, "classes": [1, 2, 3, 4]}
+    return {name: np.array([values] * batch) for name, values in outputs.items()}
+
+
+def engine():
+    """A detector that breaks in batches of three."""
+    Path("photos").mkdir()
+    for index in range(2):
+        Image.new("RGB", (80, 50), (40, 90 + 60 * index, 120)).save(f"photos/{index}.png")
+    return twinrun.engine(
+        lambda input: detector_outputs(len(input), broken=len(input) == 3),
+        inputs="photos",
+        batches=[1, 2, 3],
+        contract={"detections": DETECTIONS},
+    )
+
+
+def crash():
+    script = f"import sys; print({HOSTILE!r}); sys.exit(3)"
+    return twinrun.repeat([sys.executable, "-c", script, "{out}"], dir="crash")
+
+
+def bisect():
+    script = Path(__file__).parents[1] / "workloads/np_blend.py"
+    return twinrun.bisect([sys.executable, str(script), "--output", "{out}"], dir="search")
