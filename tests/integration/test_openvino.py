@@ -73,7 +73,7 @@ def test_the_device_is_never_swapped(path, device, message):
 
 def test_a_damaged_file_is_named(tmp_path):
     (tmp_path / "m.xml").write_text("<net")
-    with pytest.raises(TwinrunError, match=r"cannot load .*m\.xml"):
+    with pytest.raises(TwinrunError, match=r"cannot load \S*m\.xml: Unable to read"):
         open_runner(tmp_path / "m.xml")
 
 

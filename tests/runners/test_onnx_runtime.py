@@ -46,6 +46,11 @@ def test_a_misspelt_device_gets_a_suggestion(path):
         open_runner(f"{path}@cude")
 
 
+def test_a_bad_device_number_is_not_taken_for_the_first_device(path):
+    with pytest.raises(TwinrunError, match="'l' is no device number"):
+        open_runner(f"{path}@cpu:l")
+
+
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_silent_fall_back_to_the_cpu_is_an_error(path, monkeypatch):
     # As in a GPU build without its driver: the provider is listed, and the session drops it.

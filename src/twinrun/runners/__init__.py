@@ -68,7 +68,10 @@ def open_runner(spec: EngineSpec, *, timeout: float = DEFAULT_TIMEOUT) -> Runner
     except TwinrunError:
         raise
     except Exception as error:
-        raise TwinrunError(f"cannot load {name}: {one_line(error)}") from error
+        raise TwinrunError(
+            f"cannot load {name}: {one_line(error).removesuffix('.')}. "
+            "Check that it is whole, and made for this version of its runtime."
+        ) from error
 
 
 def engine_name(spec: EngineSpec) -> str:

@@ -44,6 +44,8 @@ class OnnxRunner:
 
 def _open_session(runtime: Any, path: Path, device: str) -> Any:
     kind, _, number = device.lower().partition(":")
+    if number and not number.isdecimal():
+        raise TwinrunError(f"{path}: '{number}' is no device number. Write it as @{kind}:0.")
     known = {_short(provider): provider for provider in runtime.get_all_providers()}
     if (provider := known.get(_short(kind))) is None:
         raise TwinrunError(

@@ -1,7 +1,9 @@
 """ONNX and IR models in OpenVINO."""
 
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +27,9 @@ class OpenVinoRunner:
         self._openvino = import_openvino()
         core = self._openvino.Core()
         device = _checked_device(core, path, (device or "cpu").upper())
-        model = core.read_model(str(path))
-        compiled = core.compile_model(model, device)
+        with _without_call_stack():
+            model = core.read_model(str(path))
+            compiled = core.compile_model(model, device)
         self._request = compiled.create_infer_request()
         precision = _precision(model, compiled)
         smallest, largest = _batch_range(model)
@@ -52,11 +55,8 @@ class OpenVinoRunner:
             tensor = self._openvino.Tensor(kind, array.shape)
             _bytes(tensor.data)[:] = _bytes(array)
             self._request.set_input_tensor(position, tensor)
-        try:
+        with _without_call_stack():
             self._request.infer(share_outputs=True)
-        except RuntimeError as error:
-            # The lines before the last are the C++ call stack.
-            raise RefusalText(str(error).strip().rpartition("\n")[2]) from error
         # OpenVINO labels bfloat16 data as float16, so the dtype comes from the tensor.
         tensors = zip(self.signature.outputs, self._request.output_tensors, strict=True)
         return {
@@ -81,6 +81,14 @@ def import_openvino() -> Any:
     finally:
         if hidden:
             del sys.modules["openvino_telemetry"]
+
+
+@contextmanager
+def _without_call_stack() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise RefusalText(re.sub(r"(?m)^Exception from .*$", "", str(error))) from error
 
 
 def _checked_device(core: Any, path: Path, device: str) -> str:
