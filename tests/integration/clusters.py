@@ -26,9 +26,6 @@ sys.stdin.read()
 cluster.shutdown()
 """
 
-# On a busy machine, a node needs more than Ray's 30 seconds to come up.
-_RAY_PATIENCE = {"RAY_raylet_start_wait_time_s": "120"}
-
 _SLURM_CONF = """
 ClusterName=twinrun
 SlurmctldHost={host}(127.0.0.1)
@@ -71,7 +68,7 @@ def ray_cluster(cpus_a_node=2):
         tempfile.TemporaryDirectory(prefix="ray") as folder,  # Short: it holds Unix sockets.
         subprocess.Popen(
             [sys.executable, "-c", _RAY, str(cpus_a_node)],
-            env={**os.environ, **variables, **_RAY_PATIENCE, "RAY_TMPDIR": folder},
+            env={**os.environ, **variables, "RAY_TMPDIR": folder},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
