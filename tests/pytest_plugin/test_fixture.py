@@ -117,3 +117,19 @@ def test_update_leaves_a_run_kept_elsewhere_alone(checker, tmp_path):
     with pytest.raises(AssertionError, match="not equal"):
         checker(update=True).check(VALUES + 1, baseline=tmp_path / "reference.npy")
     assert checker().check(VALUES, baseline=tmp_path / "reference.npy").passed
+
+
+def test_a_relative_baseline_lies_beside_the_test(checker, tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    report = checker(update=True).check(VALUES, baseline="golden.snapshot.json")
+    assert report.baseline == str(tmp_path / "golden.snapshot.json")
+
+
+@pytest.mark.parametrize(
+    ("run", "complaint"), [({}, "candidate value holds no"), ({"__metadata__": VALUES}, "Rename")]
+)
+def test_what_cannot_be_read_back_is_not_stored(checker, tmp_path, run, complaint):
+    with pytest.raises(TwinrunError, match=complaint):
+        checker(update=True).check(run, full=True)
+    assert not (tmp_path / "twinrun_baselines").exists()

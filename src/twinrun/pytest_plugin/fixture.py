@@ -12,7 +12,7 @@ import pytest
 from twinrun.atomic import write_atomically
 from twinrun.checks.compare import compare_sources
 from twinrun.checks.snapshot import take_snapshot
-from twinrun.comparison import compare_collections
+from twinrun.comparison import compare_collections, require_tensors
 from twinrun.contract import ContractLike, Criteria, make_criteria
 from twinrun.errors import TwinrunError
 from twinrun.formats import collect
@@ -55,8 +55,8 @@ class Checker:
         """Fail the test unless `candidate`, a path, array, tensor or nest, matches its baseline.
 
         The baseline is a snapshot beside the test's file, or with `full` every value. `name`
-        tells several checks of one test apart. `baseline` gives a snapshot or a run kept elsewhere.
-        The other options are those of `twinrun.compare`.
+        tells several checks of one test apart. `baseline` gives a snapshot or a run kept elsewhere,
+        relative to the test's file. The other options are those of `twinrun.compare`.
         """
         __tracebackhide__ = True
         limits = dict(atol=atol, rtol=rtol, max_abs=max_abs, rmse=rmse, relative_l2=relative_l2)  # noqa: C408
@@ -69,7 +69,10 @@ class Checker:
         )
         if baseline is not None and (full or name is not None):
             raise TwinrunError("baseline= says where the baseline is. Leave out name= and full=.")
-        path = self._own_path(name, full) if baseline is None else Path(baseline).expanduser()
+        if baseline is None:
+            path = self._own_path(name, full)
+        else:
+            path = self._test.path.parent / Path(baseline).expanduser()
         # A run that the user keeps elsewhere is their data, and is never rewritten.
         ours = baseline is None or path.name.endswith(SUFFIX)
         if self._update and ours:
@@ -108,6 +111,7 @@ class Checker:
     def _store(self, candidate: object, path: Path, criteria: Criteria, full: bool) -> None:
         __tracebackhide__ = True
         run = collect(candidate)
+        require_tensors(run, "candidate")
         # Values that fail against themselves, as NaNs do, must not replace a good baseline.
         report = compare_collections(run, run, criteria)
         if not report.passed:

@@ -23,6 +23,8 @@ def full_baseline_bytes(run: Collection) -> bytes:
                 f"{tensor.name} is {tensor.dtype}, which a full baseline cannot hold. "
                 "Convert it, or leave out full=True."
             )
+        if tensor.name == "__metadata__":
+            raise TwinrunError("a full baseline cannot hold a key named __metadata__. Rename it.")
         values = tensor.read()
         chunks.append(values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes())
         start, end = end, end + len(chunks[-1])
