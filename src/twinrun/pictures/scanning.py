@@ -37,7 +37,7 @@ def difference(before: Array, after: Array) -> Array:
     """Its size at each element: 0 where both are NaN, and infinite where just one is not finite."""
     if before.dtype == after.dtype and before.dtype.kind in "iu":
         gap = np.maximum(before, after) - np.minimum(before, after)
-        return gap.view(f"u{gap.itemsize}")  # type: ignore[no-any-return]
+        return gap.view(f"u{gap.itemsize}")
     wide = np.complex128 if "c" in (before.dtype.kind, after.dtype.kind) else np.float64
     before, after = before.astype(wide), after.astype(wide)
     with np.errstate(all="ignore"):

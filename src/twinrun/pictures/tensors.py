@@ -24,12 +24,15 @@ _MOST_FRAMES = 2
 class _Survey:
     """Everything that one pass over both tensors gathers."""
 
-    def __init__(self, shape: tuple[int, ...], layout: Layout | None) -> None:
+    def __init__(self, tensor: Tensor, layout: Layout | None) -> None:
+        shape = tensor.shape
         axes = [axis for axis, size in enumerate(shape) if size > 1]
         plane = (layout.height, layout.width) if layout else axes[-2:]
         self.layout = layout
         self.profiles = [Pool(shape, [axis], _PROFILE_CELLS) for axis in axes]
-        self.plane = Pool(shape, plane, _PLANE_CELLS) if len(plane) == 2 else None
+        # Frames take the plane's place, and only floats may turn out to have none.
+        needed = len(plane) == 2 and not (layout and tensor.dtype == "uint8")
+        self.plane = Pool(shape, plane, _PLANE_CELLS) if needed else None
         self.frame_errors = np.zeros([shape[axis] for axis in layout.frame_axes] if layout else [])
         self.differing = 0
         self.low, self.high = math.inf, -math.inf
@@ -52,7 +55,7 @@ class _Survey:
 
 
 def picture_row(row: Row, rule: Rule, baseline: Tensor, candidate: Tensor) -> RowPictures:
-    survey = _Survey(baseline.shape, find_layout(row))
+    survey = _Survey(baseline, find_layout(row))
     for slab in paired_slabs(baseline, candidate):
         survey.add(*slab)
     scale = abs(tolerance_for(rule, baseline.dtype).scale)
@@ -66,7 +69,7 @@ def picture_row(row: Row, rule: Rule, baseline: Tensor, candidate: Tensor) -> Ro
         Profile(pool.axes[0], pool.spans[0], (pool.cells * scale).tolist())
         for pool in survey.profiles
     ]
-    plane = survey.plane and _heat(survey.plane, scale)
+    plane = _heat(survey.plane, scale) if survey.plane else None
     return RowPictures(row.name, profiles, plane, _frames(row, survey, baseline, candidate, scale))
 
 

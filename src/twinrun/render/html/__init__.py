@@ -41,6 +41,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_visible,
+        optimized=False,  # Each template runs once, so optimising it only costs time.
     )
     environment.filters.update(figure=figure, counted=counted, uri=_uri)
     environment.globals.update(

@@ -11,7 +11,7 @@ from twinrun.report.ranking import STATUSES, all_images
 
 
 def status_counts(report: Report) -> list[tuple[str, int]]:
-    count = Counter(row.status for row in report.rows)
+    count = Counter[str](row.status for row in report.rows)
     return [(status, count[status]) for status in STATUSES if count[status]]
 
 
@@ -35,17 +35,14 @@ def judged(report: Report) -> Iterator[tuple[str, str]]:
     rules = Counter(row.rule for row in report.rows if row.verdict in ("pass", "fail"))
     for index, count in rules.items():
         limits_of = report.contract.rule_at(index)
-        which = "" if limits_of.match == "*" else f" {limits_of.match}"
+        which = "" if limits_of.match == "*" else f" in {limits_of.match}"
         yield counted(count, "tensor") + which, _limits(limits_of, report)
 
 
 def not_judged(report: Report) -> Iterator[str]:
-    if report.engine:
-        checks = report.engine.checks.by_name()
-        if names := [name for name, check in checks.items() if not check.verdict]:
-            yield f"checks without a verdict: {', '.join(names)}"
-    if stages := [stage.name for stage in report.stages if stage.repeatable is None]:
-        yield f"stages without a verdict: {listed(stages)}"
+    for label, items in _gaps(report):
+        if items:
+            yield f"{label}: {listed(items)}"
     for status, label in (
         ("error", "could not be compared"),
         ("inconclusive", "cannot be decided"),
@@ -59,6 +56,24 @@ def not_judged(report: Report) -> Iterator[str]:
         yield f"no tensors inside: {listed(report.not_compared, 3)}"
     if report.scope:
         yield f"scope: {report.scope}"
+
+
+def _gaps(report: Report) -> Iterator[tuple[str, list[str]]]:
+    if report.engine:
+        checks = report.engine.checks
+        yield "no verdict", [name for name, check in checks.by_name().items() if not check.verdict]
+        yield "not confirmed", checks.signature.unconfirmed
+        yield "no batch axis", checks.batch.unbatched
+        yield "batch sizes not run", [str(b.size) for b in checks.batch.batches if b.not_run]
+    yield "detections", [i.name for i, _ in all_images(report) if i.verdict not in ("pass", "fail")]
+    yield "no verdict", [stage.name for stage in report.stages if stage.repeatable is None]
+    yield "unconfirmed", sorted({name for stage in report.stages for name in stage.unconfirmed})
+    if report.bisect:
+        yield "controls not tried", [each.control for each in report.bisect.set_aside]
+        yield "controls that cannot matter here", list(report.bisect.skipped)
+    if report.trace:
+        yield "partial", report.trace.partial
+        yield "not traced", report.trace.not_traced
 
 
 def _limits(rule: Rule, report: Report) -> str:

@@ -18,7 +18,13 @@ from twinrun.report.stages import Run
 
 __all__ = ["advice_lines", "check_sections", "outcome", "reasons", "report_lines"]
 
-_SOURCE_LINE = re.compile(r"  [> ] +[0-9]+ \|( |$)")
+# What the page shows in a form of its own: the source, the cure and the stages.
+_DRAWN = re.compile(
+    r"^  [> ] +[0-9]+ \|.*\n"
+    r"|^  (in the shell|at the top of the script|as the command|stages, in .*):\n(    .*\n|\n)*",
+    re.MULTILINE,
+)
+_LABELLED = re.compile(r"  (?:([a-z][a-z ]{0,10}[a-z]) {2,})?( *)(.*)")
 
 
 def subjects(report: Report) -> list[tuple[str, str]]:
@@ -40,8 +46,20 @@ def block(lines: Iterable[str]) -> str:
     return textwrap.dedent("\n".join(lines)).strip("\n")
 
 
-def without_source(lines: Iterable[str]) -> list[str]:
-    return [line for line in lines if not _SOURCE_LINE.match(line)]
+def not_drawn(lines: Iterable[str]) -> list[str]:
+    return _DRAWN.sub("", "".join(f"{line}\n" for line in lines)).splitlines()
+
+
+def facts(lines: Iterable[str]) -> list[tuple[str, str]]:
+    """A column of labels and its text, with wrapped lines joined, to be wrapped anew."""
+    pairs: list[tuple[str, str]] = []
+    for match in filter(None, map(_LABELLED.fullmatch, lines)):
+        label, indent, text = match.groups("")
+        if pairs and indent:
+            pairs[-1] = pairs[-1][0], f"{pairs[-1][1]} {text}"
+        else:
+            pairs.append((label, text))
+    return pairs
 
 
 def cure_snippets(cure: Cure) -> Iterator[tuple[str, str]]:

@@ -76,6 +76,8 @@ def _boxes(image: FrameDetections, scale: tuple[float, float]) -> Iterator[Box]:
                 round(edge * factor, 1) for edge, factor in zip(side.box, scale * 2, strict=True)
             )
             outcome = match.outcome.replace("_", " ")
+            if match.outcome == "class_changed" and match.baseline and match.candidate:
+                outcome = f"class {match.baseline.class_id} → {match.candidate.class_id}"
             yield Box(
                 name,
                 match.outcome,
