@@ -85,7 +85,7 @@ class Recorder:
         states: list[tuple[int, int | None]],
         saving: Callable[[list[Tensor]], None] | None,
     ) -> None:
-        outputs = self._outputs(call, result, inputs)
+        outputs = [] if call.kind == "view" else self._outputs(call, result, inputs)
         if site is None:
             if not outputs or call.op == "aten.set_":
                 self._view(call, result)
