@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from twinrun.errors import TwinrunError
 from twinrun.pictures.encoding import photograph
@@ -23,10 +24,15 @@ def make_pictures(report: Report) -> Pictures:
     """Never raises for a file that is gone or changed: the page says so in the picture's place."""
     pictures, originals = Pictures(), Originals(report.working_directory)
     lacking = []
-    for row in _chosen_rows(report):
+
+    def draw(row: Row) -> RowPictures:
+        return picture_row(row, report.contract.rule_at(row.rule), *originals.tensors(row))
+
+    with ThreadPoolExecutor(_MOST_ROWS) as pool:
+        drawings = [pool.submit(draw, row) for row in _chosen_rows(report)]
+    for drawing in drawings:
         try:
-            rule = report.contract.rule_at(row.rule)
-            pictures.rows.append(picture_row(row, rule, *originals.tensors(row)))
+            pictures.rows.append(drawing.result())
         except TwinrunError as error:
             lacking.append(str(error))
     _drop_surplus_frames(pictures.rows)

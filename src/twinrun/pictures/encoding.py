@@ -24,10 +24,10 @@ def photograph(arrays: Sequence[Array]) -> list[Picture]:
     if images[0].width * images[0].height <= _LOSSLESS_PIXELS:
         return [_encode(image, "png") for image in images]
     for quality in _QUALITIES:
-        pictures = [_encode(image, "jpeg", quality=quality) for image in images]
-        if all(len(picture.data) <= _MOST_BYTES for picture in pictures):
+        first = _encode(images[0], "jpeg", quality=quality)
+        if len(first.data) <= _MOST_BYTES:
             break
-    return pictures
+    return [first, *(_encode(image, "jpeg", quality=quality) for image in images[1:])]
 
 
 def heat(cells: Array, axes: tuple[int, int], scale: float) -> Heat:
@@ -39,7 +39,9 @@ def heat(cells: Array, axes: tuple[int, int], scale: float) -> Heat:
     image = Image.fromarray(levels.astype(np.uint8))
     colours = map(ImageColor.getrgb, (*HEAT_COLOURS, NOT_FINITE_COLOUR))
     image.putpalette([part for colour in colours for part in colour])
-    return Heat(_encode(image, "png", bits=4), axes, peak * scale, bool(finite.all()))
+    return Heat(
+        _encode(image, "png", bits=4, compress_level=2), axes, peak * scale, bool(finite.all())
+    )
 
 
 def _encode(image: Image.Image, form: str, **options: Any) -> Picture:

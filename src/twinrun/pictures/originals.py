@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from threading import Lock
 
 from twinrun.errors import TwinrunError
 from twinrun.formats import collect
@@ -15,7 +16,8 @@ class Originals:
 
     def __init__(self, working_directory: str) -> None:
         self._folders = (Path(working_directory), Path())
-        self._hashes: dict[Path, str | None] = {}
+        self._hashes: dict[Path, str] = {}
+        self._locks: dict[Path, Lock] = {}
 
     def locate(self, path: str, sha256: str | None) -> Path:
         places = [place for folder in self._folders if _is_file(place := folder / path)]
@@ -46,14 +48,20 @@ class Originals:
                 return max(named or alike, key=lambda tensor: len(tensor.key))
         raise TwinrunError(f"{row.name} was not found in {path}")
 
-    def _hash(self, place: Path) -> str | None:
-        if place not in self._hashes:
-            try:
-                with place.open("rb", buffering=0) as file:
-                    self._hashes[place] = hashlib.file_digest(file, "sha256").hexdigest()
-            except OSError as error:
-                raise TwinrunError(f"cannot read {place}: {error.strerror}") from None
+    def _hash(self, place: Path) -> str:
+        """Rows are drawn side by side, and may share one very large file."""
+        with self._locks.setdefault(place, Lock()):
+            if place not in self._hashes:
+                self._hashes[place] = _sha256(place)
         return self._hashes[place]
+
+
+def _sha256(place: Path) -> str:
+    try:
+        with place.open("rb", buffering=0) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise TwinrunError(f"cannot read {place}: {error.strerror}") from None
 
 
 def _is_file(place: Path) -> bool:
