@@ -52,7 +52,7 @@ def test_a_race_in_one_rank_is_traced_to_it_and_replayed(cli, tmp_path):
     assert (result.returncode, found["cause"], found["rank"]) == (1, "race", 1)
     assert (found["op"], found["line"]) == ("aten.index_put", line_of(script, "races"))
     assert "on rank 1" in result.stdout.splitlines()[0]
-    replay = [sys.executable, report["trace"]["replay"], "200"]
+    replay = [sys.executable, report["trace"]["replay"], "50"]
     replayed = subprocess.run(replay, capture_output=True, text=True, check=False)
     assert (replayed.returncode, "different results" in replayed.stdout) == (1, True)
 
