@@ -48,6 +48,8 @@ def small_files(suffix):
                 for index in range(written, count):
                     (folder / side / f"x_{index}{suffix}").write_bytes(files[index % 50])
             written = count
+            for path in folder.glob("*/*"):  # Writing so many can push the first out of the cache.
+                path.read_bytes()
             cost = compare(folder)
             rate = count / cost.wall
             first_rate = first_rate or rate
