@@ -44,10 +44,10 @@ def hostile():
 
 def detector_outputs(batch, broken):
     """Three objects an image. The broken detector loses one, gains one and moves one."""
-    boxes = [[0.1, 0.2, 0.3, 0.5], [0.4, 0.2, 0.6, 0.6], [0.7, 0.5, 0.9, 0.9], [0.1, 0.7, 0.3, 0.9]]
+    boxes = [[0.1, 0.2, 0.3, 0.5], [0.4, 0.2, 0.6, 0.6], [0.7, 0.5, 0.9, 0.9], [0.8, 0.1, 0.9, 0.2]]
     scores = [0.9, 0.9, 0.9, 0.01]
     if broken:
-        boxes[1], scores = [0.43, 0.2, 0.63, 0.6], [0.01, 0.9, 0.9, 0.9]
+        boxes[:2] = [0.1, 0.7, 0.3, 0.9], [0.43, 0.2, 0.63, 0.6]
     outputs = {"boxes": boxes, "scores": scores, "classes": [1, 2, 3, 4]}
     return {name: np.array([values] * batch) for name, values in outputs.items()}
 
