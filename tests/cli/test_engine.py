@@ -10,6 +10,8 @@ from twinrun.cli.rendering import render
 from twinrun.report.document import read_report
 
 ENGINES = """
+print("loading")
+
 def old(images):
     return {"colour": images.mean((2, 3))}
 
@@ -61,7 +63,8 @@ def test_a_whole_run_and_its_classic_layout(cli, tmp_path, pictures):
     }
     assert classic == {
         "quality": "signature: pass; repeat: pass; baseline: pass; batch: fail. "
-        "Tensors were judged element by element.",
+        "Tensors were judged element by element; "
+        "precision float16 and profile of 'images' not confirmed.",
         "precision": "FP16 enabled",
         "profile_from_build_command": [[1, 3, 4, 2], [4, 3, 4, 2], [4, 3, 4, 2]],
         "dtype_verification": "Actual request and response dtypes: images FP32, none declared; "

@@ -56,10 +56,10 @@ def test_rounding_on_top_of_a_reordering_passes_and_shows_the_raw_difference():
         (changed("labels", (0, 0), logit(0.94)), {"matched": 3}),
         (changed("labels", (0, 0), logit(0.84)), {"matched": 2, "drifted": 1}),
         (changed("labels", (0, 0), logit(0.2)), {"matched": 2, "drifted": 1}),
-        (changed("labels", 0, -9), {"matched": 2, "lost": 1}),
-        (changed("labels", (9, 4), logit(0.8)), {"matched": 3, "gained": 1}),
+        (changed("labels", 0, [-8, -9, -9, -9, -9]), {"matched": 2, "drifted": 1}),
+        (changed("labels", 9, scene()["labels"][9] + 6), {"matched": 3, "drifted": 1}),
         (changed("labels", 0, [-9, -9, -9, logit(0.9), -9]), {"matched": 2, "class_changed": 1}),
-        (changed("labels", (0, 4), logit(0.8)), {"matched": 3, "gained": 1}),
+        (changed("labels", (0, 4), logit(0.8)), {"matched": 3, "drifted": 1}),
         (changed("dets", (0, 2), scene()["dets"][0, 2] * 0.91), {"matched": 3}),
         (changed("dets", (0, 2), scene()["dets"][0, 2] * 0.89), {"matched": 2, "drifted": 1}),
         (changed("dets", (0, 2), 0.001), {"matched": 2, "lost": 1, "gained": 1}),
@@ -154,12 +154,14 @@ def test_a_dense_head_is_matched_on_its_best_rows():
     assert "raise min_score" in judge(old, new, min_score=0).detections[0].error
 
 
-def test_an_absurd_but_finite_box_is_only_a_lost_object():
-    assert counts(judge(scene(), changed("dets", 0, 3e38))) == {
-        "matched": 2,
-        "lost": 1,
-        "gained": 1,
-    }
+@pytest.mark.parametrize("edge", [3e38, 1.7e308])
+def test_an_absurd_but_finite_box_is_only_a_lost_object(edge):
+    old, new = ({name: array.astype(float) for name, array in scene().items()} for _ in range(2))
+    new["dets"][0] = edge
+    report = judge(old, new)
+    assert counts(report) == {"matched": 2, "lost": 1, "gained": 1}
+    assert np.isfinite(report.detections[0].objects[-1].candidate.box).all()
+    assert max(map(len, render_text(report).splitlines())) < 120
 
 
 def test_padding_that_stays_in_place_has_not_moved():

@@ -1,5 +1,7 @@
 import re
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -147,6 +149,7 @@ def command(judging: Judging, **options: Any) -> None:
         dict(options.pop("expect_shape")),
     )
     request = Request(expected=expected, jobs=judging.jobs, **options)
-    with progress_bar("running frames") as progress:
+    # A model that prints must not spoil the report on stdout.
+    with redirect_stdout(sys.stderr), progress_bar("running frames") as progress:
         report = check_engine(request, judging.criteria, progress)
     judging.deliver(report)

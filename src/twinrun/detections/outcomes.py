@@ -10,7 +10,6 @@ from twinrun.dtypes import Array
 from twinrun.report.detections import Detection, ObjectMatch, Outcome
 
 _SAME_PLACE_IOU = 0.5
-_NO_SCORE = 0.01
 
 
 def outcomes(
@@ -38,13 +37,9 @@ def outcomes(
 
 def _outcome(before: Detection, after: Detection, overlap: float, rule: DetectionRule) -> Outcome:
     low, high = sorted((before.score, after.score))
-    score_holds = high - low <= rule.max_score_delta
-    if not score_holds and low < min(_NO_SCORE, rule.min_score):
-        # The box is still there, but nothing is seen in it, so its class means nothing.
-        return "lost" if after.score < before.score else "gained"
     if before.class_id != after.class_id:
         return "class_changed"
-    if not score_holds or overlap < rule.min_iou:
+    if high - low > rule.max_score_delta or overlap < rule.min_iou:
         return "drifted"
     return "borderline" if low < rule.min_score else "matched"
 

@@ -13,6 +13,7 @@ from twinrun.tensor import Tensor
 
 Image = dict[str, Array]
 """Each output of one image by name, as rows by columns, in float64."""
+_FARTHEST_EDGE = float(np.finfo(np.float32).max)
 
 
 def output_names(rule: DetectionRule) -> list[str]:
@@ -32,7 +33,6 @@ class Outputs:
                 f"boxes '{rule.boxes}' have shape {list(shape)}, not [rows, 4] or "
                 "[images, rows, 4]. Check the names in [detections]."
             )
-        self.has_image_axis = len(shape) > 2
         self.images, self._rows = math.prod(shape[:-2]), shape[-2]
         self.columns = {
             name: 4 if name == rule.boxes else _columns(name, tensor, shape[:-1], rule)
@@ -114,6 +114,7 @@ def check_reading(image: Image, found: Predictions, rule: DetectionRule) -> None
 
 
 def _corners(boxes: Array, box_format: str) -> Array:
+    boxes = boxes.clip(-_FARTHEST_EDGE, _FARTHEST_EDGE)  # So that areas stay finite.
     first, second = boxes[:, :2], boxes[:, 2:]
     if box_format == "cxcywh":
         return np.hstack([first - second / 2, first + second / 2])

@@ -166,10 +166,18 @@ class BatchCheck(_Check, kw_only=True):
     def trials(self) -> list[Trial]:
         return [slot for batch in self.batches for slot in batch.slots]
 
+    @property
+    def only_copies(self) -> bool:
+        """No batch held two distinct inputs, so no slot could be seen to affect another."""
+        larger = [batch for batch in self.batches if batch.size > 1]
+        return bool(larger) and all(len(set(batch.frames)) == 1 for batch in larger)
+
     def _verdicts(self) -> Sequence[Verdict | None]:
         verdicts = _trials_verdicts(self.trials)
         if all(batch.size == 1 for batch in self.batches):  # That is only another repeat.
             verdicts = [verdict for verdict in verdicts if verdict != "pass"]
+        if self.only_copies and "pass" in verdicts:
+            verdicts.append("inconclusive")
         for batch in self.batches:
             if batch.faults:
                 verdicts.append("fail")

@@ -122,14 +122,31 @@ def test_frames_with_objects_are_preferred_since_empty_ones_hide_a_swap(check):
         return stacked(*(scene(number, objects=3 * (number > 3)) for number in numbers))
 
     report = check(engine, contract=CONTRACT)
-    assert report.engine.checks.batch.batches[3].frames == [0, 1, 4, 5]
+    assert report.engine.checks.batch.batches[3].frames == [4, 5, 0, 1]
     assert (report.verdict, causes(report)) == ("fail", ["swapped_slots"])
+    assert check(engine, contract=CONTRACT, batches=[1, 2]).verdict == "fail"
 
 
-def test_batches_of_copies_get_a_warning_and_no_claim_of_invariance(check):
+def test_batches_of_copies_can_fail_but_not_pass(check):
     report = check(lambda x: x / x.max(), frames=[2])
+    assert verdicts(report) == ("pass", "pass", None, "inconclusive")
     assert "made of copies" in report.warnings[0]
     assert "invariant" not in render_text(report)
+    assert check(lambda x: x + len(x), frames=[2]).verdict == "fail"
+    assert verdicts(check(double, frames=[2], batches=[1])) == ("pass", "pass", None, None)
+
+
+def test_inputs_that_cannot_share_a_batch_leave_it_undecided(tmp_path):
+    for length in (2, 3):
+        np.save(tmp_path / f"{length}.npy", np.ones((1, length)))
+    report = twinrun.engine(double, inputs=tmp_path)
+    assert report.verdict == "inconclusive"
+    assert "no two distinct inputs have one shape" in report.warnings[0]
+
+
+def test_an_engine_that_ignores_its_input_gets_a_warning(check):
+    assert check(double).warnings == []
+    assert "4 distinct inputs gave the same outputs" in check(lambda x: 0 * x).warnings[0]
 
 
 def test_several_inputs_of_several_lengths(tmp_path):
@@ -160,6 +177,7 @@ def test_a_batch_axis_is_found_wherever_it_is(check, form):
 def test_outputs_without_a_batch_axis_are_listed_as_not_judged(check):
     report = check(lambda x: {"y": x, "anchors": np.ones((1, 4)), "mean": x.mean(0)})
     assert (report.verdict, report.engine.checks.batch.unbatched) == ("pass", ["anchors", "mean"])
+    assert render_text(report).splitlines()[0].endswith("'anchors', 'mean' not judged in batches")
     assert "invariant" not in render_text(report)
     assert check(lambda x: x.sum(), batches=[2]).verdict == "inconclusive"
 

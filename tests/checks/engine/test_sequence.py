@@ -209,3 +209,31 @@ def test_outputs_are_let_go_as_the_frames_pass(tmp_path, monkeypatch):
     assert twinrun.engine(double, baseline=double, inputs=tmp_path).passed
     assert len(alive) > 160
     assert max(alive) < 16
+
+
+def test_outputs_that_are_all_empty_do_not_pass(check):
+    report = check(lambda x: x[:, :0], baseline=lambda x: x[:, :0])
+    assert (report.verdict, len(report.errors)) == ("error", 1)
+    assert "every output of the candidate was empty" in report.errors[0]
+    assert check(lambda x: {"y": x, "none": x[:, :0]}).passed
+    assert not check(lambda x: {"y": x, "none": x[:, :0]}, exclude="y").passed
+
+
+def test_one_engine_on_both_sides_gets_a_warning(check):
+    assert "same engine" in check(double, baseline=double).warnings[0]
+
+
+def test_a_steady_nan_among_detections_is_not_called_a_difference(check):
+    def engine(x):
+        outputs = detector(x)
+        outputs["dets"][:, 0] = np.nan
+        return outputs
+
+    report = check(engine, contract={**CONTRACT, "rule": [{"equal_nan": True}]})
+    assert render_text(report).splitlines()[0] == "FAIL  the detections are not finite"
+    assert "4 frames run twice: identical, but not finite" in render_text(report)
+
+
+def test_outputs_that_could_not_be_saved_are_not_said_to_be(check, samples):
+    report = check(double, save=samples / "s0.npz/saved")
+    assert (report.verdict, report.engine.saved) == ("error", None)

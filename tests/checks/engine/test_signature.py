@@ -7,6 +7,7 @@ from twinrun.checks.engine.signature import Inspector
 from twinrun.contract import Criteria
 from twinrun.errors import TwinrunError
 from twinrun.inputs import Sample
+from twinrun.render.classic.engine import layout
 from twinrun.render.text import render_text
 from twinrun.runners import Declared, Profile, Signature
 
@@ -96,7 +97,12 @@ def test_expectations_that_break(check, model, options, fault):
 
 def test_what_the_engine_does_not_reveal_is_not_confirmed(check):
     report = check(double, expect_precision="fp16", expect_profile={"x": PROFILE})
-    assert "2 expectations not confirmed" in render_text(report).splitlines()[0]
+    headline = render_text(report).splitlines()[0]
+    assert headline.endswith("hold; precision float16 and profile of 'x' not confirmed")
+
+
+def test_the_classic_layout_gives_the_engines_own_precision(check, model):
+    assert layout(check(model, expect_precision="fp16"))["precision"] == "FP32 enabled"
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,12 @@ class Batches:
             unbatched=list(self._unbatched),
         )
 
+    @property
+    def inputs_leave_no_mark(self) -> bool:
+        """Distinct inputs gave the same outputs, so swapping them would change nothing."""
+        selected = set(filter(self._judge.selects, self._pool[0].outputs))
+        return bool(selected) and selected <= self._constants
+
     def _members(self, size: int) -> list[Single]:
         return list(islice(cycle(self._pool), size))
 

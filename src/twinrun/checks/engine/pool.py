@@ -53,10 +53,9 @@ class Pool:
         return len(self._by_layout) > 1
 
     def chosen(self) -> list[Single]:
-        """The most distinct samples of one layout, in the order of the inputs."""
+        """The most distinct samples of one layout. Empty ones come last, for large batches."""
         choices = []
         for telling, fillers in self._by_layout.values():
             distinct = {single.sample.sha256: single for single in telling.kept + fillers.kept}
             choices.append(list(distinct.values())[: self._wanted])
-        most: list[Single] = max(choices, key=len, default=[])
-        return sorted(most, key=lambda single: single.sample.index)
+        return max(choices, key=len, default=[])

@@ -44,8 +44,6 @@ class Request:
             0 < size <= _LARGEST_BATCH for size in self.batches or [0]
         ):
             raise TwinrunError(f"--batches takes sizes from 1 to {_LARGEST_BATCH}, such as 1,2,4.")
-        if not 0 < self.timeout < float("inf"):
-            raise TwinrunError(f"--timeout is {self.timeout}. Give a number of seconds above 0.")
         # Files of an earlier run would be replaced, or later compared as if they were this run's.
         if self.save and self.save.exists() and (self.save.is_file() or any(self.save.iterdir())):
             raise TwinrunError(

@@ -59,6 +59,8 @@ class _Sequence:
         self._drivers: dict[str, Driver] = {}
         self._old_against_new: OldAgainstNew | None = None
         self._baseline_lost = False
+        self._saw_values = False
+        self._saved = False
         self._candidate_error: TwinrunError | None = None
         self._checks = Checks(
             signature=SignatureCheck(finished=False),
@@ -89,12 +91,17 @@ class _Sequence:
         self._open_baseline()
         pool = Pool(max(_LEAST_POOL, *sizes))
         self._run_frames(candidate, inputs, pool, progress)
-        saw_every_frame = self._candidate_error is None and bool(self._frames)
+        answered = self._candidate_error is None and bool(self._frames)
+        if not self._saw_values and not self._errors:
+            self._errors.append(
+                "every output of the candidate was empty, so there was nothing to compare. "
+                "Choose inputs for which it returns something."
+            )
         if pool.chosen() and self._is_reachable():
             self._repeat(candidate, pool.chosen())
         if pool.chosen() and self._is_reachable():
             self._batch(candidate, pool, sizes)
-        self._checks.signature = inspector.result(finished=saw_every_frame)
+        self._checks.signature = inspector.result(finished=answered)
 
     def report(self) -> Report:
         request = self._request
@@ -106,7 +113,7 @@ class _Sequence:
             preprocessing=request.preprocessing,
             frames=self._frames,
             checks=self._checks,
-            saved=str(request.save) if request.save and self._frames else None,
+            saved=str(request.save) if self._saved else None,
         )
         return new_report(
             "engine",
@@ -156,6 +163,8 @@ class _Sequence:
                 self._candidate_error = error
 
     def _open_baseline(self) -> None:
+        if self._request.baseline == self._request.candidate:
+            self._warnings.append("the baseline and the candidate are the same engine")
         if self._request.baseline is not None:
             with self._losing_baseline("baseline"):
                 driver = Driver(engine_name(self._request.baseline), self._open("baseline"))
@@ -170,6 +179,10 @@ class _Sequence:
             for sample in inputs:
                 single = Single(sample, _alone(candidate, sample))
                 self._frames.append(self._frame(sample))
+                self._saw_values |= any(
+                    array.size and self._judge.selects(name)
+                    for name, array in single.outputs.items()
+                )
                 self._save("candidate", sample, single.outputs)
                 images = self._judge_frame(single)
                 pool.offer(single, empty=not any(image.objects for image in images))
@@ -213,6 +226,7 @@ class _Sequence:
     def _save(self, side: str, sample: Sample, outputs: Arrays) -> None:
         if self._request.save:
             save_outputs(self._request.save / side / sample.name, outputs)
+            self._saved = True
 
     def _repeat(self, candidate: Driver, singles: list[Single]) -> None:
         judge, trials = self._judge, []
@@ -233,11 +247,17 @@ class _Sequence:
             finished = True
         self._errors += batches.refusals
         self._checks.batch = batches.result(finished=finished)
-        if len(singles) == 1 and max(sizes) > 1:
+        if self._checks.batch.only_copies:
             why = "no two distinct inputs have one shape" if pool.mixed else "one distinct input"
             self._warnings.append(
                 f"{why}, so the batches were made of copies, which hide mix-ups between slots "
-                "and dependence on neighbours. Give several distinct inputs of one shape."
+                "and dependence on neighbours. Give several distinct inputs of one shape, "
+                "or --batches 1 to leave batching out."
+            )
+        if batches.inputs_leave_no_mark:
+            self._warnings.append(
+                f"{len(singles)} distinct inputs gave the same outputs, so most faults would not "
+                "show. Check the preprocessing and the engine, or give more varied inputs."
             )
 
 

@@ -75,7 +75,7 @@ class Inspector:
     def _check_precision(self) -> None:
         wanted, actual = self._expected.precision, self._signature.precision
         if wanted and actual is None:
-            self._unconfirmed.append(f"precision {wanted}: the engine does not report its own")
+            self._unconfirmed.append(f"precision {wanted}")
         elif wanted and actual and not actual.startswith(wanted):
             self._faults["precision"] = f"the precision is {actual}, not the expected {wanted}"
 
@@ -95,7 +95,7 @@ class Inspector:
                     f"'{name}' up to {wanted[2][0]}"
                 )
             else:
-                self._unconfirmed.append(f"profile of '{name}': the engine does not report its own")
+                self._unconfirmed.append(f"profile of '{name}'")
 
     def _against_declared(self, request: Arrays, response: Arrays, run: str) -> Iterator[Fault]:
         for declared in self._signature.inputs:

@@ -12,7 +12,7 @@ _NOTHING_FOUND = EngineFindings(candidate=Engine(name=""), inputs="")
 def layout(report: Report) -> dict[str, Any]:
     findings = report.engine or _NOTHING_FOUND
     old_against_new = {trial.frame: trial.max_abs for trial in findings.checks.baseline.trials}
-    precision = findings.expected.precision or findings.candidate.precision
+    precision = findings.candidate.precision or findings.expected.precision
     return {
         "quality": what_was_judged(report) if report.engine else "Nothing was judged.",
         "frames": {

@@ -55,8 +55,8 @@ def batch_summary(check: BatchCheck) -> str:
     summary = f"{sizes} against single frames: {trials_summary(check.trials)}"
     if max(batch.size for batch in check.batches) == 1:
         return f"{summary}; no larger batch was tried"
-    if max(len(set(batch.frames)) for batch in run) == 1:
-        return f"{summary}; batches of copies only"
+    if check.only_copies:
+        return f"{summary}; but batches of copies hide most faults"
     whole = check.verdict == "pass" and not check.unbatched
     return summary + "; batch-invariant" * (whole and all(t.exact_equal for t in check.trials))
 

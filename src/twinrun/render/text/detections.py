@@ -1,6 +1,6 @@
 """Detections as people read them: the counts, the raw difference, then each changed object."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from twinrun.render.text.layout import columns, counted, figure, listed
 from twinrun.report.detections import (
@@ -65,11 +65,7 @@ def raw_difference(frames: Sequence[FrameDetections]) -> str:
     differing = [frame for frame in frames if not frame.exact_equal]
     if not differing:
         return "identical"
-    largest: dict[str, float] = {}
-    for frame in differing:
-        for output, difference in frame.max_abs.items():
-            if difference is not None:
-                largest[output] = max(difference, largest.get(output, 0))
+    largest = largest_by_output(frame.max_abs for frame in differing)
     if not largest:
         return "no max_abs: the two sides have different numbers of rows"
     text = "max_abs " + ", ".join(f"{name} {figure(value)}" for name, value in largest.items())
@@ -79,6 +75,15 @@ def raw_difference(frames: Sequence[FrameDetections]) -> str:
     if moved and any(f.objects for f in frames) and not any(f.changed for f in frames):
         return f"{text}: {counted(moved, 'row')} reordered, no object changed"
     return text
+
+
+def largest_by_output(figures: Iterable[Mapping[str, float | None]]) -> dict[str, float]:
+    largest: dict[str, float] = {}
+    for by_output in figures:
+        for output, difference in by_output.items():
+            if difference is not None:
+                largest[output] = max(difference, largest.get(output, 0))
+    return largest
 
 
 def change_lines(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) -> list[str]:
@@ -106,8 +111,9 @@ def _cells(match: ObjectMatch) -> Iterator[str]:
         yield f"class {seen.class_id}"
     yield f"score {_score(match.baseline)} -> {_score(match.candidate)}"
     yield "" if match.iou is None else f"IoU {match.iou:.3f}"
-    digits = 3 if max(map(abs, seen.box)) < 10 else 0
-    yield f"xyxy [{', '.join(f'{edge:z.{digits}f}' for edge in seen.box)}]"
+    farthest = max(map(abs, seen.box))
+    form = "z.3f" if farthest < 10 else "z.0f" if farthest < 1e6 else ".3g"
+    yield f"xyxy [{', '.join(format(edge, form) for edge in seen.box)}]"
 
 
 def _score(side: Detection | None) -> str:

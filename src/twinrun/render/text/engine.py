@@ -6,12 +6,19 @@ from typing import NamedTuple
 from twinrun.render.text.advice import advice_lines
 from twinrun.render.text.batches import batch_lines, batch_summary, causes_text
 from twinrun.render.text.layout import columns, counted, listed
-from twinrun.render.text.trials import max_abs_text, rows_of, trial_lines, trials_summary
+from twinrun.render.text.trials import (
+    max_abs_text,
+    only_not_finite,
+    rows_of,
+    trial_lines,
+    trials_summary,
+)
 from twinrun.report.document import Report
 from twinrun.report.engine import Engine, EngineFindings, Port
 from twinrun.report.verdict import Verdict
 
 _INDENT = " " * 13
+_NOT_FINITE = "the detections are not finite"
 
 
 class Section(NamedTuple):
@@ -68,10 +75,18 @@ def what_was_judged(report: Report) -> str:
         ways.append("detections were judged as objects")
     if any(trial.rows_verdict for trial in findings.trials):
         ways.append("tensors were judged element by element")
-    if ungated := _not_judged(report, findings):
-        ways.append(ungated)
-    sentence = "; ".join(ways) or "no values were compared"
+    sentence = "; ".join([*(ways or ["no values were judged"]), *_caveats(report, findings)])
     return f"{verdicts}. {sentence[0].upper()}{sentence[1:]}."
+
+
+def _caveats(report: Report, findings: EngineFindings) -> Iterator[str]:
+    """What a reader would take the verdict to cover, and it does not."""
+    if unconfirmed := findings.checks.signature.unconfirmed:
+        yield f"{_and(unconfirmed)} not confirmed"
+    if unbatched := findings.checks.batch.unbatched:
+        yield f"{listed([repr(name) for name in unbatched], 3)} not judged in batches"
+    if ungated := _not_judged(report, findings):
+        yield ungated
 
 
 def _not_judged(report: Report, findings: EngineFindings) -> str | None:
@@ -100,6 +115,11 @@ def _headline(report: Report, findings: EngineFindings) -> str:
         "baseline": "the candidate differs from the baseline",
         "batch": f"batches differ from single frames{causes_text(checks.batch)}",
     }
+    for name, check in (("repeat", checks.repeat), ("baseline", checks.baseline)):
+        if only_not_finite(check.trials):
+            failures[name] = _NOT_FINITE
+    if only_not_finite(checks.batch.trials):
+        failures["batch"] = _NOT_FINITE
     parts = [failures[name] for name, check in checks.by_name().items() if check.verdict == "fail"]
     for verdict, one, several in (
         ("error", "check did not finish", "checks did not finish"),
@@ -113,9 +133,7 @@ def _headline(report: Report, findings: EngineFindings) -> str:
         c.verdict == "error" for c in checks.by_name().values()
     ):
         parts = [f"stopped after {counted(len(findings.frames), 'frame')}"]
-    if unconfirmed := checks.signature.unconfirmed:
-        parts.append(f"{counted(len(unconfirmed), 'expectation')} not confirmed")
-    return "; ".join([*parts, *filter(None, [_not_judged(report, findings)])])
+    return "; ".join([*dict.fromkeys(parts), *_caveats(report, findings)])
 
 
 def _and(names: Sequence[str]) -> str:
@@ -163,7 +181,8 @@ def _signature_lines(findings: EngineFindings) -> Iterator[str]:
     if findings.checks.signature.responses:
         yield ports("in", findings.candidate.inputs)
         yield ports("out", findings.candidate.outputs)
-    yield from (f"not confirmed: {claim}" for claim in findings.checks.signature.unconfirmed)
+    for claim in findings.checks.signature.unconfirmed:
+        yield f"not confirmed: {claim}; the engine does not report its own"
 
 
 def _repeat_summary(findings: EngineFindings) -> str:
@@ -176,7 +195,7 @@ def _repeat_summary(findings: EngineFindings) -> str:
 def _repeat_lines(report: Report, findings: EngineFindings) -> Iterator[str]:
     check = findings.checks.repeat
     yield from trial_lines(report, check.trials, ("first", "second"), most=1)
-    if any(trial.failing for trial in check.trials):
+    if any(trial.failing and not trial.exact_equal for trial in check.trials):
         yield "Look for randomness, state kept between calls, or kernels that race."
 
 

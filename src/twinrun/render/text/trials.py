@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from twinrun.render.text.detections import detection_lines
+from twinrun.render.text.detections import detection_lines, largest_by_output
 from twinrun.render.text.layout import counted, figure, listed
 from twinrun.render.text.rows import labelled, reasons
 from twinrun.report.document import Report, amend
@@ -10,10 +10,18 @@ from twinrun.report.engine import Trial
 from twinrun.report.rows import Row
 
 
+def only_not_finite(trials: Sequence[Trial]) -> bool:
+    """The two sides agree, and what fails is a NaN or an infinity in their detections."""
+    faulty = any(image.fault for trial in trials for image in trial.detections)
+    return faulty and all(trial.exact_equal for trial in trials)
+
+
 def trials_summary(trials: Sequence[Trial]) -> str:
     def having(verdict: str | None) -> int:
         return sum(trial.verdict == verdict for trial in trials)
 
+    if only_not_finite(trials):
+        return "identical, but not finite"
     troubles = [
         f"{count:,} {one if count == 1 else several}"
         for count, one, several in (
@@ -38,11 +46,7 @@ def trials_summary(trials: Sequence[Trial]) -> str:
 
 
 def max_abs_text(trials: Sequence[Trial]) -> str:
-    largest: dict[str, float] = {}
-    for trial in trials:
-        for output, difference in trial.max_abs.items():
-            if difference is not None:
-                largest[output] = max(difference, largest.get(output, 0))
+    largest = largest_by_output(trial.max_abs for trial in trials)
     shown = sorted(largest, key=largest.__getitem__, reverse=True)
     figures = listed([f"{name} {figure(largest[name])}" for name in shown], 3)
     return f"max_abs {figures}" if largest else "other shapes"
