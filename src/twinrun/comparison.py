@@ -87,15 +87,16 @@ def selected_pairs(pairs: list[Pair], criteria: Criteria) -> list[Pair]:
             raise TwinrunError(
                 f"--include '{glob}' fits no row. Rows are named like {_examples(pairs)}."
             )
-    selected = [
-        pair
-        for pair in pairs
-        if (not criteria.include or any(_fits(pair, glob) for glob in criteria.include))
-        and not any(_covers(pair, glob) for glob in criteria.exclude)
-    ]
+    selected = [pair for pair in pairs if is_selected(pair, criteria)]
     if not selected:
         raise TwinrunError("--exclude leaves nothing to compare. Exclude fewer rows.")
     return selected
+
+
+def is_selected(pair: Pair, criteria: Criteria) -> bool:
+    """An unreadable file is selected if any row that it may hold would be."""
+    included = not criteria.include or any(_fits(pair, glob) for glob in criteria.include)
+    return included and not any(_covers(pair, glob) for glob in criteria.exclude)
 
 
 def _fits(pair: Pair, glob: str) -> bool:

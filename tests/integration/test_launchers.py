@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import twinrun
 from tests.integration.clusters import ray_cluster, ray_token, slurm_cluster
 from tests.launching.jobs import ancestor, held, is_alive, job, launched, release, wait_for
 from tests.launching.suite import LauncherSuite, bisect_finds_the_cure
@@ -198,6 +199,19 @@ save(1)
             run.send_signal(signal.SIGINT)
             assert run.wait() == 130
         assert queue() == []
+
+    def test_a_folder_that_the_nodes_do_not_see_is_refused_before_any_launch(self):
+        # /proc/self is another folder in each process, as /tmp is on each host of a cluster.
+        with pytest.raises(twinrun.TwinrunError, match="does not see all of these: /proc/self/"):
+            twinrun.repeat(job("save(1)"), launcher="slurm", dir="/proc/self/cwd/runs")
+        assert not list(Path("runs").rglob("*_submitted.pkl"))
+
+    def test_a_job_that_cannot_start_twinrun_is_an_error_and_is_not_tried_again(self, monkeypatch):
+        with monkeypatch.context() as patch:
+            patch.setenv("PYTHONHOME", str(Path("missing").absolute()))
+            with pytest.raises(twinrun.TwinrunError, match=r"before it could start.*Its log is"):
+                twinrun.repeat(job("save(1)"), launcher="slurm", dir="runs")
+        assert [path.name for path in Path("runs/repeat").iterdir()] == ["r0"]
 
     @pytest.mark.parametrize(
         ("asked", "message"), [(["--partition", "away"], "partition"), (["--gpus", 1], "gres")]

@@ -1,7 +1,8 @@
 import os
 import signal
+from pathlib import Path
 
-from tests.launching.jobs import ancestor, held, is_alive, job, launched, release
+from tests.launching.jobs import ancestor, held, is_alive, job, launched, release, wait_for
 from tests.launching.suite import FAMILY, LauncherSuite
 
 
@@ -29,6 +30,19 @@ class TestLocal(LauncherSuite):
         with self.repeat("--collect", "fixed.npy", "--", *command) as second:
             assert second.report()["verdict"] == "pass"
         assert not is_alive(pid)
+
+    def test_a_supervisor_serves_launch_after_launch_and_a_killed_one_is_replaced(self):
+        with self.repeat("--", *job("hold(name + '.go'); save(1)")) as run:
+            supervisors = []
+            for index in range(3):
+                supervisors.append(ancestor(held(f"repeat_r{index}"), 2))
+                if index == 1:
+                    os.kill(supervisors[-1], signal.SIGKILL)
+                    wait_for(lambda: not is_alive(supervisors[-1]))
+                Path(f"repeat_r{index}.go").touch()
+            assert run.report()["verdict"] == "pass"
+        assert supervisors[0] == supervisors[1] != supervisors[2]
+        assert not is_alive(supervisors[2])
 
     def test_a_process_that_ignores_sigterm_is_killed(self):
         with self.repeat("--", *job(FAMILY, "stubborn")) as run:

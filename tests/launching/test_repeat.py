@@ -95,6 +95,42 @@ def test_these_are_never_repeatable(code, problem):
     assert launched() == ["repeat_r0"]
 
 
+@pytest.mark.parametrize(
+    ("code", "problem"),
+    [
+        ("save(index, path='x.npy'); os.link('x.npy', out / 'x.npy')", "as a hard link"),
+        ("out.rmdir(); out.symlink_to(Path.cwd() / 'fixed'); save(index)", "as a link"),
+    ],
+)
+def test_a_file_that_launches_share_is_not_compared_with_itself(code, problem):
+    Path("fixed").mkdir()
+    report = repeat(code)
+    assert report.verdict == "error"
+    assert problem in report.stages[0].problem
+
+
+def test_a_hard_link_within_one_launch_is_an_output():
+    assert repeat("save(1); os.link(out / 'x.npy', out / 'latest.npy')").passed
+
+
+@pytest.mark.parametrize(
+    ("selection", "verdict"),
+    [
+        ({"exclude": "*0"}, "error"),
+        ({"exclude": "ckpt_*"}, "pass"),
+        ({"include": ["x", "*:w"]}, "error"),
+        ({"include": "x"}, "pass"),
+    ],
+)
+def test_an_unreadable_file_is_excused_only_as_compare_excuses_it(selection, verdict):
+    # In a late launch, whose digest is known, no comparison would notice the file.
+    code = "import numpy; save(1); numpy.savez(out / 'ckpt_10', w=[1.0])"
+    if selection == {"exclude": "*0"}:
+        code = "save(1)"
+    code += "\nif index == 2: (out / 'ckpt_10.npz').write_bytes(b'PK\\3\\4 cut short')"
+    assert repeat(code, launches=3, **selection).verdict == verdict
+
+
 def test_a_late_crash_undoes_agreement_but_not_a_difference():
     report = repeat("save(1); sys.exit(index == 2)", launches=4)
     assert (report.verdict, results(report)) == ("error", [0, 0, None])
@@ -143,6 +179,16 @@ def test_collect_copies_files_and_folders_and_leaves_the_originals():
     report = repeat(code, collect=["d", "z.npy"])
     assert {row.name: row.status for row in report.rows} == {"d/e/y": "identical", "z": "differs"}
     assert Path("z.npy").exists()
+
+
+def test_collect_follows_links_to_folders_but_not_in_circles():
+    Path("d").mkdir()
+    Path("scratch").mkdir()
+    Path("d/big").symlink_to("../scratch")
+    Path("scratch/back").symlink_to("../d")
+    Path("d/up").symlink_to("..")
+    report = repeat("save(1, path='d/a.npy'); save(index, path='d/big/b.npy')", collect="d")
+    assert {r.name: r.status for r in report.rows} == {"d/a": "identical", "d/big/b": "differs"}
 
 
 def test_a_collected_file_left_by_the_launch_before_is_stale():

@@ -138,6 +138,12 @@ def test_an_edited_script_or_a_new_thread_count_is_refused_on_resume(monkeypatch
         twinrun.repeat(job("save(1)"), dir="runs")
 
 
+def test_a_resume_that_launches_nothing_says_so():
+    reports = [twinrun.repeat(job("save(1)"), dir="runs", launches=n) for n in (2, 2, 3)]
+    assert [len(report.warnings) for report in reports] == [0, 1, 0]
+    assert reports[1].warnings[0].startswith("nothing was launched")
+
+
 def test_a_timeout_is_replayed_until_the_limit_is_raised():
     spec = stage("hold(); save(1)")
     for _ in range(2):
@@ -190,6 +196,18 @@ def test_a_folder_of_the_users_own_is_left_alone():
     with pytest.raises(twinrun.TwinrunError, match="no journal"):
         run_stage(stage("save(1)"), 1)
     assert [path.name for path in Path("runs").rglob("*")] == ["s"]
+
+
+def test_a_torn_first_line_is_dropped_only_if_it_is_ours():
+    JOURNAL.parent.mkdir()
+    JOURNAL.write_text('{"mine": 1}')
+    with pytest.raises(twinrun.TwinrunError, match="not a journal"):
+        Journal(JOURNAL.parent, {})
+    assert JOURNAL.read_text() == '{"mine": 1}'
+    for length in (5, 30):
+        JOURNAL.write_text((SAMPLES / "journal-v1.jsonl").read_text()[:length])
+        Journal(JOURNAL.parent, {}).close()
+        assert json.loads(JOURNAL.read_text())["fingerprint"] == {}
 
 
 def test_the_stored_journal_opens_and_a_newer_or_damaged_one_is_refused():

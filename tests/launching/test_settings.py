@@ -10,6 +10,7 @@ import twinrun
 from tests.launching.jobs import job
 from twinrun.launchers.variables import numeric_variables
 from twinrun.launching.settings import setting_changes, write_settings
+from twinrun.probe import survey
 from twinrun.render.text import render_text
 
 SAMPLE = Path(__file__).parents[1] / "samples/launch-settings-v1.json"
@@ -23,10 +24,11 @@ def changes(baseline, candidate):
 def test_a_failing_comparison_of_launches_lists_what_else_changed(flags):
     python, *rest = job("save(int(os.environ['OMP_NUM_THREADS']))")
     for count in ("1", "2"):
-        env = {"OMP_NUM_THREADS": count, "UNRELATED": count}
+        env = {"OMP_NUM_THREADS": count, "KMP_BLOCKTIME": count, "UNRELATED": count}
         twinrun.repeat([python, *flags, *rest], launches=2, dir=count, env=env)
     for part in ("r0", "r0/out", "r0/out/x.npy"):
-        assert changes(f"1/repeat/{part}", f"2/repeat/{part}") == {"OMP_NUM_THREADS": ("1", "2")}
+        found = changes(f"1/repeat/{part}", f"2/repeat/{part}")
+        assert found == {"OMP_NUM_THREADS": ("1", "2"), "KMP_BLOCKTIME": ("1", "2")}
     text = render_text(twinrun.compare("1/repeat/r0", "2/repeat/r1"))
     assert "OMP_NUM_THREADS  1 -> 2" in text
     assert changes("1/repeat/r0", ".") == {}
@@ -43,6 +45,11 @@ def test_a_launch_records_its_versions_and_device():
 def test_only_numeric_variables_are_recorded():
     names = ["NCCL_ALGO", "HF_TOKEN", "VLLM_API_KEY", "MKL_LICENSE_KEY", "TORCHINDUCTOR_CACHE_DIR"]
     assert numeric_variables(dict.fromkeys(names, "x")) == {"NCCL_ALGO": "x"}
+
+
+def test_every_variable_that_the_probe_reads_back_is_numeric():
+    known = dict.fromkeys(survey._VARIABLES.split(), "1")
+    assert numeric_variables(known) == known
 
 
 def test_the_stored_settings_open_and_newer_ones_are_refused():

@@ -29,6 +29,6 @@ def repeat_launches(
         result.comparison,
         command="repeat",
         stages=[result.stage],
-        warnings=result.warnings,
+        warnings=[*session.warnings, *result.warnings],
         errors=[],
     )

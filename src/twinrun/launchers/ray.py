@@ -10,7 +10,7 @@ from typing import Any
 from twinrun.errors import TwinrunError, suggestion
 from twinrun.launchers import Ending, Job, Resources
 from twinrun.launchers.ray_cluster import Node, check_nodes, connected, living_nodes, on_node
-from twinrun.launchers.supervised import spawn, wait_until_over
+from twinrun.launchers.supervised import Supervisor, wait_until_over
 from twinrun.launchers.variables import numeric_variables
 
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
@@ -79,9 +79,10 @@ def run_launch(folder: Path, variables: Mapping[str, str]) -> None:
     """
     replaced = numeric_variables(os.environ)
     kept = {name: value for name, value in os.environ.items() if name not in replaced}
-    with spawn(folder, {**kept, **variables}) as supervisor:
+    with Supervisor(folder, {**kept, **variables}) as supervisor:
+        supervisor.begin(folder)
         # Ray delivers a cancellation only between two calls.
-        while not select.select([supervisor.stdout or 0], [], [], 0.2)[0]:
+        while not select.select([supervisor], [], [], 0.2)[0]:
             pass
 
 

@@ -6,21 +6,24 @@ which works without an accounting database.
 
 import math
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
 from twinrun.errors import TwinrunError, import_extra
-from twinrun.launchers import Ending, Job, Resources
+from twinrun.launchers import Ending, Job, Resources, supervisor
 from twinrun.launchers.supervised import has_started, read_account
-from twinrun.launchers.supervisor import supervise
 
 _MARGIN_MINUTES = 2  # So that our own time limit, which leaves an account, comes first.
 _GLANCE_SECONDS = 0.1
 _LONGEST_PAUSE = 30.0
 _OUTAGE_SECONDS = 120.0
 _CANCEL_SECONDS = 15.0
+_CHECK_SECONDS = 20.0
 _LOSSES = {
     "CANCELLED": "was cancelled",
     "PREEMPTED": "was preempted",
@@ -29,11 +32,15 @@ _LOSSES = {
     "REVOKED": "was revoked",
 }
 _FAILURES = {
-    "TIMEOUT": "reached Slurm's time limit. Set a longer one with --timeout",
+    "TIMEOUT": "reached Slurm's time limit. Give a longer --timeout, and a new --dir",
     "DEADLINE": "missed Slurm's deadline",
-    "OUT_OF_MEMORY": "ran out of memory. Ask for more, with $SBATCH_MEM_PER_NODE",
+    "OUT_OF_MEMORY": "ran out of memory. Raise $SBATCH_MEM_PER_NODE, and give a new --dir",
 }
 _FINAL = {"COMPLETED", "FAILED", *_LOSSES, *_FAILURES}
+_SHARE = (
+    "--dir, the working directory, twinrun and its Python must be on a file system that the "
+    "nodes share."
+)
 
 
 class SlurmLauncher:
@@ -49,6 +56,7 @@ class SlurmLauncher:
         self._jobs: set[Job] = set()
         self._accounted: set[Job] = set()
         self._adopted: set[Job] = set()
+        self._checked = False
         self._changed = self._asked = self._answered = time.monotonic()
 
     def start(self, job: Job) -> None:
@@ -56,6 +64,9 @@ class SlurmLauncher:
             raise TwinrunError(
                 f"Slurm would misread % or \\ in {job.folder}. Choose another --dir."
             )
+        if not self._checked:
+            self._checked = True
+            self._check_file_system(job)
         wanted = self._resources
         limit = wanted.seconds and math.ceil(wanted.seconds / 60) + _MARGIN_MINUTES
         executor = self._submitit.SlurmExecutor(job.folder / "slurm")
@@ -74,7 +85,7 @@ class SlurmLauncher:
         )
         self._watch(job)
         try:
-            executor.submit(supervise, str(job.folder), tied=False)
+            executor.submit(supervisor.supervise, str(job.folder), tied=False)
         except RuntimeError as error:
             raise TwinrunError(
                 f"Slurm refused the job: {str(error).strip()}\n"
@@ -104,14 +115,42 @@ class SlurmLauncher:
                     f"cannot cancel the Slurm job {job.name}: {result.stderr.strip()}\n"
                     "Find twinrun's jobs with squeue --me, and end them with scancel."
                 )
-        deadline = time.monotonic() + _CANCEL_SECONDS
-        while jobs and time.monotonic() < deadline:
-            if set((self._states(jobs) or {}).values()) <= _FINAL:
-                return
-            time.sleep(5 * _GLANCE_SECONDS)
+        if jobs:
+            self._await_ends(jobs, _CANCEL_SECONDS)
 
     def close(self) -> None:
         self.cancel(self._jobs)
+
+    def _check_file_system(self, first: Job) -> None:
+        """A job of one CPU and one minute gets a node long before a launch does, as a rule.
+
+        If Slurm refuses it or keeps it waiting, the first launch has to show the same fault.
+        """
+        paths = [str(first.folder), os.getcwd(), sys.executable, supervisor.__file__]
+        script = " && ".join(f"test -e {shlex.quote(path)}" for path in paths)
+        check = Job(first.folder, f"{first.name}-check")
+        place = {"partition": self._resources.partition, "nodelist": self._resources.host}
+        options = [f"--{key}={value}" for key, value in place.items() if value]
+        options += [f"--job-name={check.name}", "--time=1", "--chdir=/", "--output=/dev/null"]
+        self._watch(check)
+        refused = _slurm("sbatch", *options, f"--wrap={script}").returncode
+        states = None if refused else self._await_ends([check], _CHECK_SECONDS)
+        if states is None and not refused:
+            self.cancel([check])
+        self._jobs.discard(check)
+        if states and states.get(check.name) == "FAILED":
+            raise TwinrunError(
+                f"a Slurm node does not see all of these: {', '.join(paths)}. {_SHARE}"
+            )
+
+    def _await_ends(self, jobs: Collection[Job], seconds: float) -> dict[str, str] | None:
+        """The jobs' last states. None if one has not ended by then."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if (states := self._states(jobs)) is not None and set(states.values()) <= _FINAL:
+                return states
+            time.sleep(5 * _GLANCE_SECONDS)
+        return None
 
     def _watch(self, job: Job) -> None:
         self._jobs.add(job)
@@ -134,13 +173,15 @@ class SlurmLauncher:
         return [self._ending(job, state) for job, state in ended.items() if state in _FINAL]
 
     def _ending(self, job: Job, state: str) -> Ending:
+        with suppress(OSError):
+            os.listdir(job.folder)  # Or NFS may go on saying that the account is not there.
         if state == "FAILED" and job not in self._adopted and not has_started(job.folder):
             self._jobs.discard(job)
             logs = sorted((job.folder / "slurm").glob("*_log.out"))
             raise TwinrunError(
                 f"the Slurm job {job.name} failed before it could start the command. "
                 + (f"Its log is {logs[0]}. " if logs else f"It could not write to {job.folder}. ")
-                + "--dir, twinrun and its Python must be on a file system that the nodes share."
+                + _SHARE
             )
         return Ending(job, _LOSSES.get(state), _FAILURES.get(state))
 

@@ -7,14 +7,13 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 from msgspec import Struct, field
 
 from twinrun.atomic import write_atomically
 from twinrun.launchers import supervisor
-
-SUPERVISOR_LOG = "supervisor.log"
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -67,17 +66,37 @@ def has_started(folder: Path) -> bool:
     return (folder / supervisor.STARTED).exists()
 
 
-def spawn(folder: Path, env: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
-    """Start a supervisor. Closing its stdin ends the launch; its stdout closes when it is done."""
-    with (folder / SUPERVISOR_LOG).open("ab") as log:
-        return subprocess.Popen(
-            [sys.executable, "-I", "-S", supervisor.__file__, str(folder)],
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            start_new_session=True,
-        )
+class Supervisor(subprocess.Popen[bytes]):
+    """Takes one launch after another, which saves starting a Python for each.
+
+    `select` finds it ready when a launch is over. Leaving its `with` block ends it and its launch.
+    """
+
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+
+    def __init__(self, log_folder: Path, env: Mapping[str, str] | None = None) -> None:
+        with (log_folder / supervisor.LOG).open("ab") as log:
+            super().__init__(
+                [sys.executable, "-I", "-S", supervisor.__file__],
+                bufsize=0,
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def begin(self, folder: Path) -> None:
+        with suppress(BrokenPipeError):  # It was killed, so the launch will count as lost.
+            self.stdin.write(json.dumps(str(folder)).encode() + b"\n")
+
+    def fileno(self) -> int:
+        return self.stdout.fileno()
+
+    def can_take_another(self) -> bool:
+        """Waits for the launch's end."""
+        return bool(self.stdout.read(1))
 
 
 def wait_until_over(folder: Path) -> None:

@@ -1,8 +1,8 @@
-"""Runs one launch on the host that it landed on: `python -I -S supervisor.py FOLDER`.
+"""Runs launches on the host that they landed on, one at a time: `python -I -S supervisor.py`.
 
 It is a process of its own so that a launch never outlives whoever asked for it. Its stdin is a
-pipe from that process, and the pipe closes however that process ends, SIGKILL included. It starts
-once for every launch, so it imports the standard library only, and little of that.
+pipe from that process, and the pipe closes however that process ends, SIGKILL included. On Ray it
+starts once for every launch, so it imports the standard library only, and little of that.
 
 An account is written only for a launch that ran to its own end or to its time limit.
 """
@@ -25,13 +25,28 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
-ORDER, STARTED, ACCOUNT = "order.json", "started.json", "account.json"
+ORDER, STARTED, ACCOUNT, LOG = "order.json", "started.json", "account.json", "supervisor.log"
 GRACE_SECONDS = 5.0
 
 
 def fill(text: str, values: dict[str, str]) -> str:
     """Replace `{key}` for these keys only, in one pass."""
     return re.sub(r"\{([\w-]+)\}", lambda found: values.get(found[1], found[0]), text)
+
+
+def _serve() -> None:
+    """Each line of stdin names an order's folder, in JSON. A line on stdout says it is done."""
+    for line in sys.stdin:
+        # Ray kills the direct children of a worker that exits, so the work is left to a grandchild.
+        if os.fork() == 0:
+            folder = json.loads(line)
+            with open(f"{folder}/{LOG}", "ab") as log:
+                os.dup2(log.fileno(), sys.stderr.fileno())
+            supervise(folder, tied=True)
+            os._exit(0)
+        os.wait()
+        with suppress(BrokenPipeError):
+            os.write(sys.stdout.fileno(), b"\n")
 
 
 def supervise(folder: str, *, tied: bool) -> None:
@@ -65,8 +80,12 @@ def _run(
         values["port"] = str(_free_port())
     command = [fill(argument, values) for argument in order["command"]]
     filled = {key: fill(text, values) for key, text in order["templates"].items()}
-    earlier = {path: _stamp(path) for source in order["collect"] for path in _files(source)}
     account = {"command": command, "started": time.time(), **_hardware()}
+    try:
+        earlier = {path: _stamp(path) for source in order["collect"] for path in _files(source)}
+    except OSError as error:
+        failure = f"could not list {error.filename}, which was to be collected: {error.strerror}"
+        return account | {"ended": time.time(), "failure": failure}
     with open(order["log"], "ab") as log:
         try:
             process = subprocess.Popen(
@@ -96,7 +115,10 @@ def _run(
     if ending == "timeout":
         account["timed_out_after"] = order["timeout"]
     elif process.returncode == 0 and order["collect"]:
-        account |= _collect(order["collect"], order["out"], earlier)
+        try:
+            account |= _collect(order["collect"], order["out"], earlier)
+        except OSError as error:
+            account["failure"] = f"left files that could not be collected: {error}"
     return account
 
 
@@ -189,8 +211,15 @@ def _listing(folder: str) -> list[str]:
 def _files(source: str) -> list[Path]:
     from pathlib import Path
 
-    found = Path(source).rglob("*") if os.path.isdir(source) else [Path(source)]
-    return [path for path in found if path.is_file()]
+    def below(path: Path, entered: list[Path]) -> list[Path]:
+        """Links to folders are followed, unless they lead back to where we have been."""
+        if not path.is_dir():
+            return [path] if path.is_file() else []
+        if any(each.is_relative_to(path.resolve()) for each in entered):
+            return []
+        return [file for part in path.iterdir() for file in below(part, [*entered, path.resolve()])]
+
+    return below(Path(source), [])
 
 
 def _stamp(path: Path) -> tuple[int, int, int]:
@@ -208,12 +237,9 @@ def _collect(sources: list[str], out: str, earlier: dict[Path, Any]) -> dict[str
             return {"failure": f"wrote nothing to {source}, which was to be collected"}
         for path in files:
             inner = path.relative_to(os.path.dirname(source))
-            try:
-                (out / inner).parent.mkdir(parents=True, exist_ok=True)
-                with path.open("rb") as reader, (out / inner).open("xb") as writer:
-                    shutil.copyfileobj(reader, writer)
-            except OSError as error:
-                return {"failure": f"left {path}, which could not be collected: {error.strerror}"}
+            (out / inner).parent.mkdir(parents=True, exist_ok=True)
+            with path.open("rb") as reader, (out / inner).open("xb") as writer:
+                shutil.copyfileobj(reader, writer)
             if earlier.get(path) == _stamp(path):
                 stale.append(str(inner))
     return {"stale": stale}
@@ -226,7 +252,4 @@ def _write(path: str, content: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    # Ray kills the direct children of a worker that exits, so the work is left to a grandchild.
-    if os.fork():
-        os._exit(os.wait()[1] != 0)
-    supervise(sys.argv[1], tied=True)
+    _serve()

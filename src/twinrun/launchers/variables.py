@@ -1,9 +1,11 @@
 """The environment variables that can move numbers."""
 
+import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
-# An allow-list, because environments also hold secrets.
+# An allow-list, because environments also hold secrets. The probe reads back the best-known names.
+# These are whole families: what is missing here neither reaches a Ray worker nor stops a resume.
 _NUMERIC = (
     *("PYTHONHASHSEED", "OMP_*", "GOMP_*", "KMP_*", "MKL_*", "OPENBLAS_*", "BLIS_*"),
     *("NUMEXPR_*_THREADS", "NUMBA_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NPY_*_CPU_FEATURES"),
@@ -21,9 +23,6 @@ _NEVER = ("*_DIR", "*_PATH", "*_ROOT", "*_URL", "*KEY*", "*TOKEN*", "*SECRET*", 
 
 
 def numeric_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in sorted(environment.items())
-        if any(fnmatchcase(name, glob) for glob in _NUMERIC)
-        and not any(fnmatchcase(name, glob) for glob in _NEVER)
-    }
+    numeric, never = (re.compile("|".join(map(translate, globs))) for globs in (_NUMERIC, _NEVER))
+    names = (name for name in sorted(environment) if numeric.match(name) and not never.match(name))
+    return {name: environment[name] for name in names}

@@ -22,6 +22,7 @@ from twinrun.launchers.supervised import Account
 JOURNAL_VERSION = 1
 JOURNAL_NAME = "journal.jsonl"
 _NEW_FOLDER = "give a new --dir"
+_OPENING = f'{{"version": {JOURNAL_VERSION}, "id": "'.encode()
 
 
 class _Version(Struct):
@@ -85,6 +86,8 @@ class Journal:
     def _load(self, fingerprint: dict[str, str]) -> str:
         with open(self._file, "rb", closefd=False) as file:
             *lines, torn = file.read().split(b"\n")
+        if not lines and not torn.startswith(_OPENING[: len(torn)]):
+            raise TwinrunError(f"{self._path} is not a journal of launches. Give a new --dir.")
         if not lines:
             os.ftruncate(self._file, 0)
             header = _Header(JOURNAL_VERSION, os.urandom(6).hex(), fingerprint)

@@ -74,8 +74,8 @@ class StageJudge:
         return self._problem is not None or (stop_early and len(self._results.groups) > 1)
 
     def add(self, launch: Launch) -> None:
+        evidence = examine(launch, self.launches, self._criteria, self._options)
         self.launches.append(launch)
-        evidence = examine(launch, self._criteria, self._options)
         problem = evidence.problem or self._check_controls(launch)
         if problem:
             self._problem = f"{launch.place.name} {problem}"

@@ -60,14 +60,15 @@ class Launch:
 
 
 def record_settings(launch: Launch, spec: StageSpec, options: LaunchOptions) -> None:
-    """What the processes read back, or failing that, what they were given."""
+    """What the processes read back, and for the rest, what they were given."""
     given = {**os.environ, **options.env}
     given |= control_variables(spec.controls, given)
     hardware = {"cpu": launch.account.cpu, "gpu": launch.account.gpu}
     settings = launch_settings(launch.receipts) or {
-        **{name: model for name, model in hardware.items() if model},
-        **numeric_variables(given),
+        name: model for name, model in hardware.items() if model
     }
+    for name, value in numeric_variables(given).items():
+        settings.setdefault(name, value)
     if spec.controls:
         settings["controls"] = ", ".join(control.name for control in spec.controls)
     write_settings(launch.place.folder, settings)

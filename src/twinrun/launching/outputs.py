@@ -2,19 +2,21 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
+from twinrun.comparison import is_selected
 from twinrun.contract import Criteria
 from twinrun.errors import UnreadableError
 from twinrun.formats import collect
 from twinrun.launchers.supervisor import ORDER
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import LaunchOptions
+from twinrun.pairing import Pair
 from twinrun.tensor import Collection, Tensor
 
 _BLOCK = 1 << 16
@@ -34,14 +36,16 @@ def collect_outputs(launch: Launch, options: LaunchOptions) -> Collection:
     return collect(path) if path.exists() else Collection(str(path))
 
 
-def examine(launch: Launch, criteria: Criteria, options: LaunchOptions) -> Evidence:
+def examine(
+    launch: Launch, earlier: Sequence[Launch], criteria: Criteria, options: LaunchOptions
+) -> Evidence:
     status, problem = _check_manifest(launch.place.out, options.manifest)
     if problem := launch.failure or problem:
         return Evidence(problem, manifest_status=status)
     found = collect_outputs(launch, options)
     tensors = [tensor for tensor in found.tensors if criteria.selects(tensor.name)]
     problem = _unreadable(found, criteria) or _absent(found, tensors) or _stale(launch, tensors)
-    if problem:
+    if problem := problem or _shared(launch, earlier, tensors):
         return Evidence(problem, manifest_status=status)
     digest = xxhash.xxh3_128()
     try:
@@ -76,9 +80,7 @@ def _check_manifest(
 
 def _unreadable(found: Collection, criteria: Criteria) -> str | None:
     for each in found.unreadable:
-        # A file that gave no keys may hold selected rows whatever --include says.
-        whole_file = not each.key and Criteria(exclude=criteria.exclude).selects(each.name)
-        if whole_file or criteria.selects(each.name):
+        if is_selected(Pair(each.name, each.stem, errors=(each,)), criteria):
             return f"left an unreadable output: {each.message}"
     return None
 
@@ -110,11 +112,23 @@ def _stale(launch: Launch, tensors: list[Tensor]) -> str | None:
                 f"did not write {path.name}, which is stale: it was there before the launch. "
                 f"If it is not an output, add --exclude '{tensor.stem}*'"
             )
-        if not (target := path.resolve()).is_relative_to(place.out.resolve()):
-            return f"left {path.name} as a link to {target}, which launches share. Write a copy"
     ordered = place.private / ORDER  # Its time is by the same clock as the outputs' times.
     if ordered.exists() and paths and max(map(_changed, paths)) < _changed(ordered) - 2:
         return f"left only stale files, such as {min(paths).name}, older than the launch itself"
+    return None
+
+
+def _shared(launch: Launch, earlier: Sequence[Launch], tensors: list[Tensor]) -> str | None:
+    """A file that each launch rewrites, and links to, would only be compared with itself."""
+    out = launch.place.out
+    own = launch.place.folder.resolve() / out.name
+    for path in map(Path, dict.fromkeys(tensor.path for tensor in tensors if tensor.path)):
+        if not (target := path.resolve()).is_relative_to(own):
+            return f"left {path.name} as a link to {target}, which launches share. Write a copy"
+        if path.stat().st_nlink > 1:
+            for twin in (each.place.out / target.relative_to(own) for each in earlier):
+                if twin.exists() and twin.samefile(path):
+                    return f"left {path.name} as a hard link to the file {twin}. Write a copy"
     return None
 
 

@@ -12,13 +12,8 @@ from msgspec.structs import replace
 
 from twinrun.errors import TwinrunError
 from twinrun.launchers import Ending, Job, Launcher, Resources
-from twinrun.launchers.supervised import (
-    SUPERVISOR_LOG,
-    Account,
-    has_started,
-    read_account,
-    write_order,
-)
+from twinrun.launchers.supervised import Account, has_started, read_account, write_order
+from twinrun.launchers.supervisor import LOG as SUPERVISOR_LOG
 from twinrun.launching.journal import JOURNAL_NAME, Attempt, Journal
 from twinrun.launching.launch import Launch, log_tail, record_settings
 from twinrun.launching.options import LaunchOptions, Progress
@@ -64,6 +59,11 @@ class Scheduler:
     def close(self) -> None:
         if self._opened is not None:
             self._opened.close()
+
+    @property
+    def has_launched(self) -> bool:
+        """False while every launch has been replayed from the journal."""
+        return self._opened is not None
 
     @property
     def _launcher(self) -> Launcher:
@@ -139,7 +139,8 @@ class Scheduler:
             account = replace(account, failure=ending.failure)
         if _met_full_disk(place, account):
             self._journal.record(replace(attempt, abandoned=True))
-            raise TwinrunError(f"{place.name} ran out of disk space. Make room, {_RESUME}.")
+            line = f"{place.name} ran out of disk space. Make room, {_RESUME}."
+            raise TwinrunError("\n".join([line, *log_tail(place.log)[-1:]]))
         if account is None:
             return self._lose(attempt, place, ending.lost or "did not reach its end")
         launch = self._launch(spec, finished := replace(attempt, account=account))

@@ -58,6 +58,16 @@ class Session:
                     judge.add(launch)
         return judge.result()
 
+    @property
+    def warnings(self) -> list[str]:
+        """A CI job that keeps its --dir would otherwise pass for ever, on its first launches."""
+        if self._scheduler.has_launched:
+            return []
+        return [
+            f"nothing was launched: this is what the launches already in {self.root} gave. "
+            "After a change to modules, weights or data, give a new --dir"
+        ]
+
     def compare(self, baseline: Launch, candidate: Launch) -> Report:
         """Any two launches that gave a result, of one stage or of two."""
         return compare_launches(baseline, candidate, self._criteria, self._options, self._jobs)
@@ -132,4 +142,5 @@ def _identity(
 
 
 def _script_digest(word: str) -> str | None:
-    return xxhash.xxh3_128_hexdigest(Path(word).read_bytes()) if os.path.isfile(word) else None
+    readable = os.path.isfile(word) and os.access(word, os.R_OK)
+    return xxhash.xxh3_128_hexdigest(Path(word).read_bytes()) if readable else None
