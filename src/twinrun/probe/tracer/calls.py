@@ -27,6 +27,7 @@ _SCRATCH = {
     *("reserve", "reserveSpace", "reservedSpace"),
 }
 _UNDECLARED_WRITES = {"running_mean", "running_var"}
+_NUMBERS = {bool, int, float}
 _SPELLED_OUT = (bool, int, float, complex, str, torch.dtype, torch.device, torch.memory_format)
 
 
@@ -83,6 +84,9 @@ class Signature:
         if "training" in given and not given["training"]:
             written = self.written - _UNDECLARED_WRITES
         for name, value in given.items():
+            if type(value) in _NUMBERS:
+                call.arguments[name] = repr(value)
+                continue
             tensors = [value] if isinstance(value, torch.Tensor) else list(tensors_in(value))
             if not tensors:
                 call.arguments[name] = spelled(value)
@@ -134,7 +138,9 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 
 def spelled(value: Any) -> str:
     """Text that is equal for equal values, and so never holds an address."""
-    if isinstance(value, (list, tuple)):
+    if type(value) is list and _NUMBERS.issuperset(map(type, value)):
+        text = repr(value)
+    elif isinstance(value, (list, tuple)):
         text = f"[{', '.join(map(spelled, value))}]"
     elif value is None or isinstance(value, _SPELLED_OUT):
         text = repr(value)

@@ -16,9 +16,11 @@ Tensor = Any
 
 _PIECE_BYTES = 1 << 26
 _DEVICE_WORDS = 1 << 22
-_SAMPLES = 256
-_ANY_BYTES = ctypes.c_char * (1 << 62)
+_SAMPLES = 32
+# One view of all memory, from address 1, since slicing it costs less than making a view.
+_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1)).cast("B")
 _address = torch.Tensor.data_ptr  # Taken before the hooks replace it.
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SPARSE_PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
     torch.sparse_csr: ("crow_indices", "col_indices", "values"),
@@ -34,7 +36,7 @@ def is_plain_type(kind: Any) -> bool:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    return is_plain_type(type(tensor))
+    return type(tensor) in _PLAIN_TYPES or is_plain_type(type(tensor))
 
 
 def is_strided(tensor: Tensor) -> bool:
@@ -43,6 +45,8 @@ def is_strided(tensor: Tensor) -> bool:
 
 def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
     """None if the values cannot be read. Only digests on the host match those of saved files."""
+    if _is_plain_bytes(tensor):
+        return digest_of((_memory_at(_address(tensor), tensor.nbytes),))
     if not is_plain(tensor) or tensor.is_meta:
         return None
     pieces = (piece for part in _dense_parts(tensor) for piece in _contiguous_pieces(part))
@@ -97,6 +101,19 @@ def _keys(device: Any) -> Tensor:
     return keys | 1
 
 
+def _is_plain_bytes(tensor: Tensor) -> bool:
+    """The usual case: the values lie on the host, in order and as they are."""
+    return bool(
+        type(tensor) in _PLAIN_TYPES
+        and tensor.is_cpu
+        and is_strided(tensor)
+        and not (tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+        and tensor.is_contiguous()
+        and tensor.untyped_storage().nbytes()
+        and _address(tensor)
+    )
+
+
 def _dense_parts(tensor: Tensor) -> list[Tensor]:
     if tensor.is_nested:
         return list(tensor.unbind())
@@ -134,4 +151,4 @@ def _host_bytes(pieces: Iterator[Tensor]) -> Iterator[memoryview]:
 def _memory_at(address: int, size: int) -> memoryview:
     if not address:
         raise RuntimeError("the tensor has no memory")
-    return memoryview(_ANY_BYTES.from_address(address)).cast("B")[:size]
+    return _MEMORY[address - 1 : address - 1 + size]

@@ -49,7 +49,7 @@ def owner_of(tensor: Tensor) -> Any:
 
 
 def _size(tensor: Tensor) -> int:
-    return int(tensor.numel() * tensor.element_size())
+    return int(tensor.numel() * tensor.itemsize)
 
 
 def _is_whole(tensor: Tensor, owner: Any) -> bool:
@@ -108,7 +108,10 @@ class Memory:
         digest = None if pending else tensor_digest(tensor)
         covers = owner is tensor or _is_whole(tensor, owner)
         block.watched = blank or block.shared or (block.watched and not covers)
-        block.content = None if pending else _content(tensor, owner, block, digest)
+        if covers and owner is not tensor and digest is not None:
+            block.content = owner.nbytes(), digest
+        else:
+            block.content = None if pending else _content(tensor, owner, block, digest)
         block.remembered.clear()
         return Operand(digest, *self._place(tensor, owner), *(NOBODY if covers else block.writer))
 
@@ -160,8 +163,10 @@ class Memory:
     def _check(self, tensor: Tensor, owner: Any, block: Block, digest: int | None) -> None:
         """Record a write that no step made, so that the last writer is not blamed for it."""
         before = block.content
-        now = before and _content(tensor, owner, block, digest)
-        if before and now and now != before and now[0] == before[0]:
+        if before is None or (digest is not None and before[1] == digest):
+            return
+        now = _content(tensor, owner, block, digest)
+        if now and now != before and now[0] == before[0]:
             output = Operand(now[1], *self._place(tensor, owner), *block.writer)
             site = self._sites.here("a write outside torch", "unseen")
             block.writer = (self._writer.step(site.number, [], [output]), 0)
@@ -170,7 +175,8 @@ class Memory:
     def _met(self, tensor: Tensor, owner: Any, op: str | None = None) -> Block:
         """The tensor's block, after recording its entry if no step has written it."""
         block = self._block(owner)
-        block.weight |= isinstance(tensor, torch.nn.Parameter)
+        if type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter):
+            block.weight = True
         if block.writer == NOBODY:
             # torch.from_numpy borrows the array's memory.
             if op == "aten.lift_fresh" and owner is not tensor and not owner.resizable():

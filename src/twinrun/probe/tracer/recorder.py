@@ -60,6 +60,8 @@ class Recorder:
             digest = read.digest if tensor.is_cpu else tensor_digest(tensor, on_host=True)
             left = Operand(digest, read.layout, 0, *NOBODY)
             self.writer.step(self.sites.here(op, kind).number, [read], [left])
+            if kind == "save":
+                self.writer.flush()
 
     def _before(
         self, describe: Callable[[], Call], function: Any, args: Any, kwargs: dict[str, Any]

@@ -14,7 +14,7 @@ import torch
 from .hashing import digest_of_text
 from .writer import Writer
 
-_USER, _LIBRARY, _HIDDEN, _MODULE_CALL = range(4)
+_USER, _LIBRARY, _HIDDEN = range(3)
 _MOST_FORWARD_SITES = 500_000
 _FRAMEWORK = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -32,10 +32,12 @@ class Site(NamedTuple):
     thread: int
 
 
-def _role_of(code: CodeType) -> int:
-    file = code.co_filename
-    if code is _MODULE_CALL_CODE:
-        return _MODULE_CALL
+class _Roles(dict[str, int]):
+    def __missing__(self, file: str) -> int:
+        return self.setdefault(file, _role_of(file))
+
+
+def _role_of(file: str) -> int:
     if file.startswith(tuple(folder + os.sep for folder in _FRAMEWORK)):
         return _HIDDEN
     if f"{os.sep}site-packages{os.sep}" in file or f"{os.sep}dist-packages{os.sep}" in file:
@@ -49,7 +51,8 @@ class Sites:
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self._roles: dict[int, tuple[int, CodeType]] = {}
+        self._roles = _Roles()
+        self._codes: list[CodeType] = []
         self._sites: dict[tuple[Any, ...], Site] = {}
         self._names: dict[int, dict[int, tuple[str, Any]]] = {}
         self._forward: dict[int, Site] = {}
@@ -58,7 +61,7 @@ class Sites:
     def here(self, op: str, kind: str) -> Site:
         node = _running_node()
         forward = None if node is None else self._forward.get(node._sequence_nr())
-        frames, calls = self._stack(sys._getframe())
+        frames, calls = self._stack(sys._getframe(2))
         if not frames and forward:
             # An accelerator's backward pass has threads of its own; the caller waits meanwhile.
             frames, _ = self._stack(sys._current_frames().get(forward.thread))
@@ -66,6 +69,7 @@ class Sites:
         place = (op, kind, module, forward, *[(id(f.f_code), f.f_lasti) for f in frames])
         site = self._sites.get(place)
         if site is None:
+            self._codes += [frame.f_code for frame in frames]  # So that no id is used again.
             site = self._sites[place] = self._declare(op, kind, frames, module, forward)
         return site
 
@@ -81,17 +85,15 @@ class Sites:
     def _stack(self, frame: FrameType | None) -> tuple[list[FrameType], list[FrameType]]:
         """The user's frames after the nearest library's, and the module calls: innermost first."""
         frames: list[FrameType] = []
-        calls = []
+        calls, roles = [], self._roles
         while frame is not None:
             code = frame.f_code
-            known = self._roles.get(id(code))
-            if known is None:
-                known = self._roles[id(code)] = (_role_of(code), code)
-            role = known[0]
-            if role == _USER or (role == _LIBRARY and not frames):
-                frames.append(frame)
-            elif role == _MODULE_CALL:
+            if code is _MODULE_CALL_CODE:
                 calls.append(frame)
+            else:
+                role = roles[code.co_filename]
+                if role == _USER or (role == _LIBRARY and not frames):
+                    frames.append(frame)
             frame = frame.f_back
         return frames, calls
 
@@ -128,7 +130,7 @@ class Sites:
         stack = [(os.path.basename(file), line) for file, line in lines]
         key = digest_of_text(repr((op, kind, module, forward and forward.key, stack)))
         places = [(_absolute(file), line) for file, line in lines[:2]]
-        in_library = len(frames) > 1 and self._roles[id(frames[0].f_code)][0] == _LIBRARY
+        in_library = len(frames) > 1 and self._roles[lines[0][0]] == _LIBRARY
         library = places.pop(0) if in_library else None
         if library and _is_console_script(places[0][0]):
             places, library = [library], None
