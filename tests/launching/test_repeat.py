@@ -65,6 +65,11 @@ def test_a_tensor_that_one_launch_lacks_is_a_difference():
     assert repeat("save(1)\nif index: save(1, path=out / 'y.npy')").verdict == "fail"
 
 
+def test_a_pass_names_the_files_that_were_not_compared():
+    report = repeat("save(1); (out / 'text.txt').write_text(name)")
+    assert "not compared, no tensors inside: text.txt\n" in render_text(report)
+
+
 def test_excluded_tensors_do_not_count():
     code = "save(1); save(index, path=out / 'clock.npy'); save(nan, nan, path=out / 'mask.npy')"
     assert repeat(code, exclude=["clock", "mask"]).stages[0].identical

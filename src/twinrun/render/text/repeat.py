@@ -24,7 +24,8 @@ def lines(report: Report) -> Iterator[str]:
     if stage.repeatable is False:
         yield from _result_lines(stage)
     if report.rows:
-        headline, *details = compare.lines(amend(report, command="compare"))
+        others = list(dict.fromkeys(_inside_out(path, stage) for path in report.not_compared))
+        headline, *details = compare.lines(amend(report, command="compare", not_compared=others))
         yield f"  {' against '.join(stage.compared)}: {headline}"
         yield from (f"  {line}" for line in details)
     if stage.problem and stage.repeatable is False:
@@ -34,6 +35,11 @@ def lines(report: Report) -> Iterator[str]:
         yield from proof_lines(stage)
     elif stage.repeatable is False:
         yield "  Next: twinrun bisect finds a cure, and twinrun trace the first op that differs."
+
+
+def _inside_out(path: str, stage: Stage) -> str:
+    """A file's path below `{out}`, which is the same for every launch."""
+    return min((path, *(path.removeprefix(f"{run.output}/") for run in stage.runs)), key=len)
 
 
 def _result_lines(stage: Stage) -> Iterator[str]:
