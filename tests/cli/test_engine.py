@@ -95,3 +95,20 @@ def test_a_malformed_value_gets_an_example(arguments):
 def test_two_kinds_of_preprocessing_are_refused():
     arguments = ["model.onnx", "--inputs", ".", "--size", "8", "--preprocess", "a:b"]
     assert "Give one" in CliRunner().invoke(command, arguments, prog_name="engine").output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        (["model.xml"], "model.xml"),
+        (["new.onnx", "--baseline", "openvino:model.xml@cpu"], "model.xml"),
+        (["python:net.py:run"], "net.py"),
+        (["new.onnx", "--preprocess", "net:prepare"], "net.py"),
+    ],
+)
+def test_a_report_never_replaces_what_is_run(tmp_path, monkeypatch, arguments, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text("the user's")
+    result = CliRunner().invoke(command, [*arguments, "--inputs", "clip.mp4", "--junit", name])
+    assert "is an input" in str(result.exception)
+    assert (tmp_path / name).read_text() == "the user's"

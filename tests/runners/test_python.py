@@ -8,6 +8,7 @@ import torch
 
 from tests.runners.models import model
 from tests.runners.suite import RunnerSuite
+from twinrun.errors import TwinrunError
 from twinrun.runners import RefusedError, engine_name, open_runner
 
 X = {"x": np.ones((1, 2), np.float32)}
@@ -84,3 +85,44 @@ def test_two_files_of_one_name_stay_apart(tmp_path, monkeypatch):
         (tmp_path / folder / "net.py").write_text(f"def run(x):\n    return x * {factor}\n")
     runners = [open_runner(f"python:{tmp_path}/{folder}/net.py:run") for folder in ("old", "new")]
     assert [runner.run(X)["output"].max() for runner in runners] == [2, 3]
+
+
+@pytest.fixture
+def checkouts(tmp_path, monkeypatch):
+    """Writes old/entry.py and new/entry.py, each beside its own package `layers`."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def write(source):
+        for folder, factor in (("old", 2), ("new", 3)):
+            (tmp_path / folder / "layers").mkdir(parents=True)
+            (tmp_path / folder / "layers/scale.py").write_text(f"FACTOR = {factor}")
+            (tmp_path / folder / "entry.py").write_text(source.format(factor=factor))
+
+    yield write
+    for name in ("entry", "layers", "layers.scale"):
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from layers.scale import FACTOR\ndef run(x):\n    return x * FACTOR",
+        "def run(x):\n    from layers.scale import FACTOR\n    return x * FACTOR",
+    ],
+    ids=["on loading", "when called"],
+)
+def test_two_checkouts_never_share_a_module(tmp_path, checkouts, source):
+    checkouts(source)
+    runners = [open_runner(f"python:{tmp_path}/{folder}/entry.py:run") for folder in ("old", "new")]
+    with pytest.raises(TwinrunError, match=r"one module 'layers\.scale'"):
+        [runner.run(X) for runner in runners]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_module_comes_from_the_working_folder(tmp_path, monkeypatch, checkouts, order):
+    checkouts("def run(x):\n    return x * {factor}")
+    monkeypatch.chdir(tmp_path / "old")
+    sys.path.insert(0, str(tmp_path / "old"))
+    names = ["python:../new/entry.py:run", "python:entry:run"]
+    runners = [open_runner(name) for name in names[::order]]
+    assert [runner.run(X)["output"].max() for runner in runners] == [3, 2][::order]

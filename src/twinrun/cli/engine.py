@@ -134,8 +134,11 @@ def command(judging: Judging, **options: Any) -> None:
     """
     from twinrun.checks.engine import Request, check_engine, make_expected
     from twinrun.inputs import Preprocessing
-    from twinrun.runners import DEFAULT_TIMEOUT
+    from twinrun.runners import DEFAULT_TIMEOUT, engine_file
 
+    function = options["preprocess"] and f"python:{options['preprocess']}"
+    loaded = filter(None, [options["candidate"], options["baseline"], function])
+    judging.protect(*map(engine_file, loaded))
     keys = ("size", "mean", "std", "channels", "layout", "dtype")
     if steps := {key: value for key in keys if (value := options.pop(key)) is not None}:
         if options["preprocess"]:

@@ -17,12 +17,11 @@ from twinrun.runners.protocol import (
     Signature,
     UnreachableError,
 )
-from twinrun.runners.python import PythonRunner
+from twinrun.runners.python import ImportedRunner, PythonRunner
 from twinrun.runners.server import ServerRunner
 from twinrun.runners.server_address import parse_address
 from twinrun.runners.tensorrt import open_tensorrt
 from twinrun.runners.torch_export import ExportedRunner
-from twinrun.runners.user_code import import_callable
 
 __all__ = [
     "DEFAULT_TIMEOUT",
@@ -33,6 +32,7 @@ __all__ = [
     "Runner",
     "Signature",
     "UnreachableError",
+    "engine_file",
     "engine_name",
     "open_runner",
 ]
@@ -82,12 +82,20 @@ def engine_name(spec: EngineSpec) -> str:
     return f"python:{named.__module__}:{named.__qualname__}"
 
 
+def engine_file(spec: str) -> Path:
+    """The file that an engine is loaded from, if it is one: the path need not exist."""
+    if spec.startswith("python:"):
+        place = spec.removeprefix("python:").rpartition(":")[0]
+        return Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py")
+    return _file_and_device(spec.removeprefix("openvino:"))[0]
+
+
 def _open(spec: EngineSpec, timeout: float) -> Runner:
     if callable(spec):
         return PythonRunner(spec)
     text = os.fspath(spec)
     if text.startswith("python:"):
-        return PythonRunner(import_callable(text.removeprefix("python:")))
+        return ImportedRunner(text.removeprefix("python:"))
     if "://" in text:
         return ServerRunner(parse_address(text), timeout)
     path, device = _file_and_device(text.removeprefix("openvino:"))

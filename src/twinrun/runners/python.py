@@ -8,7 +8,12 @@ from typing import Any
 
 from twinrun.dtypes import Array
 from twinrun.runners.protocol import Declared, Signature
-from twinrun.runners.user_code import named_arrays, to_torch
+from twinrun.runners.user_code import (
+    import_callable,
+    named_arrays,
+    refuse_borrowed_modules,
+    to_torch,
+)
 
 
 class PythonRunner:
@@ -46,6 +51,22 @@ class PythonRunner:
 
     def close(self) -> None:
         """The callable belongs to the user."""
+
+
+class ImportedRunner(PythonRunner):
+    """A callable that is named as `module:function`."""
+
+    def __init__(self, reference: str) -> None:
+        super().__init__(import_callable(reference))
+        self._reference = reference
+        self._modules_seen = 0
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        outputs = super().run(inputs)
+        if len(sys.modules) != self._modules_seen:  # A function may import when it is called.
+            refuse_borrowed_modules(self._reference)
+            self._modules_seen = len(sys.modules)
+        return outputs
 
 
 _TRAINING = (

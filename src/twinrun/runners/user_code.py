@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ import numpy as np
 from twinrun.dtypes import Array, numpy_dtype
 from twinrun.errors import TwinrunError
 from twinrun.runners.guard import RefusalText, one_line
+
+_searched: set[Path] = set()
+"""The folders that have been put on the import path for a user's code."""
 
 
 def import_callable(reference: str) -> Callable[..., Any]:
@@ -29,9 +33,31 @@ def import_callable(reference: str) -> Callable[..., Any]:
     return found
 
 
+def refuse_borrowed_modules(reference: str) -> None:
+    """A process holds one module of a name: two checkouts would run the same code, and agree."""
+    place = reference.rpartition(":")[0]
+    folder = _folder_of(place)
+    for other in _searched - {folder}:
+        for name, module in list(sys.modules.items()):
+            # Not getattr, which makes lazy modules import things.
+            file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+            if not str(file).startswith(os.path.join(other, name.partition(".")[0])):
+                continue
+            own = folder / Path(str(file)).relative_to(other)
+            if own.is_file() and own != Path(place).resolve():
+                raise TwinrunError(
+                    f"{reference} would use {file} in place of {own}, since one process holds one "
+                    f"module '{name}'. Check each engine alone with --save, and compare the two."
+                )
+
+
+def _folder_of(place: str) -> Path:
+    return Path(place).resolve().parent if place.endswith(".py") else Path.cwd()
+
+
 def _import(place: str) -> object:
+    _search_first(_folder_of(place))
     if not place.endswith(".py"):
-        _search_first(os.getcwd())
         return import_module(place)
     # Loaded under a name of its own, or old/model.py and new/model.py would be one module.
     from importlib.util import module_from_spec, spec_from_file_location
@@ -42,7 +68,6 @@ def _import(place: str) -> object:
         spec = spec_from_file_location(name, path)
         assert spec is not None
         assert spec.loader is not None
-        _search_first(str(path.parent))
         sys.modules[name] = module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])
@@ -52,9 +77,9 @@ def _import(place: str) -> object:
     return sys.modules[name]
 
 
-def _search_first(folder: str) -> None:
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
+def _search_first(folder: Path) -> None:
+    _searched.add(folder)
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
 
 
 def named_arrays(result: object) -> dict[str, Array]:
