@@ -14,6 +14,7 @@ import twinrun
 from tests.render import reports
 from twinrun.pictures import frames, make_pictures, scanning
 from twinrun.render.html import render_html
+from twinrun.report.pictures import HEAT_COLOURS
 from twinrun.tensor import Tensor
 
 
@@ -57,6 +58,15 @@ def test_a_huge_frame_is_thinned_and_keeps_its_one_wrong_pixel(monkeypatch):
     (frame,) = make_pictures(reports.compare_saved({"x": before}, {"x": after})).rows[0].frames
     assert np.array_equal(pixels(frame.baseline), before[::3, ::3])
     assert np.argwhere(pixels(frame.difference.picture)).tolist() == [[2, 10]]
+
+
+def test_a_candidate_of_another_type_is_clipped_and_its_nan_is_black():
+    before = np.full((16, 16, 3), 200, np.uint8)
+    after = before.astype(np.float32)
+    after[0, 0] = 300, -5, np.nan
+    (frame,) = make_pictures(reports.compare_saved({"x": before}, {"x": after})).rows[0].frames
+    assert pixels(frame.candidate)[0, :2].tolist() == [[255, 0, 0], [200, 200, 200]]
+    assert pixels(frame.difference.picture)[0, :2].tolist() == [len(HEAT_COLOURS), 0]
 
 
 def test_activations_are_not_shown_as_pictures():

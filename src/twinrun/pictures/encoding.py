@@ -18,7 +18,9 @@ _QUALITIES = (92, 80, 60, 40)
 
 def photograph(arrays: Sequence[Array]) -> list[Picture]:
     """RGB pictures of one size, all compressed alike, so that they can be laid over each other."""
-    images = [Image.fromarray(np.ascontiguousarray(array)) for array in arrays]
+    # Merging planes is several times quicker than NumPy's copy of channels-first data.
+    planes = ([Image.fromarray(array[..., band].copy()) for band in range(3)] for array in arrays)
+    images = [Image.merge("RGB", bands) for bands in planes]
     for image in images:
         image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.LANCZOS)
     if images[0].width * images[0].height <= _LOSSLESS_PIXELS:
@@ -34,13 +36,14 @@ def heat(cells: Array, axes: tuple[int, int], scale: float) -> Heat:
     """Lossless, and rounded up, so that the least difference never looks like none."""
     finite = np.isfinite(cells)
     peak = float(cells.max(initial=0, where=finite))
-    levels = np.ceil(cells / (peak or 1) * (len(HEAT_COLOURS) - 1))
-    levels = np.where(finite, np.maximum(levels, cells > 0), len(HEAT_COLOURS))
-    image = Image.fromarray(levels.astype(np.uint8))
+    levels = cells / (peak or 1)
+    levels *= len(HEAT_COLOURS) - 1
+    levels[~finite] = len(HEAT_COLOURS)
+    image = Image.fromarray(np.maximum(np.ceil(levels, out=levels).astype(np.uint8), cells > 0))
     colours = map(ImageColor.getrgb, (*HEAT_COLOURS, NOT_FINITE_COLOUR))
     image.putpalette([part for colour in colours for part in colour])
     return Heat(
-        _encode(image, "png", bits=4, compress_level=2), axes, peak * scale, bool(finite.all())
+        _encode(image, "png", bits=4, compress_level=1), axes, peak * scale, bool(finite.all())
     )
 
 

@@ -8,6 +8,7 @@ from twinrun.dtypes import Array, is_integer
 from twinrun.pictures.scanning import Pool, difference
 from twinrun.report.rows import Row
 from twinrun.slabs import Box
+from twinrun.tensor import Tensor
 
 _SHORTEST_SIDE = 16
 _WIDEST_ASPECT = 8
@@ -69,7 +70,10 @@ def nominal_range(dtype: str, low: float, high: float) -> tuple[float, float] | 
 class FrameCutter:
     """Gathers one frame of both sides, thinned if it is huge, from the slabs that pass by."""
 
-    def __init__(self, shape: tuple[int, ...], layout: Layout, place: tuple[int, ...]) -> None:
+    def __init__(
+        self, tensors: tuple[Tensor, Tensor], layout: Layout, place: tuple[int, ...]
+    ) -> None:
+        shape = tensors[0].shape
         at = dict(zip(layout.frame_axes, place, strict=True))
         self.index = tuple(at.get(axis) for axis in range(len(shape)))
         self._layout = layout
@@ -80,7 +84,8 @@ class FrameCutter:
             else range(0, size, 1 if axis == layout.channel else step)
             for axis, size in enumerate(shape)
         ]
-        self._sides = np.zeros((2, *map(len, self._kept)), np.float32)
+        are_bytes = all(tensor.dtype == "uint8" for tensor in tensors)
+        self._sides = np.zeros((2, *map(len, self._kept)), np.uint8 if are_bytes else np.float32)
         self.difference = Pool(shape, (layout.height, layout.width), _LONGEST_DIFFERENCE)
 
     def add(self, box: Box, before: Array, after: Array) -> None:
@@ -108,7 +113,8 @@ class FrameCutter:
         for side in self._sides:
             values = np.moveaxis(side, axes, range(len(axes)))
             values = values.reshape(*values.shape[:2], -1)[..., :3]
-            inside = np.nan_to_num(values, nan=black).clip(black, white)
-            levels = ((inside - black) * (255 / (white - black))).round().astype(np.uint8)
-            pictures.append(np.broadcast_to(levels, (*levels.shape[:2], 3)))
+            if values.dtype != np.uint8:
+                inside = np.fmin(np.fmax(values, black), white)  # A NaN becomes black.
+                values = ((inside - black) * (255 / (white - black))).round().astype(np.uint8)
+            pictures.append(np.broadcast_to(values, (*values.shape[:2], 3)))
         return pictures

@@ -1,12 +1,12 @@
 """Finding a report's files again, and making sure that they are the ones it judged."""
 
-import hashlib
 from pathlib import Path
 from threading import Lock
 
 from twinrun.errors import TwinrunError
 from twinrun.formats import collect
 from twinrun.formats.hints import Hint
+from twinrun.hashing import file_sha256
 from twinrun.report.rows import Row
 from twinrun.tensor import Tensor
 
@@ -16,7 +16,7 @@ class Originals:
 
     def __init__(self, working_directory: str) -> None:
         self._folders = (Path(working_directory), Path())
-        self._hashes: dict[Path, str] = {}
+        self._hashes: dict[Path, str | None] = {}
         self._locks: dict[Path, Lock] = {}
 
     def locate(self, path: str, sha256: str | None) -> Path:
@@ -26,6 +26,8 @@ class Originals:
         for place in places:
             if sha256 is None or self._hash(place) == sha256:
                 return place
+        if not any(map(self._hash, places)):
+            raise TwinrunError(f"{path} cannot be read")
         raise TwinrunError(f"{path} has changed since it was compared")
 
     def tensors(self, row: Row) -> tuple[Tensor, Tensor]:
@@ -48,20 +50,12 @@ class Originals:
                 return max(named or alike, key=lambda tensor: len(tensor.key))
         raise TwinrunError(f"{row.name} was not found in {path}")
 
-    def _hash(self, place: Path) -> str:
+    def _hash(self, place: Path) -> str | None:
         """Rows are drawn side by side, and may share one very large file."""
         with self._locks.setdefault(place, Lock()):
             if place not in self._hashes:
-                self._hashes[place] = _sha256(place)
+                self._hashes[place] = file_sha256(place)
         return self._hashes[place]
-
-
-def _sha256(place: Path) -> str:
-    try:
-        with place.open("rb", buffering=0) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise TwinrunError(f"cannot read {place}: {error.strerror}") from None
 
 
 def _is_file(place: Path) -> bool:

@@ -68,4 +68,5 @@ class Pool:
             if span > 1:
                 edges = np.arange(-(start % span), stop - start, span).clip(0)
                 values = np.maximum.reduceat(values, edges, axis=place)
-        self.cells[tuple(target)] = np.maximum(self.cells[tuple(target)], values)
+        cells = self.cells[tuple(target)]
+        np.maximum(cells, values, out=cells)

@@ -80,7 +80,7 @@ def _frames(
     if survey.layout is None or levels is None:
         return []
     places = _worst_frames(row, survey.layout, survey.frame_errors)
-    cutters = [FrameCutter(baseline.shape, survey.layout, place) for place in places]
+    cutters = [FrameCutter((baseline, candidate), survey.layout, place) for place in places]
     for slab in paired_slabs(baseline, candidate):
         for cutter in cutters:
             cutter.add(*slab)
