@@ -38,18 +38,23 @@ def many_rows(folder):
     page = folder / "rows.html"
     cost = run_process([*TWINRUN, "show", "rows.json", "--format", "html", "-o", page], cwd=folder)
     with chromium() as browser:
-        seconds = statistics.median(_time_to_open(browser, page) for _ in range(3))
+        timings = [_times_to_use(browser, page) for _ in range(3)]
+    opened, turned = map(statistics.median, zip(*timings, strict=True))
     yield f"{ROWS:,} rows: the page", f"{page.stat().st_size / 1e6:.1f} MB", ""
     yield f"{ROWS:,} rows: show --format html", f"{cost.wall:.2f} s", ""
-    yield f"{ROWS:,} rows: opened, with its table filled", f"{seconds:.2f} s", "1 s"
+    yield f"{ROWS:,} rows: opened, with its table filled", f"{opened:.2f} s", "1 s"
+    yield f"{ROWS:,} rows: opened, and turned to the next page", f"{turned:.2f} s", ""
 
 
-def _time_to_open(browser, path):
+def _times_to_use(browser, path):
     with browser.new_page() as page:
         started = time.perf_counter()
         page.goto(path.as_uri())
         page.wait_for_selector("#rows tbody tr")
-        return time.perf_counter() - started
+        opened = time.perf_counter() - started
+        page.click("#next")
+        page.get_by_text("51 to 100").wait_for()
+        return opened, time.perf_counter() - started
 
 
 if __name__ == "__main__":

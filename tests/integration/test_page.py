@@ -12,6 +12,7 @@ from tests.integration.browser import chromium
 from tests.render import reports
 from twinrun.cli.rendering import render
 from twinrun.contract import Criteria
+from twinrun.render.html import table
 from twinrun.report.document import amend, new_report
 
 expect.set_options(timeout=30_000)
@@ -99,8 +100,23 @@ def test_many_rows_come_a_page_at_a_time(show):
     expect(names(page)).to_have_text(["r99999"])
 
 
+def test_later_rows_have_their_own_reasons(show, monkeypatch):
+    monkeypatch.setattr(table, "REASONS_PER_PACK", 5)
+    page = show(reports.video())
+    first_page = page.locator("#rows tbody").inner_text()
+    page.get_by_label("Filter rows by name").fill("pixels_5")
+    expect(names(page)).to_have_text(["pixels_5"])
+    names(page).click()
+    expect(page.locator("#rows details p")).to_contain_text("max_abs 32 > 10")
+    page.get_by_label("Filter rows by name").fill("")
+    expect(page.locator("#rows tbody")).to_have_text(first_page, use_inner_text=True)
+
+
 def test_a_hostile_name_stays_text(show):
     page = show(reports.hostile())
+    expect(names(page)).to_have_text([reports.SPELLED])
+    page.get_by_role("button", name="Name").click()
+    expect(page.locator("#rows details p")).to_be_empty()
     expect(names(page)).to_have_text([reports.SPELLED])
     expect(page.locator("h1")).to_contain_text(reports.SPELLED)
     expect(page.locator("img")).to_have_count(0)

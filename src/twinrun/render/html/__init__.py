@@ -43,7 +43,7 @@ def _environment() -> Environment:
         finalize=_visible,
         optimized=False,  # Each template runs once, so optimising it only costs time.
     )
-    environment.filters.update(figure=figure, counted=counted, uri=_uri)
+    environment.filters.update(figure=figure, counted=counted, printable=printable, uri=_uri)
     environment.globals.update(
         charts=charts,
         coverage=coverage,

@@ -1,7 +1,9 @@
-"""Every row, packed for the script that sorts, filters and shows them a page at a time."""
+"""The table of rows: its first page as markup, and the rest packed for table.js."""
 
 import base64
 import gzip
+import heapq
+from collections.abc import Iterator
 
 import msgspec
 
@@ -12,24 +14,42 @@ from twinrun.report.document import Report
 from twinrun.report.ranking import STATUSES
 from twinrun.report.rows import Row
 
-__all__ = ["FIGURES", "packed_rows"]
+COLUMNS = ("Name", "Status", "Type", *FIGURES)
+PAGE_SIZE = 50
+REASONS_PER_PACK = 1000
 
 
-def packed_rows(report: Report) -> str:
-    """JSON, gzipped, in base64: small at 100,000 rows, and no name can end its element."""
-    rows = [_cells(report, row) for row in report.rows]
-    data = msgspec.json.encode({"statuses": STATUSES, "rows": rows})
-    return base64.b64encode(gzip.compress(data, 3, mtime=0)).decode()
+def first_page(report: Report) -> list[Row]:
+    """It shows before any script has run, however many rows follow."""
+    return heapq.nsmallest(PAGE_SIZE, report.rows, key=lambda row: STATUSES.index(row.status))
 
 
-def _cells(report: Report, row: Row) -> tuple[object, ...]:
-    """In the order that table.js unpacks."""
+def cells(row: Row) -> list[str]:
+    """Those after the name and the status."""
     shape = row.baseline_shape if row.baseline_dtype else row.candidate_shape
     dtype = row.baseline_dtype or row.candidate_dtype
-    return (
-        printable(row.name),
-        STATUSES.index(row.status),
-        f"{dtype} {list(shape or ())}" if dtype else "",
-        "\n".join(map(printable, reasons(report, row))),
-        *row_figures(row),
-    )
+    return [f"{dtype} {list(shape or ())}" if dtype else "", *row_figures(row)]
+
+
+def explanation(report: Report, row: Row) -> str:
+    return "\n".join(map(printable, reasons(report, row)))
+
+
+def packs(report: Report) -> Iterator[str]:
+    """The reasons, most of the bulk, in packs that are opened on demand; last, the columns."""
+    explained: list[bool] = []
+    for start in range(0, len(report.rows), REASONS_PER_PACK):
+        texts = [explanation(report, row) for row in report.rows[start : start + REASONS_PER_PACK]]
+        explained += map(bool, texts)
+        yield _packed(texts)
+    columns = [
+        [printable(row.name) for row in report.rows],
+        [STATUSES.index(row.status) for row in report.rows],
+        *zip(*map(cells, report.rows), strict=True),
+    ]
+    yield _packed({"statuses": STATUSES, "columns": columns, "explained": explained})
+
+
+def _packed(data: object) -> str:
+    """JSON, gzipped, in base64: small at 100,000 rows, and no name can end its element."""
+    return base64.b64encode(gzip.compress(msgspec.json.encode(data), 3, mtime=0)).decode()

@@ -1,9 +1,7 @@
-const PAGE_SIZE = 50;
-const STATUS_COLUMN = 1;
-const FIRST_FIGURE = 3;
+const [NAME, STATUS, FIRST_FIGURE] = [0, 1, 3];
 
-async function unpack(base64) {
-  const binary = atob(base64);
+function unpack(pack) {
+  const binary = atob(pack.textContent);
   const bytes = new Uint8Array(binary.length);
   for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
@@ -18,10 +16,13 @@ function magnitude(text) {
   return text.endsWith("inf") ? Infinity : Number(text.replace(/[~,]/g, ""));
 }
 
-// Rows arrive in the report's own order, which is the natural order of their names.
-function sortKey(column) {
-  if (column >= FIRST_FIGURE) return (row) => magnitude(row.figures[column - FIRST_FIGURE]);
-  return [(row) => row.place, (row) => row.status, (row) => row.type][column];
+// A row is known by its place in the report, which is the natural order of the names.
+function sortedRows(columns, column, descending) {
+  const rows = [...columns[NAME].keys()];
+  if (column === NAME) return descending ? rows.reverse() : rows;
+  const keys = column >= FIRST_FIGURE ? columns[column].map(magnitude) : columns[column];
+  const sign = descending ? -1 : 1;
+  return rows.sort((a, b) => sign * ((keys[a] > keys[b]) - (keys[a] < keys[b])));
 }
 
 function fits(name, parts) {
@@ -33,74 +34,84 @@ function fits(name, parts) {
   });
 }
 
-function tableRow(row, statuses) {
+// The same markup as the first page's, in rows.html.
+function tableRow({ statuses, columns, explained }, row, reasonsOf) {
+  const [name, statusIndex, ...cells] = columns.map((column) => column[row]);
   const line = document.createElement("tr");
-  const name = line.insertCell();
-  if (row.reasons) {
-    const details = name.appendChild(document.createElement("details"));
-    details.append(element("summary", row.name), element("p", row.reasons));
+  if (explained[row]) {
+    const details = line.insertCell().appendChild(document.createElement("details"));
+    const reasons = element("p", "");
+    details.append(element("summary", name), reasons);
+    details.addEventListener("toggle", async () => (reasons.textContent = await reasonsOf(row)), { once: true });
   } else {
-    name.append(element("span", row.name));
+    line.insertCell().append(element("span", name));
   }
-  const status = statuses[row.status];
+  const status = statuses[statusIndex];
   line.insertCell().append(element("span", status.replace("_", " "), `tag ${status}`));
-  line.append(...[row.type, ...row.figures].map((text) => element("td", text)));
+  line.append(...cells.map((text) => element("td", text)));
   return line;
 }
 
-async function startTable(section) {
+function startTable(section) {
   const find = (selector) => section.querySelector(selector);
-  const { statuses, rows: packed } = await unpack(find("#row-data").textContent);
-  const rows = packed.map(([name, status, type, reasons, ...figures], place) => (
-    { name, status, type, reasons, figures, place }
-  ));
-  const headers = [...section.querySelectorAll("th")];
-  const chips = [...section.querySelectorAll(".chip")];
+  const [headers, chips, packs] = ["th", ".chip", "script"].map((selector) => [...section.querySelectorAll(selector)]);
+  const [count, pageSize, packSize] = ["count", "pageSize", "packSize"].map((key) => Number(section.dataset[key]));
   const pressed = (chip) => chip.getAttribute("aria-pressed") === "true";
-  let sorted, matching, first;
+  const reasonsOf = async (row) => (await unpack(packs[Math.floor(row / packSize)]))[row % packSize];
+  // The first page is there already. The controls work at once, and wait for the rest.
+  const loading = new Promise((start) => setTimeout(start)).then(() => unpack(packs.at(-1)));
+  let order = [STATUS, false];
+  let first = 0;
+  let sorted, matching;
 
-  function show(start) {
-    first = start;
-    const page = matching.slice(first, first + PAGE_SIZE);
-    find("tbody").replaceChildren(...page.map((row) => tableRow(row, statuses)));
-    const [from, to, all] = [first + 1, first + page.length, matching.length].map(
-      (count) => count.toLocaleString("en"),
+  function showPager(total) {
+    const [from, to, all] = [first + 1, Math.min(first + pageSize, total), total].map(
+      (number) => number.toLocaleString("en"),
     );
-    find("#shown").textContent = page.length ? `${from} to ${to} of ${all}` : "No row fits.";
+    find("#shown").textContent = total ? `${from} to ${to} of ${all}` : "No row fits.";
     find("#previous").disabled = first === 0;
-    find("#next").disabled = first + PAGE_SIZE >= matching.length;
+    find("#next").disabled = first + pageSize >= total;
+  }
+
+  function matchingRows({ statuses, columns }) {
+    const parts = find("#filter").value.toLowerCase().split("*");
+    const wanted = chips.filter(pressed).map((chip) => statuses.indexOf(chip.dataset.status));
+    sorted ??= sortedRows(columns, ...order);
+    return sorted.filter(
+      (row) => (!wanted.length || wanted.includes(columns[STATUS][row])) && fits(columns[NAME][row].toLowerCase(), parts),
+    );
+  }
+
+  async function turn(pages) {
+    const data = await loading;
+    matching ??= matchingRows(data);
+    if (first + pages * pageSize < matching.length) first += pages * pageSize;
+    const page = matching.slice(first, first + pageSize);
+    find("tbody").replaceChildren(...page.map((row) => tableRow(data, row, reasonsOf)));
+    showPager(matching.length);
   }
 
   function filter() {
-    const parts = find("#filter").value.toLowerCase().split("*");
-    const wanted = chips.filter(pressed).map((chip) => statuses.indexOf(chip.dataset.status));
-    matching = sorted.filter(
-      (row) => (!wanted.length || wanted.includes(row.status)) && fits(row.name.toLowerCase(), parts),
-    );
-    show(0);
-  }
-
-  function sort(column, descending) {
-    const keys = rows.map(sortKey(column));
-    const sign = descending ? -1 : 1;
-    sorted = [...rows].sort(({ place: a }, { place: b }) => sign * ((keys[a] > keys[b]) - (keys[a] < keys[b])));
-    headers.forEach((header) => header.removeAttribute("aria-sort"));
-    headers[column].setAttribute("aria-sort", descending ? "descending" : "ascending");
-    filter();
+    [matching, first] = [null, 0];
+    turn(0);
   }
 
   headers.forEach((header, column) => header.addEventListener("click", () => {
-    const now = header.getAttribute("aria-sort");
-    sort(column, now ? now === "ascending" : column >= FIRST_FIGURE);
+    const descending = column === order[0] ? !order[1] : column >= FIRST_FIGURE;
+    headers[order[0]].removeAttribute("aria-sort");
+    header.setAttribute("aria-sort", descending ? "descending" : "ascending");
+    [order, sorted] = [[column, descending], null];
+    filter();
   }));
   chips.forEach((chip) => chip.addEventListener("click", () => {
     chip.setAttribute("aria-pressed", !pressed(chip));
     filter();
   }));
   find("#filter").addEventListener("input", filter);
-  find("#previous").addEventListener("click", () => show(first - PAGE_SIZE));
-  find("#next").addEventListener("click", () => show(first + PAGE_SIZE));
-  sort(STATUS_COLUMN, false);
+  find("#previous").addEventListener("click", () => turn(-1));
+  find("#next").addEventListener("click", () => turn(1));
+  showPager(count);
+  if (find("#filter").value) filter();
 }
 
 document.querySelectorAll("#rows").forEach(startTable);
