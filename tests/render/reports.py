@@ -16,7 +16,7 @@ DETECTIONS = {"boxes": "boxes", "box_format": "xyxy", "scores": "scores", "class
 
 
 def compare_saved(before, after, **criteria):
-    """Compare arrays by way of files, with hashes, as `--html` does."""
+    """Compare arrays by way of files, with hashes, as `--json` does."""
     for side, arrays in (("old", before), ("new", after)):
         Path(side).mkdir(exist_ok=True)
         for name, array in arrays.items():

@@ -47,13 +47,27 @@ def test_junit_is_green_only_for_a_pass(make, verdict, tmp_path, monkeypatch):
     counts = {tag: len(suite.findall(f"testcase/{tag}")) for tag in ("failure", "error")}
     assert counts == {tag: int(suite.get(f"{tag}s")) for tag in counts}
     assert any(counts.values()) == (verdict != "pass")
-    assert verdict.upper() in render_markdown(report).splitlines()[0]
+    markdown = render_markdown(report)
+    assert verdict.upper() in markdown.splitlines()[0]
+    assert ("✅" in markdown) == (verdict == "pass")
 
 
 def test_junit_has_a_case_for_each_row():
     root = ElementTree.fromstring(render_junit(reports.hostile()).encode())
     assert [case.get("name") for case in root.iter("testcase")] == ["verdict", reports.SPELLED]
     assert root.findall(".//failure")[1].get("message").startswith("not equal: max_abs 1")
+
+
+def test_an_engine_check_says_why_it_failed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    root = ElementTree.fromstring(render_junit(reports.engine()).encode())
+    assert "lost" in root.find(".//testcase[@name='batch']/failure").text
+
+
+def test_markdown_lists_an_unjudged_row_only_if_it_differs():
+    assert "not identical" not in render_markdown(twinrun.compare(PAIR, PAIR, contract=UNGATED))
+    report = twinrun.compare(PAIR, PAIR | {"b": np.ones(2)}, contract=UNGATED)
+    assert "| `b` | not judged | 1 |" in render_markdown(report)
 
 
 @given(st.lists(st.sampled_from([*"`*_|<>[]()\\\n #~&!\x00\ud800a1", "```", reports.HOSTILE])))

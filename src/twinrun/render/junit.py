@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from twinrun.render.text import text_lines
 from twinrun.render.text.detections import detection_headline, detection_lines
+from twinrun.render.text.engine import check_sections
 from twinrun.render.text.layout import printable
 from twinrun.render.text.rows import reasons
 from twinrun.report.document import Report
@@ -59,8 +60,10 @@ def render_junit(report: Report) -> str:
 def _parts(report: Report) -> Iterator[_Case]:
     """The parts that the verdict is the gravest of. A search's failing stages are not such."""
     if report.engine:
+        sections = check_sections(report) if report.engine.frames else []
+        texts = {section.name: [section.summary, *section.details] for section in sections}
         for name, check in report.engine.checks.by_name().items():
-            yield _Case("checks", name, check.verdict)
+            yield _Case("checks", name, check.verdict, texts.get(name, ()))
     if report.command == "compare":
         for frame in report.detections:
             lines = [detection_headline([frame]), *detection_lines([frame])]

@@ -8,6 +8,7 @@ from twinrun.render.text import text_lines
 from twinrun.render.text.layout import counted, printable
 from twinrun.report.document import Report
 from twinrun.report.ranking import worst_first
+from twinrun.report.rows import Row
 
 # GitHub takes 65,536 characters in a comment.
 _MOST_TEXT = 30_000
@@ -20,7 +21,8 @@ _PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*|[0-9][0-9,.]*[%x]?|=|)
 
 def render_markdown(report: Report) -> str:
     headline, *details = text_lines(report)
-    details += [printable(f"  warning: {warning}") for warning in report.warnings]
+    # Warnings lead, since the end of a long text is cut.
+    details[:0] = [printable(f"  warning: {warning}") for warning in report.warnings]
     blocks = [
         f"### {_MARKS[report.verdict]} {report.verdict.upper()}: {_sentence(headline)}",
         _subject(report),
@@ -37,7 +39,7 @@ def _subject(report: Report) -> str:
 
 
 def _rows_table(report: Report) -> str:
-    rows = [row for row in worst_first(report.rows) if row.status != "identical"]
+    rows = worst_first(row for row in report.rows if not _is_identical(row))
     lines = []
     for row in rows[:_MOST_ROWS]:
         cells = [_code(row.name).replace("|", r"\|"), row.status.replace("_", " ")]
@@ -52,6 +54,10 @@ def _rows_table(report: Report) -> str:
     return "\n".join(
         [f"<details><summary>{title}</summary>", "", *header, *lines, "", "</details>"]
     )
+
+
+def _is_identical(row: Row) -> bool:
+    return row.status == "identical" or (row.status == "not_judged" and bool(row.exact_equal))
 
 
 def _sentence(text: str) -> str:
