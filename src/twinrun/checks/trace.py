@@ -53,7 +53,7 @@ def trace_launches(
         stages=[result.stage for result in results],
         first_divergence=analysis.divergence,
         trace=analysis.findings,
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=list(dict.fromkeys(session.warnings + warnings)),
         errors=[],
     )
 
