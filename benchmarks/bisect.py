@@ -44,8 +44,8 @@ def flaky():
 
 
 def probe_seconds():
-    """What the probe adds to a launch. Each launch has a new copy of it, so none is cached."""
-    command = [sys.executable, "-c", "pass"]
+    """What the probe adds to a NumPy job, which would import `re` and `typing` in any case."""
+    command = [sys.executable, "-c", "import numpy.random"]
     controls = find_controls(["seed", "hash-seed", "entropy", "single-thread"])
     added = []
     for _ in range(7):

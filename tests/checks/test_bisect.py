@@ -123,6 +123,30 @@ def test_a_plan_without_stages_searches_the_catalogue_and_keeps_its_settings_for
     assert "--control single-thread --env 'A=b c' --timeout 60.0 -- " in render_text(report)
 
 
+@pytest.mark.parametrize("stages", [[], [{"name": "B", "controls": ["skip"]}]])
+def test_a_control_under_which_the_differing_output_is_not_written_is_no_cure(stages):
+    command = job("save(1.0, path=out / 'steady.npy'); '--skip' in sys.argv or " + CLOCK)
+    plan = {"command": command, "controls": {"skip": {"args": ["--skip"]}}, "stage": stages}
+    Path("plan.json").write_text(json.dumps(plan))
+    report = twinrun.bisect(plan="plan.json", launches=2)
+    assert (report.status, report.minimal_controls) == ("no_repeatable_stage", None)
+    assert "the results lack x, which differed between launches" in render_text(report)
+    assert len(launched()) == launch_count(report)
+
+
+def test_a_plan_may_give_its_stage_a_name_that_twinrun_would_use():
+    plan = {
+        "command": job("save(1.0 if '--fix' in sys.argv else time.time())"),
+        "launches": 2,
+        "controls": {"fix": {"args": ["--fix"]}},
+        "stage": [{"name": "no_controls", "controls": ["fix"]}],
+    }
+    Path("plan.json").write_text(json.dumps(plan))
+    report = twinrun.bisect(plan="plan.json")
+    assert [stage.name for stage in report.stages] == ["no_controls", "no_controls_"]
+    assert report.minimal_controls == ["fix"]
+
+
 def test_a_printed_command_survives_the_shell():
     words = ["printf", "%s|", "a b", "it's\n\\n é\t$HOME", "{out}"]
     assert shell_line(words).isprintable()

@@ -109,6 +109,13 @@ def test_a_job_that_crashes_without_controls_is_launched_once():
     assert (outcome.answer.reason, outcome.launches) == ("broken", 1)
 
 
+def test_an_outage_during_the_search_is_blamed_on_no_control():
+    stages = iter([False])
+    outcome = search(Job([{"seed"}], crashes=lambda used: next(stages, True)))
+    assert (outcome.answer.reason, outcome.answer.breakers) == ("broken", {})
+    assert outcome.launches <= 8
+
+
 def test_a_short_budget_is_never_exceeded_and_never_gives_a_cure():
     needed = search(Job([{"c", "e"}]), candidates=LETTERS).launches
     for budget in range(2, needed):

@@ -10,7 +10,19 @@ def test_only_sitecustomize_and_one_package_go_on_the_path(tmp_path):
     variables = launch_environment((), {"PYTHONPATH": "/theirs"}, tmp_path)
     assert variables == {"PYTHONPATH": f"{tmp_path}/site:/theirs"}
     names = {path.name for path in (tmp_path / "site").iterdir()}
-    assert names == {"sitecustomize.py", "_twinrun_probe"}
+    assert names == {"sitecustomize.py", "_twinrun_probe", "__pycache__"}
+
+
+def test_the_probe_comes_compiled_and_keeps_its_sources(tmp_path):
+    code = """
+import _twinrun_probe.startup as startup
+def refuse(*_): raise AssertionError("compiled anew")
+startup.__loader__.source_to_code = refuse
+print(startup.__loader__.get_code(startup.__name__).co_filename == startup.__file__)
+print(startup.start.__code__.co_filename == startup.__file__)
+"""
+    assert probed(tmp_path, code, env={"PYTHONDONTWRITEBYTECODE": "1"}).words == ["True", "True"]
+    assert len(probed(tmp_path, "", command=(sys.executable, "-O")).receipts) == 1
 
 
 def test_the_users_own_sitecustomize_still_runs(tmp_path):

@@ -1,18 +1,15 @@
 """`twinrun bisect`"""
 
-import sys
 from pathlib import Path
 
 import click
 
-from twinrun.cli.console import complain, emit
+from twinrun.cli.console import emit
 from twinrun.cli.launch_options import LAUNCH_SETTINGS, launch_options
 from twinrun.cli.options import PATH, Judging, check_destination, judging_options
-from twinrun.errors import TwinrunError
 from twinrun.launching.options import LaunchOptions
 from twinrun.render.text.bisect import shell_line
 from twinrun.render.text.layout import printable
-from twinrun.report.verdict import EXIT_CODES
 
 
 @click.command(context_settings=LAUNCH_SETTINGS)
@@ -53,7 +50,8 @@ def command(
     from twinrun.checks.bisect import bisect_plan, known_launches, make_plan
 
     planned = make_plan(words, plan, launches, controls, judging.criteria, launching)
-    _spare_contract(planned.contract_path, judging)
+    for destination in judging.destinations.values():
+        check_destination(destination, [planned.contract_path])
     if not dry_run:
         judging.deliver(bisect_plan(planned, max_launches, judging.jobs))
     for heading, commands in known_launches(planned).items():
@@ -62,13 +60,3 @@ def command(
         emit("# Then the first repeatable stage, without each of its controls in turn.\n")
     else:
         emit("# If these differ, the search goes on with the controls that can matter.\n")
-
-
-def _spare_contract(contract: Path | None, judging: Judging) -> None:
-    """Exits without raising, since an error would itself be written to the report's file."""
-    try:
-        for destination in judging.destinations.values():
-            check_destination(destination, [contract])
-    except TwinrunError as error:
-        complain("error", str(error))
-        sys.exit(EXIT_CODES["error"])

@@ -1,9 +1,12 @@
 """The environment that applies controls and brings the probe into a launch."""
 
 import json
+import marshal
 import os
-import shutil
+import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,8 @@ from twinrun.errors import TwinrunError
 from twinrun.probe.startup import RECEIPTS, REQUEST
 
 _PACKAGE = "_twinrun_probe"
+_UNCHECKED_PYC = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
+"""PEP 552's header for bytecode that is used whatever the time of its source file."""
 
 
 def control_variables(controls: Sequence[Control], base_env: Mapping[str, str]) -> dict[str, str]:
@@ -43,7 +48,9 @@ def launch_environment(
         )
     request = {"controls": [_as_request(control) for control in controls], "tracer": tracer}
     try:
-        _copy_probe(site)
+        for name, content in _probe_files(with_tracer=tracer is not None).items():
+            (site / name).parent.mkdir(parents=True, exist_ok=True)
+            (site / name).write_bytes(content)
         (probe_dir / RECEIPTS).mkdir(exist_ok=True)
         (probe_dir / REQUEST).write_text(json.dumps(request, indent=1))
     except OSError as error:
@@ -65,10 +72,15 @@ def _as_request(control: Control) -> dict[str, Any]:
     }
 
 
-def _copy_probe(site: Path) -> None:
-    source = Path(probe.__file__).parent
-    for module in source.rglob("*.py"):
-        folder = site if module.name == "sitecustomize.py" else site / _PACKAGE
-        copy = folder / module.relative_to(source)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(module, copy)
+@cache
+def _probe_files(*, with_tracer: bool) -> dict[Path, bytes]:
+    """With bytecode, which spares a Python of our own version from compiling in every launch."""
+    root = Path(probe.__file__).parent
+    files = {}
+    for module in root.glob("**/*.py" if with_tracer else "*.py"):
+        name = Path("" if module.stem == "sitecustomize" else _PACKAGE, module.relative_to(root))
+        files[name] = module.read_bytes()
+        code = compile(files[name], name, "exec", dont_inherit=True, optimize=0)
+        compiled = name.parent / "__pycache__" / f"{name.stem}.{sys.implementation.cache_tag}.pyc"
+        files[compiled] = _UNCHECKED_PYC + marshal.dumps(code)
+    return files

@@ -63,10 +63,16 @@ class _Unanswered(Exception):
         self.launch = launch
 
 
+class _JobBroke(Exception):
+    """The job has stopped working even without controls."""
+
+
 def next_step(question: Question, history: History) -> Launch | Answer:
     replay = (_PlanReplay if question.stages else _CatalogueReplay)(question, history)
     try:
         return replay.answer()
+    except _JobBroke:
+        return Answer("broken")
     except _Unanswered as unanswered:
         trial, wanted = unanswered.launch.trial, unanswered.launch.launches
     left = question.budget - sum(tally.launches for tally in history.values())
@@ -149,10 +155,14 @@ class _CatalogueReplay(_Replay):
         for wanted in self.wish_lists():
             bundle = self.working_bundle(wanted)
             if not self.refuted(bundle, within=bundle) and self.run(Trial(bundle), 2).agreed > 1:
-                if bare.agreed == 1 and self.run(GAUGE, 2).state == "broke":
-                    return Answer("broken")
+                if bare.agreed == 1:
+                    self.gauge()
                 return Answer("repeatable", self.narrow(bundle), self.breakers)
         return Answer("no_cure", breakers=self.breakers)
+
+    def gauge(self) -> None:
+        if self.run(GAUGE, 2).state == "broke":
+            raise _JobBroke
 
     def wish_lists(self) -> Iterator[Controls]:
         """Sets to try whole. Where two controls clash, the earlier in the list gets in."""
@@ -178,6 +188,8 @@ class _CatalogueReplay(_Replay):
                 sound, broken = (
                     (sound, middle) if self.breaks(bundle[:middle]) else (middle, broken)
                 )
+            if broken == 1:
+                self.gauge()  # When a queue is down, each control in turn would take the blame.
             self.breakers[bundle[broken - 1]] = Trial(bundle[:broken])
 
     def compatible(self, wanted: Controls) -> Controls:

@@ -47,9 +47,8 @@ def _headline(report: Report) -> str:
         case "budget_exhausted":
             return f"no answer within the budget, after {spent}"
         case _:
-            return next(
-                (s.problem for s in report.stages if s.problem), "the search did not finish"
-            )
+            problems = [stage.problem for stage in report.stages if stage.problem]
+            return problems[-1] if problems else "the search did not finish"
 
 
 def _paste_lines(cure: Cure) -> Iterator[str]:

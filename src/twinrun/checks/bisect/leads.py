@@ -2,7 +2,7 @@
 
 import shlex
 
-from twinrun.checks.bisect_stages import StageLab, stage_spec
+from twinrun.checks.bisect.stages import StageLab, stage_spec
 from twinrun.controls import catalogue, control_variables
 from twinrun.controls.receipts import saw_the_job
 from twinrun.controls.search import Answer

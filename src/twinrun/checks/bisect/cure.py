@@ -3,7 +3,7 @@
 import math
 from statistics import median
 
-from twinrun.checks.bisect_stages import StageLab, stage_spec
+from twinrun.checks.bisect.stages import StageLab, stage_spec
 from twinrun.controls.paste import python_lines, shell_lines
 from twinrun.controls.search import CONFIRMING_LUCK
 from twinrun.controls.trials import Flakiness, Trial

@@ -9,6 +9,7 @@ from twinrun.controls import Receipt, find_controls
 from twinrun.controls.trials import BARE, GAUGE, Tally, Trial
 from twinrun.launching.judge import StageResult
 from twinrun.launching.options import Progress
+from twinrun.launching.outputs import collect_outputs
 from twinrun.launching.session import Session
 from twinrun.launching.spec import StageSpec, digest_of
 from twinrun.plans import Plan
@@ -19,7 +20,10 @@ _MOST_NAMES = 3
 
 def stage_spec(plan: Plan, trial: Trial) -> StageSpec:
     controls = find_controls(trial.controls, plan.own)
-    return StageSpec(_stage_name(trial), plan.command, controls, plan.vars)
+    name = _stage_name(trial)
+    while any(stage.name == name and stage.controls != trial.controls for stage in plan.stages):
+        name += "_"
+    return StageSpec(name, plan.command, controls, plan.vars)
 
 
 def _stage_name(trial: Trial) -> str:
@@ -33,6 +37,11 @@ def _stage_name(trial: Trial) -> str:
     else:
         content = "+".join(trial.controls)
     return f"{_PREFIXES[trial.purpose]}_{content}"
+
+
+def _voided(result: StageResult, problem: str) -> StageResult:
+    stage = msgspec.structs.replace(result.stage, repeatable=None, problem=problem)
+    return dataclasses.replace(result, stage=stage)
 
 
 class StageLab:
@@ -50,9 +59,9 @@ class StageLab:
         blamed = [each.control for each in result.applications if each.state == "not_applied"]
         if filler := self._filled_with_nans(trial, result):
             blamed.append(filler)
-            problem = "the results hold NaNs that they did not hold without the controls"
-            stage = msgspec.structs.replace(result.stage, repeatable=None, problem=problem)
-            result = dataclasses.replace(result, stage=stage)
+            result = _voided(result, "the results hold more NaNs than without the controls")
+        elif lost := self._lost_row(result):
+            result = _voided(result, f"the results lack {lost}, which differed between launches")
         self.results[trial] = result
         stage = result.stage
         self.history[trial] = Tally(
@@ -63,12 +72,21 @@ class StageLab:
             recurred=trial == GAUGE and not stage.problem and self._gauge_recurred(),
         )
         self._announce(trial)
+        if self.differed() == [trial]:
+            self._review_agreements()
 
     def receipts(self, trial: Trial) -> list[Receipt]:
         return [receipt for launch in self.results[trial].launches for receipt in launch.receipts]
 
     def differed(self) -> list[Trial]:
         return [trial for trial, tally in self.history.items() if tally.state == "differed"]
+
+    def _review_agreements(self) -> None:
+        """A plan may agree before anything differs, with no outputs yet to hold its own against."""
+        for trial, tally in list(self.history.items()):
+            result = self.results[trial]
+            if self._filled_with_nans(trial, result) or self._lost_row(result):
+                self.launch(trial, tally.launches)  # Judges again, and launches nothing.
 
     def _gauge_recurred(self) -> bool:
         pairs = product(self.results[BARE].launches, self.results[GAUGE].launches)
@@ -86,6 +104,18 @@ class StageLab:
         }
         rows = result.comparison.rows
         return filler if any((r.baseline_nans or 0) > before.get(r.name, 0) for r in rows) else None
+
+    def _lost_row(self, result: StageResult) -> str | None:
+        """An output that differed, and that the job no longer writes. The rest may well agree."""
+        if result.stage.problem or result.stage.distinct > 1 or not self.differed():
+            return None
+        rows = self.results[self.differed()[0]].comparison.rows
+        outputs = collect_outputs(result.launches[0], self.plan.options).tensors
+        written = {tensor.name for tensor in outputs if self.plan.criteria.selects(tensor.name)}
+        # Names that vary by themselves, or that a control changes, are no loss.
+        if any(row.status == "missing" for row in rows) or written - {row.name for row in rows}:
+            return None
+        return next((r.name for r in rows if r.status == "differs" and r.name not in written), None)
 
     def _announce(self, trial: Trial) -> None:
         tally, name = self.history[trial], self.results[trial].stage.name
