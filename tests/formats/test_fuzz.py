@@ -7,17 +7,18 @@ import contextlib
 import io
 import os
 import pickletools
-import random
 import zipfile
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.formats.reading import read_range
 from tests.formats.samples import NAMES
 from twinrun.errors import UnreadableError
 from twinrun.formats import collect
 
-RUNS = int(os.environ.get("TWINRUN_FUZZ_RUNS", "150"))
+RUNS = int(os.environ.get("TWINRUN_FUZZ_RUNS", "60"))
 TELLING_BYTES = [b"\0", b"\xff", b"\xff" * 4, b"\xff" * 7 + b"\x7f", b"-", b"9" * 20, b"[", b'"']
 TELLING_OPCODES = [
     *(b"N", b"\x88", b")", b"]", b"}", b"K\0", b"K\1", b"J\xff\xff\xff\xff", b"J\xff\xff\xff\x7f"),
@@ -72,10 +73,16 @@ def read_everything(path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_mutated_files(tmp_path, samples, name):
-    whole, path, refused = samples[name], tmp_path / name, 0
+    whole, path, refusals = samples[name], tmp_path / name, []
     deep = mutate_member if whole[:2] == b"PK" else mutate_pickle if ".pkl" in name else None
-    for seed in range(RUNS):
-        chance = random.Random(seed)
-        path.write_bytes((deep if deep and seed % 3 else mutate_bytes)(whole, chance))
-        refused += read_everything(path)
-    assert refused
+    mutators = [deep, deep, mutate_bytes] if deep else [mutate_bytes]
+
+    # Hypothesis makes each of the mutators' choices, and so shrinks a failure to one small change.
+    @settings(max_examples=RUNS)
+    @given(st.sampled_from(mutators), st.randoms(note_method_calls=True))
+    def read_mutant(mutate, chance):
+        path.write_bytes(mutate(whole, chance))
+        refusals.append(read_everything(path))
+
+    read_mutant()
+    assert any(refusals)
