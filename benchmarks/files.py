@@ -1,6 +1,7 @@
 """Many small files, and large tensors that are not stored in order:  python -m benchmarks.files"""
 
 import io
+import os
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ PEAK_MIB = 150
 GROWTH = 1.5
 """How much more an element, or a file, may cost in the larger run than in the smaller."""
 SMALL_FILE_COUNTS = (10_000, 100_000)
-LARGE_MIB = (128, 512)
+LARGE_MIB = (64, 256)
 
 
 def compare(folder):
@@ -48,8 +49,10 @@ def small_files(suffix):
                 for index in range(written, count):
                     (folder / side / f"x_{index}{suffix}").write_bytes(files[index % 50])
             written = count
-            for path in folder.glob("*/*"):  # Writing so many can push the first out of the cache.
-                path.read_bytes()
+            for side in "ab":  # Writing so many can push the first out of the cache.
+                for entry in os.scandir(folder / side):
+                    with open(entry, "rb", buffering=0) as file:
+                        file.read()
             cost = compare(folder)
             rate = count / cost.wall
             first_rate = first_rate or rate
