@@ -2,6 +2,7 @@
 
 import math
 import re
+from operator import ge, le
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,13 @@ from twinrun.tensor import Tensor
 
 STRUCTURAL = frozenset({"shape", "dtype", "nan", "infinity", "finite"})
 """What no tolerance forgives."""
+_WHOLE_TENSOR_LIMITS = (
+    ("max_abs", "max_abs", le),
+    ("rmse", "rmse", le),
+    ("relative_l2", "relative_l2", le),
+    ("psnr_min", "psnr", ge),
+    ("cosine_min", "cosine", ge),
+)
 
 
 def task_for(pair: Pair, criteria: Criteria) -> Task | None:
@@ -43,7 +51,7 @@ def judge(pair: Pair, criteria: Criteria, outcome: Outcome | None) -> Row:
     """`outcome` is the result of measuring `task_for(pair, criteria)`."""
     index = criteria.contract.rule_index(pair.name)
     rule, fields = criteria.contract.rule_at(index), describe(pair)
-    fields.update(rule=index, kind=rule.kind)
+    fields["rule"], fields["kind"] = index, rule.kind
     baseline, candidate = pair.baseline, pair.candidate
     if pair.errors:
         causes = dict.fromkeys(error.message for error in pair.errors)
@@ -85,16 +93,19 @@ def describe(pair: Pair) -> dict[str, Any]:
     """The fields of a row that need no measuring."""
     step, series = pair.place_in_series()
     fields: dict[str, Any] = {"name": pair.name, "step": step, "series": series}
-    notes, is_number = pair.notes, True
-    for side, tensor in (("baseline", pair.baseline), ("candidate", pair.candidate)):
-        if tensor is None:
-            continue
-        fields[side + "_path"], fields[side + "_format"] = tensor.path, tensor.format
-        fields[side + "_shape"], fields[side + "_dtype"] = tensor.shape, tensor.dtype
+    # Keys are spelled out: Row finds literal keywords by identity, and built ones by search.
+    if old := pair.baseline:
+        fields["baseline_path"], fields["baseline_format"] = old.path, old.format
+        fields["baseline_shape"], fields["baseline_dtype"] = old.shape, old.dtype
+    if new := pair.candidate:
+        fields["candidate_path"], fields["candidate_format"] = new.path, new.format
+        fields["candidate_shape"], fields["candidate_dtype"] = new.shape, new.dtype
+    notes, is_number = pair.notes, not pair.errors
+    for tensor in filter(None, (old, new)):
         is_number &= tensor.is_number
         if tensor.label and tensor.label not in notes:
             notes += (tensor.label,)
-    fields.update(notes=notes, is_number=is_number and not pair.errors)
+    fields["notes"], fields["is_number"] = notes, is_number
     return fields
 
 
@@ -205,18 +216,12 @@ def _forbidden_values(metrics: Metrics, rule: Rule, criteria: Criteria) -> dict[
 def _broken_limits(metrics: Metrics, rule: Rule, figures: dict[str, Any]) -> list[Broken]:
     if not metrics.differing:
         return []
-    if not rule.limits:
+    if not rule.elementwise and not rule.limits:
         return [Broken("exact", metrics.differing)]
-    broken = [
-        Broken(key, figures[key], limit)
-        for key in ("max_abs", "rmse", "relative_l2")
-        if (limit := getattr(rule, key)) is not None and not figures[key] <= limit
-    ]
-    broken += [
-        Broken(f"{key}_min", figures[key], limit)
-        for key in ("psnr", "cosine")
-        if (limit := getattr(rule, f"{key}_min")) is not None and not figures[key] >= limit
-    ]
+    broken = []
+    for key, figure, holds in _WHOLE_TENSOR_LIMITS:
+        if (limit := getattr(rule, key)) is not None and not holds(figures[figure], limit):
+            broken.append(Broken(key, figures[figure], limit))
     share = metrics.outside / metrics.count
     if rule.mismatch_fraction is not None:
         if share > rule.mismatch_fraction:
@@ -247,11 +252,9 @@ def _real(value: complex) -> int | float | None:
 
 def _told_apart(baseline: complex, candidate: complex) -> tuple[str, str]:
     """Both values, with four digits or as many more as show the difference."""
-    for digits in (4, 6, 9, 17):
-        left, right = (
-            str(value) if isinstance(value, int) else f"{value:.{digits}g}"
-            for value in (baseline, candidate)
-        )
+    for digits in (".4g", ".6g", ".9g", ".17g"):
+        left = str(baseline) if isinstance(baseline, int) else format(baseline, digits)
+        right = str(candidate) if isinstance(candidate, int) else format(candidate, digits)
         if left != right:
             break
     return left, right

@@ -62,7 +62,10 @@ def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
         for pair in pairs.values()
         if pair.errors or (pair.baseline and pair.candidate) or not is_hidden(pair)
     )
-    return sorted(kept, key=lambda pair: _place(pair.name, pair.baseline or pair.candidate))
+    ordered = sorted(kept, key=lambda pair: _place(pair.name, pair.baseline or pair.candidate))
+    if baseline.strings and candidate.strings:
+        _note_changed_strings(ordered, baseline, candidate)
+    return ordered
 
 
 def in_listing_order(tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -138,6 +141,20 @@ def _unwrap_lone_tensors(left: dict[str, Item], right: dict[str, Item]) -> dict[
             if numbers:
                 notes[name] = f"numbers opposite a bare tensor, not compared: {', '.join(numbers)}"
     return notes
+
+
+def _note_changed_strings(pairs: list[Pair], baseline: Collection, candidate: Collection) -> None:
+    """On the first row of each file, so that a pass is not taken to cover its text."""
+    firsts = {
+        (pair.baseline.path, pair.candidate.path): pair
+        for pair in reversed(pairs)
+        if pair.baseline and pair.candidate
+    }
+    for (old_path, new_path), pair in firsts.items():
+        old, new = baseline.strings.get(old_path, {}), candidate.strings.get(new_path, {})
+        if keys := [key for key in old | new if old.get(key) != new.get(key)]:
+            listed = ", ".join(keys[:3]) + ", ..." * (len(keys) > 3)
+            pair.notes += (f"text beside it differs, and is not judged: {listed}",)
 
 
 def _unreadable_files(items: dict[str, Item]) -> set[str]:

@@ -131,6 +131,8 @@ class Collection:
     not_compared: list[str] = field(default_factory=list)
     """Paths of files that hold no tensors."""
     warnings: list[str] = field(default_factory=list)
+    strings: dict[str | None, dict[str, str]] = field(default_factory=dict)
+    """The strings saved beside tensors, by file and key. They are noted, and never judged."""
 
 
 def row_name(stem: str, key: str) -> str:

@@ -53,7 +53,7 @@ def write_files_past_the_limits(folder):
     png = b"".join(struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
     (folder / "huge.png").write_bytes(b"\x89PNG\r\n\x1a\n" + png)
     return {
-        "doubling": "characters",
+        "doubling": "containers",
         **dict.fromkeys(("deep", "deeper", "brackets"), "nesting"),
         **dict.fromkeys(("expanded", "sparse"), "expanded"),
         **dict.fromkeys(("header", "npy_header"), "header"),
@@ -93,6 +93,36 @@ def test_limits_that_only_a_long_file_reaches(tmp_path, monkeypatch, name):
     lowered = limits.Limit(49, getattr(limits, name).of)
     monkeypatch.setattr(limits, name, lowered)
     assert f"limit of 49 {lowered.of}" in refusal_of(path)
+
+
+def test_containers_have_a_limit_of_their_own(monkeypatch):
+    monkeypatch.setattr(limits, "CONTAINERS", limits.Limit(3, "containers"))
+    assert len(collect([[np.ones(1)], []]).tensors) == 1
+    with pytest.raises(TwinrunError, match="3 containers"):
+        collect([[np.ones(1)], [], []])
+
+
+LONG_TABLE = b"}(" + b"X\1\0\0\0aN" * 100 + b"u"
+
+
+@pytest.mark.parametrize(
+    "shared",
+    [
+        b"ctorch._utils\n_rebuild_parameter_with_state\n(NNN" + LONG_TABLE + b"tR",
+        b"ctorch._tensor\n_rebuild_from_type_v2\n(ctorch._utils\n_rebuild_wrapper_subclass\nN)"
+        + LONG_TABLE
+        + b"tR",
+        b"ctorch._utils\n_rebuild_njt\n" + LONG_TABLE + b"\x85R",
+        b"ccollections\nOrderedDict\n(" + b"N" * 100 + b"l\x85R",
+        b"cm\nC\n(" + b"N" * 100 + b"tR}X\1\0\0\0aNsb",
+    ],
+    ids=["parameter", "subclass", "jagged", "ordered_dict", "object"],
+)
+def test_objects_that_are_sifted_out_still_count(tmp_path, monkeypatch, shared):
+    """Or a long table, referred to many times, would take time as the product of the two."""
+    monkeypatch.setattr(limits, "OBJECTS", limits.Limit(1000, "objects"))
+    (tmp_path / "t.pkl").write_bytes(b"\x80\2(" + shared + b"2" * 20 + b"l.")
+    assert "1,000 objects" in refusal_of(tmp_path / "t.pkl")
 
 
 def test_just_inside_the_limits():

@@ -11,6 +11,7 @@ import twinrun
 from tests.formats.reading import arrays_of, lists_of, outcome, refusal_of
 from twinrun.errors import TwinrunError
 from twinrun.formats import collect
+from twinrun.pairing import pair_up
 
 A = np.arange(3.0)
 
@@ -70,6 +71,29 @@ def test_numbers_alone_and_text_are_not_compared_but_told_of(tmp_path):
     numbers, text = collection.warnings
     assert "numbers.pt" in numbers
     assert "mixed:words, tokens:jpeg" in text
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_strings_that_differ_beside_tensors_are_noted(tmp_path, in_memory):
+    def notes(**strings):
+        old = {"x": torch.ones(2), "y": torch.ones(2), "model": "m", "said": ["a", "dog"]}
+        torch.save(old, tmp_path / "old.pt")
+        torch.save(old | strings, tmp_path / "new.pt")
+        new = old | strings if in_memory else tmp_path / "new.pt"
+        return [pair.notes for pair in pair_up(collect(tmp_path / "old.pt"), collect(new))]
+
+    assert notes() == [(), ()]
+    assert notes(said=["a", "cat", "sat"]) == [
+        ("text beside it differs, and is not judged: said.1, said.2",),
+        (),
+    ]
+
+
+def test_a_string_changes_no_name_and_a_long_one_is_told_of(tmp_path):
+    torch.save({"a.b": torch.ones(1), "a": {"b": ""}, "essay": "a" * 5000}, tmp_path / "t.pt")
+    collection = collect(tmp_path)
+    assert [tensor.name for tensor in collection.tensors] == ["t:a.b"]
+    assert collection.warnings[0].endswith("not compared: t:essay")
 
 
 def test_links_are_followed_and_loops_end(tmp_path):

@@ -40,9 +40,9 @@ def _collect_path(origin: str, hints: Sequence[Hint]) -> Collection:
     path = os.path.expanduser(origin)
     is_folder = _is_folder(path)
     if is_folder:
-        folder, listing = path, list(list_files(path))
+        folder, listing = path, list_files(path)
     else:
-        folder, listing = os.path.dirname(path), [Listed(os.path.basename(path))]
+        folder, listing = os.path.dirname(path), iter([Listed(os.path.basename(path))])
     shown = "" if folder == "." else os.path.join(folder, "")
     located = shown if os.path.isabs(shown) else os.path.join(os.getcwd(), shown)
     files = [_read_file(listed, shown, located, hints) for listed in listing]

@@ -96,15 +96,13 @@ def _read_directory(source: Source) -> dict[str, _Member]:
         )
         if magic != b"PK\x01\x02":
             raise damaged("its zip directory is damaged")
-        extra_at = at + fixed_size + name_size
-        spelled = directory[at + fixed_size : extra_at]
+        at += fixed_size
+        spelled = directory[at : (at := at + name_size)]
         if extra_size and _SEE_ZIP64 in (full, stored, start):
-            full, stored, start = _widen(
-                directory[extra_at : extra_at + extra_size], full, stored, start
-            )
+            full, stored, start = _widen(directory[at : at + extra_size], full, stored, start)
         name = spelled.decode() if flags & _UTF8_NAME else spelled.decode("latin-1")
         members[name] = (flags, method, crc, stored, full, start, spelled)
-        at = extra_at + extra_size + comment_size
+        at += extra_size + comment_size
         if method != _STORED:
             inflated += full
     limits.INFLATED_BYTES.check(inflated)

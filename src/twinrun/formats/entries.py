@@ -37,9 +37,11 @@ class Refused:
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """Strings in an array, or long raw bytes: not a tensor, though the user may take it for one."""
+    """Strings or raw bytes: never judged, though the user may expect them to be."""
 
     key: str
+    value: str | None = None
+    """A plain string. None for an array of them, and for what is too long to hold."""
 
 
 Entry = Tensor | Refused | Text

@@ -1,7 +1,7 @@
 """Telling a file's format by its content, and handing it to that format's reader.
 
 The suffix counts where a format has no signature, and in deciding whether a file that no
-reader knows is an error or merely not a tensor file. Readers are imported when first needed.
+reader knows is an error or merely not a tensor file. Rarer readers are imported late.
 """
 
 import re
@@ -10,6 +10,7 @@ from twinrun.formats.archive import Archive
 from twinrun.formats.entries import Entry, Refusal, damaged, no_values
 from twinrun.formats.hints import FileHints
 from twinrun.formats.npy import MAGIC, read_npy, read_npz
+from twinrun.formats.pickles.files import read_pickle_file, read_torch_zip
 from twinrun.formats.source import Source
 
 Found = tuple[str | None, list[Entry]]
@@ -34,6 +35,7 @@ _TEXT = {
 
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 LFS_POINTER = b"version https://git-lfs"
+_TORCH_PICKLE = re.compile(r"[^/]*/data\.pkl")
 _LEGACY_TORCH = re.compile(
     rb"\x80.(\x95.{8})?\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19|L119547037146038801333356L", re.DOTALL
 )
@@ -79,8 +81,6 @@ def read_signed(source: Source, suffix: str, hints: FileHints) -> Found | None:
 
         return "safetensors", read_safetensors(source)
     if _LEGACY_TORCH.match(head):
-        from twinrun.formats.pickles.files import read_pickle_file
-
         return read_pickle_file(source)
     if head.startswith(LFS_POINTER):
         raise Refusal("it is a Git LFS pointer, not the data. Run `git lfs pull` to fetch it.")
@@ -88,10 +88,8 @@ def read_signed(source: Source, suffix: str, hints: FileHints) -> Found | None:
 
 
 def _read_zip(archive: Archive, suffix: str, hints: FileHints) -> Found:
-    pickles = [n for n in archive.members if n.endswith("/data.pkl") and n.count("/") == 1]
+    pickles = [n for n in archive.members if "/data.pkl" in n and _TORCH_PICKLE.fullmatch(n)]
     if len(pickles) == 1:
-        from twinrun.formats.pickles.files import read_torch_zip
-
         return "torch", read_torch_zip(archive, pickles[0].removesuffix("data.pkl"))
     if not pickles and (suffix == ".npz" or any(n.endswith(".npy") for n in archive.members)):
         return "npz", read_npz(archive, hints)
@@ -119,8 +117,6 @@ def _read_unsigned(source: Source, suffix: str, hints: FileHints) -> Found | Non
             raise no_values("it has no video frames")
         return "video", frames
     if _PICKLE.match(head) or suffix in _PICKLES or (suffix in _TORCH and head[0] == 0x80):
-        from twinrun.formats.pickles.files import read_pickle_file
-
         return read_pickle_file(source)
     if suffix in _ONNX:
         from twinrun.formats.onnx import read_onnx

@@ -15,12 +15,12 @@ import numpy as np
 from twinrun.dtypes import Array, numpy_dtype
 from twinrun.formats import nests
 from twinrun.formats.arrays import DTENSOR_LABEL, TORCH_STAND_INS, array_entries, torch_values
-from twinrun.formats.entries import UNORDERED, Entry, Refusal, Refused, Text, no_values
+from twinrun.formats.entries import UNORDERED, Entry, Refusal, Refused, no_values
 from twinrun.formats.nests import Branch, Numbers
 from twinrun.tensor import ArrayValues, Tensor
 
 _NO_NUMBERS = (
-    *(str, type(None), type, range, os.PathLike, logging.Logger),
+    *(type(None), type, range, os.PathLike, logging.Logger),
     *(types.ModuleType, types.FunctionType, types.MethodType),
 )
 
@@ -57,6 +57,8 @@ def _expand(node: Any) -> Any:
         return Branch([(nests.INLINE, _TorchLeaf(node)), *attached])
     if isinstance(node, enum.Enum):
         return nests.sequence([node.value])  # As its pickle reads.
+    if isinstance(node, str):
+        return str.__str__(node)  # Of no subclass.
     if isinstance(node, _NO_NUMBERS):
         return None
     if isinstance(node, bytes | bytearray):
@@ -110,10 +112,8 @@ def _attributes(node: Any) -> dict[str, Any]:
 def _entries(leaf: Any, key: str) -> list[Entry]:
     if isinstance(leaf, Refusal):
         raise leaf
-    if leaf is nests.RAW_BYTES:
-        return [Text(key)]
-    if isinstance(leaf, Numbers):
-        return [leaf.tensor(key)]
+    if leaf is nests.RAW_BYTES or type(leaf) in (Numbers, str):
+        return [nests.plain_entry(leaf, key)]
     try:
         if isinstance(leaf, _TorchLeaf):
             return [_from_torch(leaf.tensor, key)]

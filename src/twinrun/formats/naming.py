@@ -21,7 +21,7 @@ class Contents:
     """The message, where the whole file is unreadable."""
     is_part: bool = False
     """Shares its stem on purpose, as the shards of a checkpoint do."""
-    shards: dict[str, str] = field(default_factory=dict)
+    shards: dict[str, str] | None = None
     """In a checkpoint's index: the file of each tensor."""
 
 
@@ -43,7 +43,7 @@ def fill(collection: Collection, files: Sequence[Contents]) -> Collection:
         if file.failure:
             collection.unreadable.append(Unreadable(stem, "", file.path, printable(file.failure)))
         for entry in file.entries:
-            key = printable(entry.key)
+            key = entry.key and printable(entry.key)
             if isinstance(entry, Tensor):
                 entry.stem, entry.key, entry.path, entry.format = stem, key, file.path, file.format
                 collection.tensors.append(entry)
@@ -51,11 +51,13 @@ def fill(collection: Collection, files: Sequence[Contents]) -> Collection:
                 subject = f"{key} in {file.path}" if key and file.path else file.path or key
                 message = printable(f"cannot read {subject or 'the value'}: {entry.reason}")
                 collection.unreadable.append(Unreadable(stem, key, file.path, message))
+            elif entry.value is not None:
+                collection.strings.setdefault(file.path, {})[key] = entry.value
             else:
                 texts.append(row_name(stem, key))
     if texts:
         collection.warnings.append(
-            f"arrays of text, and raw bytes, are not compared: {_some(texts)}"
+            f"arrays of text, long strings and raw bytes are not compared: {_some(texts)}"
         )
     _refuse_shared_names(collection)
     return collection
@@ -98,7 +100,7 @@ def _some(names: list[str]) -> str:
 
 def _refuse_shared_names(collection: Collection) -> None:
     rows: list[Tensor | Unreadable] = [*collection.tensors, *collection.unreadable]
-    counts = Counter(row.name for row in rows)
+    counts = Counter([row_name(row.stem, row.key) for row in rows])
     if len(counts) == len(rows):
         return
     sharing: dict[str, list[Tensor | Unreadable]] = {}

@@ -9,11 +9,13 @@ import numpy as np
 
 from twinrun.dtypes import Array
 from twinrun.formats import limits
+from twinrun.formats.entries import Entry, Text
 from twinrun.tensor import Tensor
 
 RAW_BYTES = object()
 """A leaf for bytes so long that they may be data. They are not compared, and the user is told."""
 SHORT_BYTES = 64
+_MOST_STRINGS = 10_000
 INLINE = object()
 """In place of a child's key: the child adds nothing to the name."""
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
@@ -24,6 +26,8 @@ _PLAIN_KEYS = (float, complex, bytes, type(None))
 @dataclass(slots=True)
 class Branch:
     children: Iterable[tuple[Any, Any]]
+    sifted: int = 0
+    """How many objects were looked at to find the children. They count against the limit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,11 +37,15 @@ class Numbers:
     array: Array
     label: str | None = None
 
-    def tensor(self, key: str) -> Tensor:
-        tensor = Tensor.from_array(self.array, key=key)
-        tensor.is_number = bool(key)
-        tensor.label = self.label
-        return tensor
+
+def plain_entry(leaf: Any, key: str) -> Entry:
+    """For Numbers, a string or RAW_BYTES."""
+    if not isinstance(leaf, Numbers):
+        return Text(key, None if leaf is RAW_BYTES else leaf)
+    tensor = Tensor.from_array(leaf.array, key=key)
+    tensor.is_number = bool(key)
+    tensor.label = leaf.label
+    return tensor
 
 
 def number(value: complex) -> Numbers:
@@ -52,10 +60,8 @@ def sequence(items: Sequence[Any]) -> Numbers | Branch:
     if types and types <= _NUMBER_TYPES:
         array = np.array(items)
         # NumPy rounds large integers that stand among floats.
-        exact = array.dtype.kind in "biu" or not any(
-            type(item) is int and abs(item) > 1 << 53 for item in items
-        )
-        if exact:
+        may_round = int in types and array.dtype.kind not in "biu"
+        if not (may_round and any(type(item) is int and abs(item) > 1 << 53 for item in items)):
             return Numbers(array)
     return Branch(enumerate(items))
 
@@ -79,7 +85,7 @@ def spell(key: Any, depth: int = 0) -> str:
 
 
 Expand = Callable[[Any], Any]
-"""A node's meaning: a Branch, None for what holds no numbers, or else a leaf."""
+"""A node's meaning: a Branch, None for what is of no interest, or else a leaf."""
 
 
 def flatten(root: Any, expand: Expand) -> list[tuple[str, Any]]:
@@ -89,7 +95,7 @@ def flatten(root: Any, expand: Expand) -> list[tuple[str, Any]]:
     counts = Counter(key for key, _, _ in walk.leaves)
     return [
         (key if counts[key] == 1 else _subscripts(parts), leaf) for key, parts, leaf in walk.leaves
-    ]
+    ] + walk.strings
 
 
 def _subscripts(parts: tuple[Any, ...]) -> str:
@@ -100,8 +106,10 @@ class _Walk:
     def __init__(self, expand: Expand) -> None:
         self.expand = expand
         self.leaves: list[tuple[str, tuple[Any, ...], Any]] = []
+        self.strings: list[tuple[str, Any]] = []
+        """Apart from the leaves, so that they change no tensor's name."""
         self.ancestors: set[int] = set()
-        self.objects = self.characters = 0
+        self.containers = self.objects = self.characters = 0
 
     def visit(self, node: Any, key: str, parts: tuple[Any, ...]) -> None:
         self.objects += 1
@@ -110,13 +118,21 @@ class _Walk:
         limits.NAME_CHARACTERS.check(self.characters)
         if id(node) in self.ancestors or (meaning := self.expand(node)) is None:
             return
+        if type(meaning) is str:
+            if len(self.strings) < _MOST_STRINGS:
+                self.strings.append((key, meaning))
+            return
         if not isinstance(meaning, Branch):
             if isinstance(meaning, Numbers):  # One long list may be referred to many times.
                 self.objects += meaning.array.size // 16
             self.leaves.append((key, parts, meaning))
             limits.TENSORS.check(len(self.leaves))
             return
+        self.containers += 1
+        self.objects += meaning.sifted
         self.ancestors.add(id(node))
+        limits.CONTAINERS.check(self.containers)
+        limits.OBJECTS.check(self.objects)
         limits.NESTING.check(len(self.ancestors))
         for part, child in meaning.children:
             if part is INLINE:

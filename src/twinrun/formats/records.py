@@ -79,7 +79,7 @@ class File(Record):
     __slots__ = ("location",)
 
     def __init__(self, name: str, size: int, location: str) -> None:
-        super().__init__(name, size)
+        self.name, self.size, self.seekable = name, size, True
         self.location = location
         """Absolute, so that the record outlives a change of folder or of process."""
 
@@ -145,7 +145,7 @@ class Part(Record):
     def __init__(self, parent: Record, offset: int, size: int, crc: int | None = None) -> None:
         if offset + size > parent.size:
             raise cut_short("a record", offset + size, parent.size)
-        super().__init__(parent.name, size, parent.seekable)
+        self.name, self.size, self.seekable = parent.name, size, parent.seekable
         self.parent = parent
         self.offset = offset
         self.crc = crc

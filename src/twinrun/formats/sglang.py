@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from twinrun.formats.entries import Entry, rekeyed
+from twinrun.formats.entries import Entry, Text, rekeyed
 from twinrun.formats.naming import Contents
 from twinrun.tensor import Tensor
 
@@ -12,7 +12,11 @@ _INDEX_TAG = "dump_index="
 
 def rename_dumps(files: list[Contents]) -> None:
     """`dump_index` differs between runs, so it orders the rows and is no part of their names."""
-    dumps = [(*found, file) for file in files if (found := _order_and_stem(file))]
+    dumps = [
+        (*found, file)
+        for file in files
+        if _INDEX_TAG in file.stem and (found := _order_and_stem(file))
+    ]
     seen: Counter[str] = Counter()
     for order, stem, file in sorted(dumps, key=lambda dump: dump[0]):
         seen[stem] += 1
@@ -25,7 +29,7 @@ def rename_dumps(files: list[Contents]) -> None:
 
 
 def _order_and_stem(file: Contents) -> tuple[int, str] | None:
-    if _INDEX_TAG not in file.stem or not (file.format or file.failure):
+    if not (file.format or file.failure):
         return None
     folder, name = os.path.split(file.stem)
     tags = name.split("___")
@@ -39,7 +43,7 @@ def _order_and_stem(file: Contents) -> tuple[int, str] | None:
 def _without_meta(entries: list[Entry]) -> list[Entry]:
     """A dump is `{"value": ..., "meta": ...}`; older ones are the value alone."""
     parts = [entry.key.partition(".") for entry in entries]
-    if not all(top in ("value", "meta") for top, _, _ in parts):
+    pairs = list(zip(entries, parts, strict=True))
+    if not all(top in ("value", "meta") or type(entry) is Text for entry, (top, _, _) in pairs):
         return entries
-    pairs = zip(entries, parts, strict=True)
     return [rekeyed(entry, rest) for entry, (top, _, rest) in pairs if top == "value"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from twinrun.formats import limits
-from twinrun.formats.entries import Refused, damaged
+from twinrun.formats.entries import Refused, Text, damaged
 from twinrun.formats.files import LFS_POINTER
 from twinrun.formats.naming import Contents
 from twinrun.formats.records import stays_inside
@@ -35,15 +35,16 @@ def read_index(source: Source) -> dict[str, str]:
 
 def join_shards(files: list[Contents], read: Callable[[str], Contents]) -> list[Contents]:
     """`read` fetches a shard that is not among the files, by its relative path."""
+    indexes = [file for file in files if file.format == "index"]
+    if not indexes:
+        return files
     by_path = {file.relative: file for file in files}
-    for index in files:
-        if index.format != "index":
-            continue
+    for index in indexes:
         folder, name = os.path.split(index.stem)
         index.stem = os.path.join(folder, _INDEX_TAIL.sub("", name))
         index.is_part = True
         keys_by_shard: dict[str, list[str]] = {}
-        for key, shard in index.shards.items():
+        for key, shard in (index.shards or {}).items():
             keys_by_shard.setdefault(os.path.normpath(os.path.join(folder, shard)), []).append(key)
         for relative, keys in keys_by_shard.items():
             if relative not in by_path:
@@ -60,6 +61,6 @@ def _adopt(index: Contents, shard: Contents, keys: list[str]) -> None:
     if shard.failure:  # One error row stands for the checkpoint.
         index.failure, shard.failure = index.failure or shard.failure, None
         return
-    present = {entry.key for entry in shard.entries}
+    present = {entry.key for entry in shard.entries if not isinstance(entry, Text)}
     reason = f"{index.path} lists it, but the shard lacks it. Save the checkpoint again."
     shard.entries += [Refused(key, reason) for key in keys if key not in present]

@@ -11,30 +11,36 @@ _HEAD = 4096
 _SMALL = 32 << 10  # Below this, one read of the whole file beats a second system call.
 
 
+def _head_size(size: int) -> int:
+    return size if size <= _SMALL else _HEAD
+
+
 class Source:
     __slots__ = ("head", "reader", "record", "size")
 
-    def __init__(self, record: Record, reader: Reader | None = None) -> None:
+    def __init__(self, record: Record, reader: Reader | None = None, head: bytes = b"") -> None:
         self.record = record
         self.size = record.size
         self.reader = reader or record.open()
-        self.head = b""
+        self.head = head
         """The first bytes, by which the format is told."""
-        try:
-            self.head = self.read(0, self.size if self.size <= _SMALL else _HEAD)
-        except BaseException:
-            self.reader.close()
-            raise
+        if len(head) < (wanted := _head_size(self.size)):
+            try:
+                self.head = self.read(0, wanted)
+            except BaseException:
+                self.reader.close()
+                raise
 
     @classmethod
     def of_file(cls, name: str, location: str) -> Self:
         descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)  # Never wait for a pipe.
         try:
             size = os.lseek(descriptor, 0, os.SEEK_END)
+            head = os.pread(descriptor, _head_size(size), 0)
         except OSError:
             os.close(descriptor)
             raise
-        return cls(File(name, size, location), FileReader(name, descriptor))
+        return cls(File(name, size, location), FileReader(name, descriptor), head)
 
     def __enter__(self) -> Self:
         return self

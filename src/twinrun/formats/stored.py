@@ -32,13 +32,13 @@ class ContiguousValues:
         buffer, block = raw.data, raw.view(dtype)
         reader = self.record.open()
         try:
-            for first in range(start, stop, size):
-                if stop - first < block.size:
-                    buffer, block = buffer[: (stop - first) * width], block[: stop - first]
-                reader.fill(buffer, self.offset + first * width)
-                if stop - first <= size:
-                    break
+            while stop - start > size:
+                reader.fill(buffer, self.offset + start * width)
                 yield block if as_stored else canonical(block)
+                start += size
+            if stop - start < block.size:
+                buffer, block = buffer[: (stop - start) * width], block[: stop - start]
+            reader.fill(buffer, self.offset + start * width)
         finally:
             reader.close()
         # Closed first: a caller need not ask past the last block for its CRC to be counted.

@@ -42,24 +42,25 @@ def measure_all(
     tasks: Sequence[Task], jobs: int | None = None, progress: Progress | None = None
 ) -> list[Outcome]:
     """One outcome a task, in order. `progress` hears of elements done, out of all."""
-    total, done = sum(task.baseline.size for task in tasks), 0
+    sizes = [task.baseline.size for task in tasks]
+    total, done = sum(sizes), 0
     outcomes: list[Outcome] = []
     pool = ThreadPoolExecutor(jobs or available_cores())
     try:
-        started = [_start(task, pool) for task in tasks]
-        for task, spans in zip(tasks, started, strict=True):
+        started = [_start(task, size, pool) for task, size in zip(tasks, sizes, strict=True)]
+        for task, size, spans in zip(tasks, sizes, started, strict=True):
             try:
-                parts = [] if spans else [_measure_span(task, 0, task.baseline.size)]
+                parts = [] if spans else [_measure_span(task, 0, size)]
                 for span in spans:
                     parts.append(span.result())
                     if progress:
-                        progress(done + task.baseline.size * len(parts) // len(spans), total)
+                        progress(done + size * len(parts) // len(spans), total)
                 task.baseline.values.verify()
                 task.candidate.values.verify()
                 outcomes.append(merge(parts))
             except UnreadableError as error:
                 outcomes.append(error)
-            done += task.baseline.size
+            done += size
             if progress:
                 progress(done, total)
     finally:
@@ -67,9 +68,9 @@ def measure_all(
     return outcomes
 
 
-def _start(task: Task, pool: ThreadPoolExecutor) -> Sequence[Future[Metrics]]:
+def _start(task: Task, size: int, pool: ThreadPoolExecutor) -> Sequence[Future[Metrics]]:
     """Queue a task's spans, or none if it is too small to be worth a thread."""
-    size, item_size = task.baseline.size, _item_size(task.baseline.dtype, task.candidate.dtype)
+    item_size = _item_size(task.baseline.dtype, task.candidate.dtype)
     if size * item_size < _THREADED_BYTES:
         return ()
     splittable = task.baseline.values.splittable and task.candidate.values.splittable
@@ -94,7 +95,9 @@ def _measure_span(task: Task, start: int, stop: int) -> Metrics:
     except OverflowError as error:
         raise UnreadableError(f"{baseline.name}: {error}. Check the rule's rescale.") from None
     # A reader that ends early must never look like agreement.
-    seen = metrics.count + sum(found.total for found in metrics.oddities.values())
+    seen = metrics.count
+    for found in metrics.oddities.values():
+        seen += found.total
     if seen != stop - start:
         raise ValueError(f"{baseline.name} gave {seen} of {stop - start} elements")
     return metrics

@@ -12,14 +12,13 @@ from twinrun.formats.entries import (
     Entry,
     Refusal,
     Refused,
-    Text,
     cut_short,
     damaged,
     no_values,
     rekeyed,
 )
 from twinrun.formats.pickles.machine import Machine, Persistent, Table
-from twinrun.formats.pickles.meaning import NumpyLeaf, called, expand
+from twinrun.formats.pickles.meaning import NumpyLeaf, TorchLeaf, called, expand
 from twinrun.formats.pickles.numpy_arrays import bytes_record, read_numpy
 from twinrun.formats.pickles.torch_tensors import Rebuilder, Storage, storage_id
 from twinrun.formats.records import Memory, Part, Record
@@ -152,7 +151,7 @@ def _embedded_storage(node: Any, pickle: Record) -> Storage:
     """`pickle.dump` of a tensor holds its storage as a whole legacy file."""
     if called(node) == "_load_from_bytes" and node.args:
         with Source(bytes_record(pickle, node.args[0])) as source:
-            machine = Machine(source.stream(), source.size)
+            machine = Machine(source.stream(), source.size, limits.STORAGE_STEPS)
             machine.load()
             _, storages = _read_legacy(source, machine)
         if len(storages) == 1:
@@ -167,17 +166,15 @@ def _entries(
     entries: list[Entry] = []
     for key, leaf in leaves:
         try:
-            if leaf is nests.RAW_BYTES:
-                entries.append(Text(key))
-            elif isinstance(leaf, nests.Numbers):
-                entries.append(leaf.tensor(key))
-            elif isinstance(leaf, NumpyLeaf):
-                entries += read_numpy(leaf.node, pickle, key)
-            else:
+            if type(leaf) is TorchLeaf:
                 tensor = rebuilder.tensor(leaf.node)
                 tensor.key = key
                 tensor.label = DTENSOR_LABEL if leaf.is_shard else tensor.label
                 entries.append(tensor)
+            elif type(leaf) is NumpyLeaf:
+                entries += read_numpy(leaf.node, pickle, key)
+            else:
+                entries.append(nests.plain_entry(leaf, key))
         except Refusal as refusal:
             entries.append(Refused(key, str(refusal)))
         limits.TENSORS.check(len(entries))

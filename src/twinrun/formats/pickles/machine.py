@@ -5,6 +5,7 @@ attributes on our objects, allocate whatever a length field says, and hold every
 """
 
 import codecs
+import gc
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -66,7 +67,7 @@ class Blob:
 class Machine:
     """Reads the pickles of one stream in turn. The limits are for all of them together."""
 
-    def __init__(self, stream: BinaryIO, end: int) -> None:
+    def __init__(self, stream: BinaryIO, end: int, limit: limits.Limit | None = None) -> None:
         self.stream = stream
         self.read = stream.read
         self.end = end
@@ -76,16 +77,22 @@ class Machine:
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
         self.held = 0
-        self.steps = iter(range(limits.PICKLE_STEPS.most))
+        self.limit = limit or limits.PICKLE_STEPS
+        self.steps = iter(range(self.limit.most))
 
     def load(self) -> Any:
         """The pickle at the stream's position."""
+        # Nothing made here is garbage yet, and scanning it doubles the time of a long pickle.
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
             return self._run()
         except (LookupError, ValueError, TypeError, AttributeError, struct.error):
             raise damaged("its pickle is damaged or cut short") from None
         finally:
             self.stack, self.marks, self.memo = [], [], {}
+            if was_collecting:
+                gc.enable()
 
     def _run(self) -> Any:
         read, push, pushers, actions = self.read, self.stack.append, _PUSHERS, _ACTIONS
@@ -97,7 +104,7 @@ class Machine:
                 return self.stack.pop()
             else:
                 actions[code](self)
-        raise limits.PICKLE_STEPS.refusal()
+        raise self.limit.refusal()
 
     def take(self, size: int) -> bytes:
         self.held += size
@@ -147,17 +154,17 @@ class Machine:
         return line == b"01" if line in (b"00", b"01") else int(line.removesuffix(b"L"))
 
     def pop(self, count: int) -> list[Any]:
-        if count > len(self.stack):
+        items = self.stack[-count:]
+        if len(items) < count:
             raise ValueError
-        return self.pop_from(len(self.stack) - count)
-
-    def pop_from(self, start: int) -> list[Any]:
-        items = self.stack[start:]
-        del self.stack[start:]
+        del self.stack[-count:]
         return items
 
     def marked(self) -> list[Any]:
-        return self.pop_from(self.marks.pop())
+        start = self.marks.pop()
+        items = self.stack[start:]
+        del self.stack[start:]
+        return items
 
     def discard(self) -> None:
         (self.marks if self.marks and self.marks[-1] == len(self.stack) else self.stack).pop()
@@ -199,7 +206,7 @@ def _global(module: Any, name: Any) -> Global:
 def _call(callee: Any, args: Any, keywords: Any = None) -> Call:
     if type(args) is not tuple or not (keywords is None or type(keywords) is Table):
         raise ValueError
-    return Call(callee, args, keywords=keywords)
+    return Call(callee, args, None, keywords, [], [])
 
 
 def _instance(callee: Any, *args: Any) -> Call:

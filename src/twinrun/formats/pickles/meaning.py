@@ -52,8 +52,8 @@ def expand(node: Any) -> Any:
     if kind is Persistent:
         return None if type(node.id) is tuple and node.id[:1] == ("module",) else TorchLeaf(node)
     if kind is Blob:
-        return None if node.is_text else nests.RAW_BYTES
-    return node if kind is TorchLeaf else None
+        return nests.RAW_BYTES
+    return node if kind in (TorchLeaf, str) else None
 
 
 def _expand_call(call: Call) -> Any:
@@ -111,8 +111,8 @@ def _inline(node: Any) -> Branch:
     return Branch([(INLINE, node)])
 
 
-def _dict(pairs: list[tuple[Any, Any]]) -> Branch:
-    return Branch((_plain_key(key), value) for key, value in pairs)
+def _dict(pairs: list[tuple[Any, Any]], sifted: int = 0) -> Branch:
+    return Branch(((_plain_key(key), value) for key, value in pairs), sifted)
 
 
 def _plain_key(key: Any) -> Any:
@@ -138,6 +138,7 @@ def _plain_dict(call: Call) -> Branch:
             pairs += table.pairs()
         case (list(listed),):  # As Python 2 wrote an OrderedDict.
             pairs += [tuple(pair) for pair in listed if type(pair) is list and len(pair) == 2]
+            return _dict(pairs, len(listed))
     return _dict(pairs)
 
 
@@ -150,16 +151,18 @@ def _object(call: Call, base: Any = None) -> Branch:
         children.append((INLINE, base))
     # A transformers ModelOutput holds each tensor as an item, an attribute and an argument.
     items = {(key, id(value)) for key, value in children if type(key) is str}
+    state = _state(call.state) + (call.keywords.pairs() if call.keywords else [])
     named = [
         (key, value)
-        for key, value in _state(call.state) + (call.keywords.pairs() if call.keywords else [])
+        for key, value in state
         if type(key) is not str or (key, id(value)) not in items
     ]
     children += nests.attributes(named)
     if not children:
         return _inline(call.args)
     held = {id(value) for _, value in children}
-    return Branch(children + [pair for pair in enumerate(call.args) if id(pair[1]) not in held])
+    children += [pair for pair in enumerate(call.args) if id(pair[1]) not in held]
+    return Branch(children, len(call.args) + len(state) - len(named))
 
 
 def _state(state: Any) -> list[tuple[Any, Any]]:
@@ -188,7 +191,9 @@ def _torch_tensor(call: Call) -> Any:
         case "_rebuild_nested_tensor", (_, _, _, _):
             return Branch(zip(("values", "sizes", "strides", "offsets"), call.args, strict=True))
         case "_rebuild_njt", (Table() as parts,):
-            return Branch(pair for pair in parts.pairs() if type(pair[1]) is Call)
+            return Branch(
+                [pair for pair in parts.pairs() if type(pair[1]) is Call], len(parts.flat)
+            )
     return TorchLeaf(call)
 
 
@@ -198,17 +203,18 @@ def _is_tensor(node: Any) -> bool:
 
 def _with_attached(tensor: Any, attributes: list[tuple[Any, Any]]) -> Branch:
     """A tensor, and the tensors set on it as attributes, such as its scale."""
-    return Branch([(INLINE, tensor), *(pair for pair in attributes if _is_tensor(pair[1]))])
+    attached = [pair for pair in attributes if _is_tensor(pair[1])]
+    return Branch([(INLINE, tensor), *attached], len(attributes))
 
 
-def _wrapper_subclass(call: Call, attributes: list[tuple[Any, Any]]) -> Any:
+def _wrapper_subclass(call: Call, attributes: list[tuple[Any, Any]]) -> Branch:
     """Such a tensor has no storage: its values are in the tensors among its attributes."""
     for name, value in attributes:
         if name == "_local_tensor" and type(value) is Call:
-            return TorchLeaf(value, is_shard=True)
+            return Branch([(INLINE, TorchLeaf(value, is_shard=True))], len(attributes))
     if any(_is_tensor(value) for _, value in attributes):
         return Branch(attributes)
-    return TorchLeaf(call)
+    return Branch([(INLINE, TorchLeaf(call))], len(attributes))
 
 
 def _numpy_array(call: Call) -> Any:

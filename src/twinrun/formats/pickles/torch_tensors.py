@@ -44,7 +44,7 @@ class StorageId:
 
 @lru_cache(maxsize=256)
 def storage_id(node: Persistent) -> StorageId:
-    match node.id:
+    match node.id[:6] if type(node.id) is tuple else None:
         case ("storage", Global(name=name), str(key), _, int(count), *view) if count >= 0:
             dtype = _STORAGE_TYPES.get(name.removesuffix("Storage"))
             if dtype and (not view or view[0] is None):
@@ -84,8 +84,8 @@ class Rebuilder:
 
     def tensor(self, node: Any) -> Tensor:
         name = called(node)
-        if name in _DENSE:
-            return self._dense(node)
+        if name in _DENSE and node.args:
+            return self._stored(node)
         if type(node) is Persistent or name == "_load_from_bytes":
             record, dtype = self.find_storage(node)
             count = record.size // element_type(dtype).itemsize
@@ -113,6 +113,9 @@ class Rebuilder:
                 f"it is a kind of tensor that is not supported ({name or 'unknown'}). "
                 "Save it as plain dense tensors."
             )
+        return self._stored(node)
+
+    def _stored(self, node: Call) -> Tensor:
         record, dtype = self.find_storage(node.args[0])
         return self._bind(_dense_view(node, dtype, self.big_endian), record)
 
@@ -175,7 +178,7 @@ def _sizes(node: Any) -> Any:
 
 @lru_cache(maxsize=256)  # By identity: the files of a series share the nodes of one pickle.
 def _dense_view(node: Call, storage_dtype: str, big_endian: bool) -> _View:
-    match called(node), node.args:
+    match called(node), node.args[:8]:
         case "_rebuild_tensor_v3", (_, offset, shape, strides, _, _, Global(name=dtype), *metadata):
             pass
         case "_rebuild_tensor" | "_rebuild_tensor_v2", (_, offset, shape, strides, *rest):
@@ -205,6 +208,8 @@ def _view(name: str, big_endian: bool, offset: Any, shape: Any, strides: Any) ->
 def _sign_changes(dtype: str, metadata: list[Any]) -> Iterator[Callable[[Array], Array]]:
     """With the conj or neg bit set, the stored bytes are not the values."""
     if metadata and type(metadata[0]) is Table:
+        if len(metadata[0].flat) > 32:
+            raise damaged("a tensor's metadata is damaged")
         if metadata[0].get("conj") is True and dtype.startswith("complex"):
             yield np.conjugate
         if metadata[0].get("neg") is True and dtype != "bool":
