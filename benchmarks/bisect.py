@@ -6,7 +6,6 @@ python -m benchmarks.bisect --workloads np_*   # only some of the real jobs
 
 import argparse
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -47,13 +46,13 @@ def probe_seconds():
     """What the probe adds to a NumPy job, which would import `re` and `typing` in any case."""
     command = [sys.executable, "-c", "import numpy.random"]
     controls = find_controls(["seed", "hash-seed", "entropy", "single-thread"])
-    added = []
-    for _ in range(7):
+    probed, plain = [], []
+    for _ in range(11):
         with tempfile.TemporaryDirectory() as folder:
             variables = launch_environment(controls, os.environ, Path(folder))
-            probed = run_process(command, env={**os.environ, **variables})
-        added.append(probed.wall - run_process(command).wall)
-    return statistics.median(added)
+            probed.append(run_process(command, env={**os.environ, **variables}).wall)
+        plain.append(run_process(command).wall)
+    return max(min(probed) - min(plain), 0.0)
 
 
 def workloads(names):

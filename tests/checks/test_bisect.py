@@ -97,6 +97,12 @@ def test_a_job_that_gives_no_result_is_not_repeatable(code, complaint):
     assert complaint in render_text(report)
 
 
+def test_an_outage_is_an_error_and_its_log_is_shown_once():
+    report = twinrun.bisect(job(f"{CLOCK} if 'no_controls_r' in name else sys.exit('queue down')"))
+    assert (report.status, report.bisect.set_aside) == ("launch_failed", [])
+    assert render_text(report).count("| queue down") == 1
+
+
 def test_a_spent_budget_resumes_and_repeats_no_launch():
     command = job("save(hash('x'))")
     stopped = twinrun.bisect(command, dir="runs", max_launches=8)

@@ -116,9 +116,9 @@ def _stage_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
     yield f"  stages, in {findings.directory}:"
     yield from columns([(stage.name, _stage_outcome(stage)) for stage in report.stages], "    ")
     explained = {each.control for each in findings.set_aside}
-    for stage in report.stages:
-        if explained.isdisjoint(stage.controls):
-            yield from log_lines(stage)
+    logs = {tuple(s.log_tail): s for s in report.stages if explained.isdisjoint(s.controls)}
+    for stage in logs.values():
+        yield from log_lines(stage)
 
 
 def _stage_outcome(stage: Stage) -> str:
