@@ -1,10 +1,10 @@
 """Two collections in, one report out: pair, measure, judge."""
 
-import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 from twinrun.contract import Criteria, matches, may_match_inside
 from twinrun.errors import TwinrunError
+from twinrun.hashing import file_sha256
 from twinrun.judging import judge, task_for
 from twinrun.metrics.block import kernel_in_use
 from twinrun.metrics.measure import Measure, Progress, available_cores, measure_all
@@ -139,19 +139,11 @@ def _add_file_hashes(rows: list[Row], jobs: int | None) -> None:
     paths = {path for row in rows for path in (row.baseline_path, row.candidate_path) if path}
     with ThreadPoolExecutor(jobs or available_cores()) as pool:
         hashes: dict[str | None, str | None] = dict(
-            zip(paths, pool.map(_sha256, paths), strict=True)
+            zip(paths, pool.map(file_sha256, paths), strict=True)
         )
     for row in rows:
         row.baseline_sha256 = hashes.get(row.baseline_path)
         row.candidate_sha256 = hashes.get(row.candidate_path)
-
-
-def _sha256(path: str) -> str | None:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:  # The hash is provenance; the values were read and verified already.
-        return None
 
 
 def _warnings(pairs: list[Pair], rows: list[Row], criteria: Criteria) -> list[str]:

@@ -4,9 +4,8 @@ The frames are read once, and each is judged and let go, so memory does not grow
 A few stay in a pool, for the repeat and the batches.
 """
 
-import hashlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 
 from twinrun.checks.engine.baseline import OldAgainstNew
 from twinrun.checks.engine.batches import Batches
@@ -18,6 +17,7 @@ from twinrun.checks.engine.signature import Inspector
 from twinrun.checks.engine.trials import Judge, Noise, for_output_names
 from twinrun.contract import Criteria
 from twinrun.errors import TwinrunError
+from twinrun.hashing import file_sha256
 from twinrun.inputs import Inputs, Sample, open_inputs
 from twinrun.metrics.measure import Progress
 from twinrun.report.detections import FrameDetections
@@ -55,7 +55,7 @@ class _Sequence:
         self._errors: list[str] = []
         self._warnings: list[str] = []
         self._frames: list[Frame] = []
-        self._file_hashes: dict[str, str] = {}
+        self._file_hashes: dict[str, str | None] = {}
         self._drivers: dict[str, Driver] = {}
         self._old_against_new: OldAgainstNew | None = None
         self._baseline_lost = False
@@ -194,8 +194,7 @@ class _Sequence:
 
     def _frame(self, sample: Sample) -> Frame:
         if sample.picture_size and sample.path not in self._file_hashes:
-            with suppress(OSError), open(sample.path, "rb") as file:
-                self._file_hashes[sample.path] = hashlib.file_digest(file, "sha256").hexdigest()
+            self._file_hashes[sample.path] = file_sha256(sample.path)
         return Frame(
             index=sample.index,
             name=sample.name,
