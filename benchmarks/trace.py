@@ -1,12 +1,15 @@
 """The cost of tracing beside torch's DebugMode, and the memory that a million ops take to align."""
 
+import importlib
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.measuring import print_table, run_process
 
@@ -14,20 +17,35 @@ MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", (4, 64)),
     "distilbert/distilgpt2": ("AutoModelForCausalLM", (1, 64)),
 }
-ROUNDS = 7
+ROUNDS = 15
+DIGESTS = ("xxhash", "libxxhash", "crc32")
 STEPS = 1_000_000
 SELF = (sys.executable, "-m", "benchmarks.trace")
 
 
+def load_hashing(digest):
+    """As in an interpreter that has nothing faster than `digest`."""
+    no_module = mock.patch.dict(sys.modules, xxhash=None)
+    no_library = mock.patch("ctypes.CDLL", side_effect=OSError)
+    with ExitStack() as hidden:
+        for patch in (no_module, no_library)[: DIGESTS.index(digest)]:
+            hidden.enter_context(patch)
+        hashing = importlib.import_module("twinrun.probe.tracer.hashing")
+    sys.modules[hashing.__name__] = hashing
+    return hashing
+
+
 def time_models(digest, folder):
     """Untraced and traced passes take turns, so that both see the same machine."""
-    if digest == "crc32":
-        sys.modules["xxhash"] = None
     import torch
     import transformers
     from torch.utils._debug_mode import DebugMode
 
     from twinrun.probe import tracer
+
+    hashing = load_hashing(digest)
+    if (hashing.ALGORITHM == "crc32") != (digest == "crc32"):
+        sys.exit(f"{digest} is not installed")
 
     transformers.logging.disable_progress_bar()
     tracer.install({}, folder)
@@ -44,6 +62,8 @@ def time_models(digest, folder):
     for name, (loader, shape) in MODELS.items():
         model = getattr(transformers, loader).from_pretrained(name).eval()
         tokens = torch.randint(1000, 20000, shape)
+        with mode.set_aside():
+            timed(model, tokens)  # Pages the weights in, and makes the imports of a first call.
         rounds, identical = [], True
         for _ in range(ROUNDS + 1):
             traced, traced_output = timed(model, tokens)
@@ -52,9 +72,10 @@ def time_models(digest, folder):
                 identical &= torch.equal(output.view(torch.int32), traced_output.view(torch.int32))
             rounds.append((traced / plain, traced, plain))
         ratio, _, plain = map(statistics.median, zip(*rounds[1:], strict=True))
-        with mode.set_aside(), DebugMode(), DebugMode.log_tensor_hashes(hash_inputs=True):
-            debug = min(timed(model, tokens)[0] for _ in range(2))
-        figures[name] = (rounds[0][1] / plain, ratio, debug / plain, identical)
+        figures[name] = [rounds[0][1] / plain, ratio, None, identical]
+        if digest == DIGESTS[0]:
+            with mode.set_aside(), DebugMode(), DebugMode.log_tensor_hashes(hash_inputs=True):
+                figures[name][2] = min(timed(model, tokens)[0] for _ in range(2)) / plain
     print(json.dumps(figures))
 
 
@@ -89,10 +110,10 @@ def align(first, second):
 
 
 def overhead_rows(folder):
-    for digest in ("xxh3", "crc32"):
+    for digest in DIGESTS:
         child = subprocess.run([*SELF, "time", digest, folder], stdout=subprocess.PIPE, check=True)
         for name, (first, traced, debug, identical) in json.loads(child.stdout).items():
-            ratios = (f"{ratio:.2f}x" for ratio in (first, traced, debug))
+            ratios = (f"{ratio:.2f}x" if ratio else "" for ratio in (first, traced, debug))
             verdicts = ("yes" if holds else "NO" for holds in (identical, traced <= 1.5))
             yield (name.partition("/")[2], digest, *ratios, *verdicts)
 

@@ -8,9 +8,11 @@ from contextlib import closing
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from twinrun.errors import TwinrunError
+from twinrun.probe.tracer import hashing
 from twinrun.tracing.findings import analyse
 from twinrun.tracing.traces import LaunchTraces
 
@@ -113,7 +115,10 @@ def test_the_tracer_needs_neither_numpy_nor_xxhash(tmp_path):
 import sys
 sys.modules["numpy"] = sys.modules["xxhash"] = None
 import torch
+from unittest import mock
 from twinrun.probe import tracer
+with mock.patch("ctypes.CDLL", side_effect=OSError):
+    import twinrun.probe.tracer.hashing
 tracer.install({{}}, {str(tmp_path)!r})
 torch.ones(3, 2).t().exp().tolist()
 """
@@ -122,3 +127,62 @@ torch.ones(3, 2).t().exp().tolist()
         (trace,) = launch.traces
         assert (trace.header.digest, len(trace), trace.failures) == ("crc32", 4, [])
         assert trace.step(2).outputs[0].digest == trace.step(3).inputs[0].digest is not None
+
+
+@pytest.mark.parametrize("size", [0, 1, 17, 241, 70_001])
+def test_the_system_library_gives_the_digests_of_xxhash(size):
+    data = np.random.default_rng(size).bytes(size)
+    hashing._SystemXxh3.load()
+    state = hashing._SystemXxh3()
+    state.update(data[: size // 3])
+    state.update(memoryview(bytearray(data))[size // 3 :])
+    assert state.intdigest() == hashing.digest_of([data], "xxh3") == hashing.digest_of_run(data)
+
+
+def test_traces_with_different_digests_are_not_compared(script):
+    job = script("save(race(torch.ones(4)))")
+    folders = job.launch_twice()
+    for path in folders[1].glob("*.trace"):
+        path.write_text(path.read_text().replace('"xxh3"', '"crc32"'))
+    with pytest.raises(TwinrunError, match="others with CRC-32"):
+        job.analyse(folders)
+
+
+def test_each_call_of_a_module_keeps_its_own_place(script):
+    job = script("""
+        class Outer(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.act = torch.nn.Tanh()
+
+            def forward(self, x):
+                x = self.act(x)  # first
+                return self.act(x).exp()  # second
+
+        model = Outer()
+        model(torch.ones(2))
+        model(torch.ones(2))
+    """)
+    with closing(LaunchTraces(job.launch(0, {}))) as launch:
+        sites = [site for site in launch.traces[0].sites if site.op in ("aten.tanh", "aten.exp")]
+    assert [(site.module, site.line[1]) for site in sites] == 2 * [
+        (("act", "Tanh"), job.line("first")),
+        (("act", "Tanh"), job.line("second")),
+        (("Outer", "Outer"), job.line("second")),
+    ]
+    assert len({site.key for site in sites}) == 6
+
+
+def test_a_non_blocking_copy_is_awaited(script):
+    job = script("""
+        from twinrun.probe.tracer import recorder
+        awaited = []
+        recorder._await_copies = awaited.extend
+        source = torch.ones(3)
+        source.to(torch.float64)
+        assert not awaited
+        source.to(torch.float64, non_blocking=True)
+        torch.zeros(3).copy_(source, non_blocking=True)
+        assert [tensor is source for tensor in awaited] == [True, True]
+    """)
+    job.launch(0, {})

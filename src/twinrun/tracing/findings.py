@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from twinrun.errors import TwinrunError
 from twinrun.report.trace import Divergence, Outcome, TraceFindings
 from twinrun.tracing.blame import Blame, Output, find_blame
 from twinrun.tracing.explanation import explain
@@ -32,6 +33,7 @@ def analyse(
     """`folders` hold each launch's traces. With no `outputs`, the launches agreed."""
     with closing(LaunchTraces(folders[0])) as first, closing(LaunchTraces(folders[1])) as second:
         traces = [*first.traces, *second.traces]
+        _require_one_digest(traces)
         blame = find_blame(first, second, outputs) if outputs else Blame()
         findings = TraceFindings(
             outcome=_outcome(first, second, outputs, blame),
@@ -50,6 +52,15 @@ def analyse(
         site = root.at.site
         replayable = site.kind != "compiled" and not site.op.startswith(_NOT_DISPATCHED)
         return Analysis(findings, explain(root, applied), _save_request(root), replayable)
+
+
+def _require_one_digest(traces: list[Trace]) -> None:
+    """Otherwise equal values would look different, and the first op would take the blame."""
+    if len({trace.header.digest for trace in traces if len(trace)}) > 1:
+        raise TwinrunError(
+            "some processes hashed with XXH3 and others with CRC-32, so their traces cannot be "
+            "compared. Install xxhash wherever the script runs, and use a new --dir"
+        )
 
 
 def _outcome(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from .digests import Tensor
 from .hashing import digest_of_text
 
 _LONGEST_ARGUMENT = 120
+_MOST_SPELLINGS = 4096
 _FILLERS = {
     *("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_"),
     *("random_", "uniform_", "copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"),
@@ -52,6 +52,7 @@ class Signature:
     """One operator's schema, boiled down."""
 
     def __init__(self, operator: Any) -> None:
+        self._operator = operator  # Kept alive, so that its id stays its own.
         schema = operator._schema
         self.namespace, _, name = schema.name.partition("::")
         self.op = f"{self.namespace}.{name}"
@@ -61,6 +62,17 @@ class Signature:
         self.written = {argument.name for argument in declared}
         self.unread = {argument.name for argument in declared if argument.kwarg_only}
         self.may_alias = not declared and any(value.alias_info for value in schema.returns)
+        self.may_alias |= self.op == "aten._unsafe_view"
+        tensors = ["Tensor" in str(argument.type) for argument in schema.arguments]
+        self.is_simple_view = (
+            self.may_alias
+            and not self.reshapes
+            and self.namespace == "aten"
+            and name != "lift_fresh"
+            and tensors[:1] == [True]
+            and sum(tensors) == 1
+        )
+        self._spellings: dict[str, dict[str, str]] = {}
         self.kind = "kernel"
         self.draws = True
         if self.namespace in ("aten", "prims", "prim"):
@@ -76,6 +88,16 @@ class Signature:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.names, args), **kwargs)
+
+    def view_arguments(self, args: tuple[Any, ...]) -> dict[str, str]:
+        """Those after the tensor, for a simple view."""
+        key = repr(args[1:])
+        arguments = self._spellings.get(key)
+        if arguments is None:
+            if len(self._spellings) >= _MOST_SPELLINGS:
+                self._spellings.clear()
+            arguments = self._spellings[key] = dict(zip(self.names[1:], map(spelled, args[1:])))
+        return arguments
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         given = self.bind(args, kwargs)
@@ -100,9 +122,6 @@ class Signature:
             own = given.get("generator")
             call.generators = [own] if own else default_generators(call, given.get("device"))
         return call
-
-
-signature_of = cache(Signature)
 
 
 def opaque_call(op: str, kind: str, args: Any, kwargs: dict[str, Any]) -> Call:

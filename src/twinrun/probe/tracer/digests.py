@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .hashing import digest_of
+from .hashing import digest_of, digest_of_run
 
 Tensor = Any
 
@@ -20,7 +20,7 @@ _SAMPLES = 32
 # One view of all memory, from address 1, since slicing it costs less than making a view.
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1)).cast("B")
 _address = torch.Tensor.data_ptr  # Taken before the hooks replace it.
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SPARSE_PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
     torch.sparse_csr: ("crow_indices", "col_indices", "values"),
@@ -36,7 +36,7 @@ def is_plain_type(kind: Any) -> bool:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    return type(tensor) in _PLAIN_TYPES or is_plain_type(type(tensor))
+    return type(tensor) in PLAIN_TYPES or is_plain_type(type(tensor))
 
 
 def is_strided(tensor: Tensor) -> bool:
@@ -45,8 +45,6 @@ def is_strided(tensor: Tensor) -> bool:
 
 def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
     """None if the values cannot be read. Only digests on the host match those of saved files."""
-    if _is_plain_bytes(tensor):
-        return digest_of((_memory_at(_address(tensor), tensor.nbytes),))
     if not is_plain(tensor) or tensor.is_meta:
         return None
     pieces = (piece for part in _dense_parts(tensor) for piece in _contiguous_pieces(part))
@@ -56,6 +54,20 @@ def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
         return digest_of(map(device_sums, pieces))
     except (RuntimeError, NotImplementedError):
         return None
+
+
+def flat_size(tensor: Tensor) -> int:
+    """The bytes of a strided tensor whose layout keeps them on the host and in order. Else 0."""
+    is_flat = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_quantized
+    return int(tensor.nbytes) if is_flat else 0
+
+
+def quick_digest(tensor: Tensor, size: int) -> int | None:
+    """`tensor_digest`, with a short way for the usual case. `size` is the `flat_size`."""
+    if size and not (tensor.is_conj() or tensor.is_neg()) and (address := _address(tensor)):
+        digest: int = digest_of_run(_MEMORY[address - 1 : address - 1 + size])
+        return digest
+    return tensor_digest(tensor)
 
 
 def storage_digest(storage: Any) -> int | None:
@@ -101,19 +113,6 @@ def _keys(device: Any) -> Tensor:
     return keys | 1
 
 
-def _is_plain_bytes(tensor: Tensor) -> bool:
-    """The usual case: the values lie on the host, in order and as they are."""
-    return bool(
-        type(tensor) in _PLAIN_TYPES
-        and tensor.is_cpu
-        and is_strided(tensor)
-        and not (tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
-        and tensor.is_contiguous()
-        and tensor.untyped_storage().nbytes()
-        and _address(tensor)
-    )
-
-
 def _dense_parts(tensor: Tensor) -> list[Tensor]:
     if tensor.is_nested:
         return list(tensor.unbind())
@@ -134,7 +133,9 @@ def _contiguous_pieces(tensor: Tensor) -> Iterator[Tensor]:
     if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
         yield tensor
     elif size <= _PIECE_BYTES:
-        yield tensor.detach().resolve_conj().resolve_neg().contiguous()
+        lazy = tensor.is_conj() or tensor.is_neg()
+        held = tensor.detach() if tensor.requires_grad else tensor
+        yield (held.resolve_conj().resolve_neg() if lazy else held).contiguous()
     elif len(tensor) == 1:
         yield from _contiguous_pieces(tensor[0])
     else:

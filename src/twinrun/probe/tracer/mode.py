@@ -9,16 +9,19 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
+import torch._guards
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import collectives
-from .calls import Call, opaque_call, signature_of
+from .calls import Call, Signature, opaque_call
 from .digests import is_plain_type
 from .recorder import Recorder
 
 F = TypeVar("F")
 
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
+_get_dispatch_mode = torch._C._get_dispatch_mode
+_compilation = torch._guards.TracingContext.try_get
 _FRAMES = torch._C._dynamo.eval_frame
 _CAN_SKIP_FRAMES = hasattr(_FRAMES, "set_code_exec_strategy")
 
@@ -40,6 +43,8 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
+        self._signatures: dict[int, Signature] = {}
+        """By id, since an operator's hash is computed in Python."""
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -55,19 +60,25 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
         self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not all(map(is_plain_type, types)):
+        if types and not all(map(is_plain_type, types)):
             return NotImplemented  # The wrapper runs first, and we see the plain ops that it makes.
+        caller = sys._getframe().f_back
         # A process group's own threads inherit the mode. Their copies belong to the collective.
-        foreign = sys._getframe().f_back is None and torch._C._current_graph_task_id() == -1
+        foreign = caller is None and torch._C._current_graph_task_id() == -1
         if foreign or not self.can_read():
             return operator(*args, **kwargs)
-        return self.recorder.run(
-            partial(self._call, operator, args, kwargs), operator, args, kwargs
-        )
+        recorder = self.recorder
+        signature = self._signatures.get(id(operator))
+        if signature and signature.is_simple_view and not kwargs:
+            result = operator._op(*args)
+            recorder.attempt(recorder.view, signature, args, result, caller)
+            return result
+        describe = partial(self._call, operator, args, kwargs)
+        return recorder.run(describe, operator, args, kwargs, caller)
 
     def can_read(self) -> bool:
         """Not while torch is compiling, nor during a capture, when kernels do not run."""
-        if torch._C._get_dispatch_mode(_FAKE_MODE) or torch._guards.TracingContext.try_get():
+        if _get_dispatch_mode(_FAKE_MODE) or _compilation():
             return False
         return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
@@ -98,7 +109,9 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
             call = opaque_call(f"higher_order.{operator.name()}", "kernel", args, kwargs)
             call.undeclared = True
             return call
-        signature = signature_of(operator)
+        signature = self._signatures.get(id(operator))
+        if signature is None:
+            signature = self._signatures[id(operator)] = Signature(operator)
         if signature.namespace in collectives.NAMESPACES:
             return self.recorder.collectives.call(signature, signature.bind(args, kwargs))
         return signature.call(args, kwargs)

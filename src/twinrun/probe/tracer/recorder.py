@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
 
-from .calls import Call, spelled, tensors_in
+from .calls import Call, Signature, spelled, tensors_in
 from .collectives import Collectives
 from .digests import Tensor, is_plain, number_digest, tensor_digest
 from .memory import NOBODY, Memory, Operand, owner_of
@@ -44,39 +45,61 @@ class Recorder:
             return None
 
     def run(
-        self, describe: Callable[[], Call], function: Any, args: Any, kwargs: dict[str, Any]
+        self,
+        describe: Callable[[], Call],
+        function: Any,
+        args: Any,
+        kwargs: dict[str, Any],
+        caller: FrameType | None = None,
     ) -> Any:
         """Call `function`. The tracer's own mode must be off."""
-        begun = self.attempt(self._before, describe, function, args, kwargs)
+        begun = self.attempt(self._before, describe, function, args, kwargs, caller)
         result = function(*args, **kwargs)
         if begun:
             self.attempt(self._after, result, *begun)
         return result
 
+    def view(self, signature: Signature, args: Any, result: Any, caller: FrameType | None) -> None:
+        """The short way for most ops, after the call: one tensor in, and a view of it out."""
+        owner = owner_of(tensor := args[0])
+        if type(result) is not torch.Tensor or owner_of(result) is not owner:
+            self._after(result, signature.call(args, {}), None, [], [], None)
+            return
+        inputs = (self.memory.mention(tensor, owner),)
+        site = self.sites.here(signature.op, "view", caller)
+        self.writer.step(site.number, inputs, (), signature.view_arguments(args))
+        self.sites.claim_node(site)
+
     def leave(self, tensor: Tensor, op: str, kind: str) -> None:
         """The values go where no step follows: to a file, to NumPy or to Python."""
         if is_plain(tensor):
-            read = self.memory.read(tensor)
-            digest = read.digest if tensor.is_cpu else tensor_digest(tensor, on_host=True)
-            left = Operand(digest, read.layout, 0, *NOBODY)
+            digest, layout, *_ = read = self.memory.read(tensor)
+            if not tensor.is_cpu:
+                digest = tensor_digest(tensor, on_host=True)
+            left = (digest, layout, 0, *NOBODY)
             self.writer.step(self.sites.here(op, kind).number, [read], [left])
             if kind == "save":
                 self.writer.flush()
 
     def _before(
-        self, describe: Callable[[], Call], function: Any, args: Any, kwargs: dict[str, Any]
+        self,
+        describe: Callable[[], Call],
+        function: Any,
+        args: Any,
+        kwargs: dict[str, Any],
+        caller: FrameType | None,
     ) -> tuple[Any, ...]:
         call = describe()
         if call.kind == "collective":  # Workers that a script spawns learn their rank late.
             self.writer.once("rank", torch.distributed.get_rank())
         if call.kind == "view" or call.may_alias:
             return call, None, [], [], None
-        site = self.sites.here(call.op, call.kind)
-        inputs = [self.memory.read(tensor) for tensor in call.reads]
+        site = self.sites.here(call.op, call.kind, caller)
+        inputs = list(map(self.memory.read, call.reads))
         for tensor in call.writes:
             self.memory.before_write(tensor)
         saving = self._saver and self._saver.begin(site, function, args, kwargs)
-        return call, site, inputs, [_state(generator) for generator in call.generators], saving
+        return call, site, inputs, list(map(_state, call.generators)), saving
 
     def _after(
         self,
@@ -87,6 +110,19 @@ class Recorder:
         states: list[tuple[int, int | None]],
         saving: Callable[[list[Tensor]], None] | None,
     ) -> None:
+        if call.arguments.get("non_blocking") == "True":
+            _await_copies(call.reads)
+        only_returns = call.kind == "op" and not (call.writes or states or saving)
+        if (
+            site
+            and only_returns
+            and type(result) is torch.Tensor
+            and (new := self.memory.created(result))
+        ):
+            output, block = new
+            block.writer = self.writer.step(site.number, inputs, (output,), call.arguments), 0
+            self.sites.claim_node(site)
+            return
         outputs = [] if call.kind == "view" else self._outputs(call, result, inputs)
         if site is None:
             if not outputs or call.op == "aten.set_":
@@ -98,7 +134,7 @@ class Recorder:
         blank, pending = call.kind == "empty", call.kind == "collective"
         written = [self.memory.written(t, blank=blank, pending=pending) for t in outputs]
         if isinstance(result, (int, float, complex)):
-            written.append(Operand(number_digest(result), _NO_LAYOUT, 0, *NOBODY))
+            written.append((number_digest(result), _NO_LAYOUT, 0, *NOBODY))
             call.detail["number"] = spelled(result)
         for generator, (seed, state) in zip(call.generators, states):
             if _state(generator)[1] != state:
@@ -122,17 +158,23 @@ class Recorder:
         return [
             *fresh,
             *call.writes,
-            *(tensor for tensor, before in changed if tensor_digest(tensor) != before.digest),
+            *(tensor for tensor, before in changed if tensor_digest(tensor) != before[0]),
         ]
 
     def _view(self, call: Call, result: Any) -> None:
         """A view's values are not read here: the step that uses it reads them."""
         viewed = [result] if call.op == "aten.set_" else call.reads[:1]
         entering = call.op if call.op in ("aten.set_", "aten.lift_fresh") else None
-        inputs = [self.memory.mention(tensor, entering) for tensor in viewed]
+        inputs = [self.memory.mention(tensor, owner_of(tensor), entering) for tensor in viewed]
         site = self.sites.here(call.op, "view")
         self.writer.step(site.number, inputs, [], call.arguments)
         self.sites.claim_node(site)
+
+
+def _await_copies(sources: list[Tensor]) -> None:
+    """A copy to the host that is hashed before it lands would look like a race."""
+    for device in {tensor.device for tensor in sources if tensor.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()
 
 
 def _state(generator: Any) -> tuple[int, int | None]:

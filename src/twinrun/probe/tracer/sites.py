@@ -20,6 +20,8 @@ _FRAMEWORK = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(_
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _MODULE_CALL_CODE = torch.nn.Module._call_impl.__code__
 
+_NOTE = "twinrun scope"
+
 _next_node_number = torch._C._autograd._get_sequence_nr
 _running_node = torch._C._current_autograd_node
 
@@ -30,6 +32,22 @@ class Site(NamedTuple):
     """The same in every launch for the same op, module and stack of the user's lines."""
     module: tuple[str, str] | None
     thread: int
+
+
+Place = tuple[str, int]
+
+
+class _Scope(NamedTuple):
+    """The stack as seen from one frame."""
+
+    places: tuple[Place, ...] = ()
+    """The user's lines after the nearest library's, innermost first."""
+    modules: tuple[Any, ...] = ()
+    """Those being called, outermost first."""
+    module: tuple[str, str] | None = None
+
+
+_OUTERMOST = _Scope()
 
 
 class _Roles(dict[str, int]):
@@ -52,25 +70,24 @@ class Sites:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._roles = _Roles()
-        self._codes: list[CodeType] = []
+        self._places: dict[tuple[int, int], tuple[tuple[Place], CodeType]] = {}
         self._sites: dict[tuple[Any, ...], Site] = {}
         self._names: dict[int, dict[int, tuple[str, Any]]] = {}
         self._forward: dict[int, Site] = {}
         self._last_node = threading.local()
 
-    def here(self, op: str, kind: str) -> Site:
+    def here(self, op: str, kind: str, frame: FrameType | None = None) -> Site:
+        """`frame` spares the walk through the tracer's own frames."""
         node = _running_node()
         forward = None if node is None else self._forward.get(node._sequence_nr())
-        frames, calls = self._stack(sys._getframe(2))
-        if not frames and forward:
+        places, scope = self._stack(frame or sys._getframe(2))
+        if not places and forward:
             # An accelerator's backward pass has threads of its own; the caller waits meanwhile.
-            frames, _ = self._stack(sys._current_frames().get(forward.thread))
-        module = self._module(calls) if calls else forward and forward.module
-        place = (op, kind, module, forward, *[(id(f.f_code), f.f_lasti) for f in frames])
-        site = self._sites.get(place)
+            places, _ = self._stack(sys._current_frames().get(forward.thread))
+        identity = (op, kind, places, scope.module or (forward and forward.module), forward)
+        site = self._sites.get(identity)
         if site is None:
-            self._codes += [frame.f_code for frame in frames]  # So that no id is used again.
-            site = self._sites[place] = self._declare(op, kind, frames, module, forward)
+            site = self._sites[identity] = self._declare(*identity)
         return site
 
     def claim_node(self, site: Site) -> None:
@@ -82,30 +99,39 @@ class Sites:
             if len(self._forward) > _MOST_FORWARD_SITES:
                 self._forward = dict(list(self._forward.items())[_MOST_FORWARD_SITES // 2 :])
 
-    def _stack(self, frame: FrameType | None) -> tuple[list[FrameType], list[FrameType]]:
-        """The user's frames after the nearest library's, and the module calls: innermost first."""
-        frames: list[FrameType] = []
-        calls, roles = [], self._roles
-        while frame is not None:
-            code = frame.f_code
-            if code is _MODULE_CALL_CODE:
-                calls.append(frame)
-            else:
-                role = roles[code.co_filename]
-                if role == _USER or (role == _LIBRARY and not frames):
-                    frames.append(frame)
+    def _stack(self, frame: FrameType | None) -> tuple[tuple[Place, ...], _Scope]:
+        """The lines that lead to `frame`, and the scope of the innermost module call."""
+        places: tuple[Place, ...] = ()
+        roles = self._roles
+        while frame is not None and (code := frame.f_code) is not _MODULE_CALL_CODE:
+            role = roles[code.co_filename]
+            if role == _USER or (role == _LIBRARY and not places):
+                # A line number is decoded from the start of its function each time that it is read.
+                known = self._places.get(spot := (id(code), frame.f_lasti))
+                if known is None:  # With the code, so that its id is not used again.
+                    known = self._places[spot] = ((code.co_filename, frame.f_lineno or 0),), code
+                places += known[0]
             frame = frame.f_back
-        return frames, calls
+        if frame is None:
+            return places, _OUTERMOST
+        # Nothing above a call moves while it runs. A note in its frame ends when it does.
+        variables = frame.f_locals
+        scope = variables.get(_NOTE)
+        if scope is None:
+            scope = variables[_NOTE] = self._scope(variables["self"], frame.f_back)
+        above = scope.places
+        if places and above and roles[above[0][0]] == _LIBRARY:
+            above = above[1:]
+        return places + above, scope
 
-    def _module(self, calls: list[FrameType]) -> tuple[str, str]:
-        """The innermost module's path from the outermost one that holds it, and its class."""
-        module = calls[0].f_locals["self"]
-        kind = type(module).__name__
-        for call in calls[:0:-1]:
-            path = self._path(call.f_locals["self"], module)
-            if path:
-                return path, kind
-        return kind, kind
+    def _scope(self, module: Any, caller: FrameType | None) -> _Scope:
+        """A module is named by its path from the outermost one that holds it, and its class."""
+        places, outer = self._stack(caller)
+        kind, path = type(module).__name__, ""
+        for root in outer.modules:
+            if path := self._path(root, module):
+                break
+        return _Scope(places, (*outer.modules, module), (path or kind, kind))
 
     def _path(self, root: Any, module: Any) -> str:
         names = self._names.get(id(root))
@@ -121,16 +147,15 @@ class Sites:
         self,
         op: str,
         kind: str,
-        frames: list[FrameType],
+        lines: tuple[Place, ...],
         module: tuple[str, str] | None,
         forward: Site | None,
     ) -> Site:
-        lines = [(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
         # Without folders, which may be new in each launch.
         stack = [(os.path.basename(file), line) for file, line in lines]
         key = digest_of_text(repr((op, kind, module, forward and forward.key, stack)))
         places = [(_absolute(file), line) for file, line in lines[:2]]
-        in_library = len(frames) > 1 and self._roles[lines[0][0]] == _LIBRARY
+        in_library = len(lines) > 1 and self._roles[lines[0][0]] == _LIBRARY
         library = places.pop(0) if in_library else None
         if library and _is_console_script(places[0][0]):
             places, library = [library], None

@@ -34,7 +34,7 @@ class Writer:
         self._lock = threading.RLock()
         self._counts: dict[str, int] = {}
         self._said: set[tuple[str, Any]] = set()
-        self._lines: list[str] = []
+        self._lines: list[Any] = []
         self._most_lines = 1
 
     def add(self, kind: str, *fields: Any) -> int:
@@ -49,11 +49,8 @@ class Writer:
         arguments: dict[str, str] | None = None,
         detail: dict[str, Any] | None = None,
     ) -> int:
-        """Spelled out by hand, which takes a fraction of the general encoder's time."""
-        named = [f'"{name}":{_quoted(text)}' for name, text in (arguments or {}).items()]
-        operands = f"[{_operands(inputs)}],[{_operands(outputs)}]"
-        rest = f"{{{','.join(named)}}},{_encode(detail) if detail else 'null'}"
-        return self._append("step", f'["step",{site},{operands},{rest}]')
+        """Spelled when its batch is written: between ops, that code would be out of the cache."""
+        return self._append("step", (site, inputs, outputs, arguments, detail))
 
     def once(self, kind: str, value: Any) -> None:
         if (kind, value) not in self._said:
@@ -74,13 +71,13 @@ class Writer:
             if self._closed or not lines:
                 return
             try:
-                self._write(lines)
+                self._write([line if type(line) is str else _step(*line) for line in lines])
             except OSError as error:
                 # The script goes on. A file with no end record is reported as cut.
                 self._closed = True
                 sys.stderr.write(f"twinrun: tracing stopped: {self.path}: {error.strerror}\n")
 
-    def _append(self, kind: str, line: str) -> int:
+    def _append(self, kind: str, line: Any) -> int:
         with self._lock:
             number = self._counts.get(kind, 0)
             self._counts[kind] = number + 1
@@ -110,6 +107,14 @@ class Writer:
             "rank": rank_and_world_size()[0],
             "worker": self._forked or bool(processes and processes.parent_process()),
         }
+
+
+def _step(site: int, inputs: Any, outputs: Any, arguments: Any, detail: Any) -> str:
+    """By hand, which takes a fraction of the general encoder's time."""
+    named = [f'"{name}":{_quoted(text)}' for name, text in (arguments or {}).items()]
+    operands = f"[{_operands(inputs)}],[{_operands(outputs)}]"
+    rest = f"{{{','.join(named)}}},{_encode(detail) if detail else 'null'}"
+    return f'["step",{site},{operands},{rest}]'
 
 
 def _operands(operands: Sequence[Any]) -> str:
