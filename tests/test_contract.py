@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -114,3 +115,8 @@ def test_limits_may_be_numpy_numbers():
 def test_a_report_with_no_limits_or_no_scope_is_a_contract_too():
     assert load_contract({"contract": {}, "rows": []}).rules == ()
     assert len(load_contract({"contract": CLASSIC | {"scope": None}}).rules) == 2
+
+
+def test_a_stored_contract_keeps_its_digest():
+    contract = load_contract(Path(__file__).parent / "samples/contract-v1.toml")
+    assert contract.sha256 == "274dfabb09223fcf9d178a45035075d08c47cfa430d5052baeb8f6893f5289a9"

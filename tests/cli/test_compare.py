@@ -65,6 +65,25 @@ def test_an_error_does_not_leave_an_earlier_pass_behind(cli, tmp_path):
     assert "nowhere" in cli("show", "r.json").stdout
 
 
+def test_a_killed_run_does_not_leave_an_earlier_pass_behind(cli, tmp_path):
+    reports = ["--json", "r.json", "--junit", "r.xml", "--html", "r.html"]
+    cli("compare", "old", "same", *reports)
+    os.mkfifo(tmp_path / "slow.toml")
+    command = [sys.executable, "-m", "twinrun", "compare", "old", "same", "--contract", "slow.toml"]
+    process = subprocess.Popen([*command, *reports], cwd=tmp_path)
+    with (tmp_path / "slow.toml").open("w"):  # Returns once twinrun is reading its contract.
+        process.kill()
+        process.wait()
+    for name in reports[1::2]:
+        assert "did not finish" in (tmp_path / name).read_text()
+
+
+def test_an_error_report_never_replaces_a_file_of_the_users(cli, tmp_path):
+    (tmp_path / "plan.toml").write_text('contract = "classic.json"\ncomand = ["true"]')
+    assert cli("bisect", "--plan", "plan.toml", "--json", "classic.json").returncode == 2
+    assert json.loads((tmp_path / "classic.json").read_text()) == CLASSIC_CONTRACT
+
+
 def test_show_needs_only_the_report(cli, tmp_path):
     np.save(tmp_path / "old/zero.npy", np.zeros(2))
     np.save(tmp_path / "near/zero.npy", np.ones(2))

@@ -63,7 +63,7 @@ def command(
             noise=noise,
             hints=[parse_hint(text) for text in read_as],
             jobs=judging.jobs,
-            hash_files=bool(judging.destinations),
+            hash_files="json" in judging.destinations,
             progress=progress,
             measure=measure,
         )

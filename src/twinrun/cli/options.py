@@ -21,10 +21,6 @@ from twinrun.report.verdict import EXIT_CODES, gravest
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-class _ProtectedError(TwinrunError):
-    """The destination holds something of the user's, so nothing may be written there."""
-
-
 class _UserPath(click.Path):
     """A path with `~` expanded, which the shell leaves alone in `--json=~/report.json`."""
 
@@ -38,6 +34,7 @@ PATH = _UserPath()
 STDOUT = Path("-")
 _OUR_OWN = re.compile(rb'twinrun|"schema_version"')
 """What the start of every file that twinrun writes holds."""
+_REPORT = re.compile(rb'\A{\s*"schema_version"|<testsuites name="twinrun |<title>[^<]*twinrun ')
 
 
 def stack(*decorators: Decorator) -> Decorator:
@@ -122,19 +119,31 @@ def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
             raise TwinrunError("two reports would go to the same place. Give each its own file.")
         for destination in files.values():
             check_destination(destination, _paths_among(options.values()))
-        criteria = Criteria()
+        # An earlier run's PASS must not outlive a run that fails to start, or is killed.
+        _leave_error("it did not finish", {f: p for f, p in files.items() if _holds_a_report(p)})
         try:
             criteria = make_criteria(**{key: options.pop(key) for key in _CRITERIA_KEYS})
             return function(judging=Judging(criteria, options.pop("jobs"), files), **options)
-        except _ProtectedError:
-            raise
         except (Exception, KeyboardInterrupt) as error:
-            # An earlier run's PASS must not be left for a pipeline to read.
-            command: Any = click.get_current_context().info_name
-            _write_all(new_report(command, criteria, errors=[str(error) or "interrupted"]), files)
+            # Some inputs may not be known yet, so no file of the user's is replaced.
+            spare = {f: p for f, p in files.items() if not p.is_file() or _holds_a_report(p)}
+            _leave_error(str(error) or "interrupted", spare)
             raise
 
     return _judging_options(with_judging)
+
+
+def _leave_error(message: str, destinations: dict[str, Path]) -> None:
+    if destinations:
+        command: Any = click.get_current_context().info_name
+        _write_all(new_report(command, Criteria(), errors=[message]), destinations)
+
+
+def _holds_a_report(path: Path) -> bool:
+    if path == STDOUT or is_stream(path) or not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return bool(_REPORT.search(stream.read(4096)))
 
 
 def _paths_among(values: Iterable[object]) -> list[Path]:
@@ -163,7 +172,7 @@ def check_destination(destination: Path, inputs: Iterable[Path | None] = ()) -> 
     if is_stream(destination):
         return
     if destination.exists() and (reason := _reason_to_keep(destination, inputs)):
-        raise _ProtectedError(f"{destination} {reason}, so it is not replaced. Give a new name.")
+        raise TwinrunError(f"{destination} {reason}, so it is not replaced. Give a new name.")
     folder = next(parent for parent in _real(destination).parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise TwinrunError(
