@@ -130,13 +130,17 @@ torch.ones(3, 2).t().exp().tolist()
 
 
 @pytest.mark.parametrize("size", [0, 1, 17, 241, 70_001])
-def test_the_system_library_gives_the_digests_of_xxhash(size):
+def test_the_system_library_gives_the_digests_of_xxhash(size, monkeypatch):
     data = np.random.default_rng(size).bytes(size)
     hashing._SystemXxh3.load()
     state = hashing._SystemXxh3()
     state.update(data[: size // 3])
     state.update(memoryview(bytearray(data))[size // 3 :])
-    assert state.intdigest() == hashing.digest_of([data], "xxh3") == hashing.digest_of_run(data)
+    assert state.intdigest() == hashing.digest_of([data], "xxh3")
+    held = np.frombuffer(data, np.uint8)
+    for maker in (hashing._xxh3, hashing._SystemXxh3):
+        monkeypatch.setattr(hashing, "_xxh3", maker)
+        assert hashing.digest_at(held.ctypes.data, size) == state.intdigest()
 
 
 def test_traces_with_different_digests_are_not_compared(script):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from collections.abc import Iterator
 from functools import cache
@@ -10,15 +9,13 @@ from typing import Any
 
 import torch
 
-from .hashing import digest_of, digest_of_run
+from .hashing import digest_at, digest_of, memory_at
 
 Tensor = Any
 
 _PIECE_BYTES = 1 << 26
 _DEVICE_WORDS = 1 << 22
 _SAMPLES = 32
-# One view of all memory, from address 1, since slicing it costs less than making a view.
-_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1)).cast("B")
 _address = torch.Tensor.data_ptr  # Taken before the hooks replace it.
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SPARSE_PARTS = {
@@ -65,8 +62,7 @@ def flat_size(tensor: Tensor) -> int:
 def quick_digest(tensor: Tensor, size: int) -> int | None:
     """`tensor_digest`, with a short way for the usual case. `size` is the `flat_size`."""
     if size and not (tensor.is_conj() or tensor.is_neg()) and (address := _address(tensor)):
-        digest: int = digest_of_run(_MEMORY[address - 1 : address - 1 + size])
-        return digest
+        return digest_at(address, size)
     return tensor_digest(tensor)
 
 
@@ -77,7 +73,7 @@ def storage_digest(storage: Any) -> int | None:
 def storage_sample(storage: Any) -> bytes:
     """A few bytes spread over a storage on the host: a cheap sign that it has been rewritten."""
     size = storage.nbytes()
-    return _memory_at(storage.data_ptr(), size)[:: size // _SAMPLES | 1].tobytes()
+    return memory_at(storage.data_ptr(), size)[:: size // _SAMPLES | 1].tobytes()
 
 
 def number_digest(number: complex) -> int:
@@ -146,10 +142,4 @@ def _contiguous_pieces(tensor: Tensor) -> Iterator[Tensor]:
 def _host_bytes(pieces: Iterator[Tensor]) -> Iterator[memoryview]:
     for piece in pieces:
         held = piece if piece.is_cpu else piece.detach().cpu()
-        yield _memory_at(_address(held), held.numel() * held.element_size())
-
-
-def _memory_at(address: int, size: int) -> memoryview:
-    if not address:
-        raise RuntimeError("the tensor has no memory")
-    return _MEMORY[address - 1 : address - 1 + size]
+        yield memory_at(_address(held), held.numel() * held.element_size())

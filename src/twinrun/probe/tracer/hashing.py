@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 import zlib
 from collections.abc import Iterable
 from typing import Any
+
+# One view of all memory, from address 1, since slicing it costs less than making a view.
+_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1)).cast("B")
 
 
 class _SystemXxh3:
@@ -23,10 +25,11 @@ class _SystemXxh3:
         library.XXH3_createState.restype = pointer
         library.XXH3_64bits_reset.argtypes = library.XXH3_freeState.argtypes = [pointer]
         library.XXH3_64bits_digest.argtypes, library.XXH3_64bits_digest.restype = [pointer], digest
-        # The first, where it was built, uses the widest vectors that the processor has.
-        update = getattr(library, "XXH3_64bits_update_dispatch", library.XXH3_64bits_update)
-        update.argtypes = [pointer, pointer, size]
-        library.update = update
+        # The `_dispatch` forms, where they were built, use the processor's widest vectors.
+        library.update = getattr(library, "XXH3_64bits_update_dispatch", library.XXH3_64bits_update)
+        library.update.argtypes = [pointer, pointer, size]
+        library.whole = getattr(library, "XXH3_64bits_dispatch", library.XXH3_64bits)
+        library.whole.argtypes, library.whole.restype = [pointer, size], digest
         cls.library = library
 
     def __init__(self) -> None:
@@ -46,19 +49,20 @@ class _SystemXxh3:
         return int(self.library.XXH3_64bits_digest(self._state))
 
 
-def _find_xxh3() -> Any:
+def _find_hashes() -> tuple[Any, Any]:
+    """The maker of an XXH3 state, if there is one, and the function for a whole buffer."""
     try:
-        from xxhash import xxh3_64
+        from xxhash import xxh3_64, xxh3_64_intdigest
     except ImportError:
         try:
             _SystemXxh3.load()
         except (OSError, AttributeError):
-            return None
-        return _SystemXxh3
-    return xxh3_64
+            return None, zlib.crc32
+        return _SystemXxh3, None
+    return xxh3_64, xxh3_64_intdigest
 
 
-_xxh3 = _find_xxh3()
+_xxh3, _digest_whole = _find_hashes()
 ALGORITHM = "xxh3" if _xxh3 else "crc32"
 
 
@@ -76,12 +80,17 @@ def digest_of(pieces: Iterable[Any], algorithm: str = ALGORITHM) -> int:
     return crc
 
 
-def _digest_of_run(run: Any) -> int:
-    return digest_of((run,))
+def memory_at(address: int, size: int) -> memoryview:
+    if not address:
+        raise RuntimeError("the tensor has no memory")
+    return _MEMORY[address - 1 : address - 1 + size]
 
 
-digest_of_run = getattr(sys.modules.get("xxhash"), "xxh3_64_intdigest", _digest_of_run)
-"""For bytes in one piece, with no state to set up."""
+def digest_at(address: int, size: int) -> int:
+    """For bytes that lie in one piece, which need no state set up."""
+    if _xxh3 is _SystemXxh3:
+        return int(_SystemXxh3.library.whole(address, size))
+    return int(_digest_whole(memory_at(address, size)))
 
 
 def digest_of_text(text: str) -> int:
