@@ -1,4 +1,4 @@
-"""Everything that programs may rely on. A line of public-surface.txt is never changed or removed."""
+"""Everything that programs may rely on. No line of public-surface.txt may change or go."""
 
 import inspect
 import os

@@ -47,7 +47,8 @@ def draw_frames(folder: Path) -> None:
     for index in range(4):
         picture = Image.new("RGB", (320, 200), (226, 226, 222))
         for slot in range(3):
-            x, y, radius = 55 + 105 * slot, random.integers(55, 145), random.integers(22, 44)
+            x, y = 55 + 105 * slot, int(random.integers(55, 145))
+            radius = int(random.integers(22, 44))
             colour = random.integers(50, 90, 3)
             colour[(index + slot) % 3] = random.integers(180, 240)
             disc = (x - radius, y - radius, x + radius, y + radius)
