@@ -83,6 +83,7 @@ def test_types_that_numpy_did_not_record(tmp_path):
         ("<c4", np.arange(4, dtype="<f2").tobytes(), [1j, 2 + 3j]),
         ("<f16", np.array([1, 2], np.longdouble).tobytes(), [1, 2]),
     ],
+    ids=["short", "complex32", "long double"],  # A long double's padding differs by process.
 )
 def test_old_headers_and_rare_types(tmp_path, descr, data, values):
     header = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': (2L,), }}\n".encode()
