@@ -12,7 +12,8 @@ import twinrun
 from benchmarks.chunks import write_runs
 from benchmarks.measuring import TWINRUN, interleaved_costs, median_cost, print_table
 
-RIVALS = Path(__file__).with_name("rivals.py")
+# Without -P, this folder's bisect.py would shadow the standard library's.
+RIVALS = (sys.executable, "-P", Path(__file__).with_name("rivals.py"))
 # Without these, page faults make the rivals several times slower than they need be.
 KIND_TO_MALLOC = os.environ | {
     "MALLOC_MMAP_THRESHOLD_": "2000000000",
@@ -40,13 +41,13 @@ def main(folder):
     commands = {
         "twinrun": [*compare, "base", "near"],
         "twinrun --json": [*compare, "base", "near", "--json", "report.json"],
-        "a torch script": [sys.executable, RIVALS, "script", "base", "near"],
+        "a torch script": [*RIVALS, "script", "base", "near"],
         "twinrun, ten times the size": [*compare, "large/base", "large/near"],
         "diff -r on equal folders, ten times the size": ["diff", "-r", "large/base", "large/same"],
     }
     costs = interleaved_costs(commands, cwd=folder, env=KIND_TO_MALLOC)
     for rival in ("torch.testing.assert_close", "numpy.testing.assert_allclose", "Polygraphy"):
-        command = [sys.executable, RIVALS, rival, "base", "near"]
+        command = [*RIVALS, rival, "base", "near"]
         costs[rival] = median_cost(command, runs=1, cwd=folder, env=KIND_TO_MALLOC)
     write_huge_pair(folder)
     huge = [*TWINRUN, "compare", "a.npy", "b.npy", "--atol", "0.01"]
