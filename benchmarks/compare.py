@@ -10,7 +10,7 @@ import numpy as np
 
 import twinrun
 from benchmarks.chunks import write_runs
-from benchmarks.measuring import TWINRUN, interleaved_costs, median_cost, print_table
+from benchmarks.measuring import TWINRUN, interleaved_costs, median_cost, print_table, run_process
 
 # Without -P, this folder's bisect.py would shadow the standard library's.
 RIVALS = (sys.executable, "-P", Path(__file__).with_name("rivals.py"))
@@ -48,7 +48,7 @@ def main(folder):
     costs = interleaved_costs(commands, cwd=folder, env=KIND_TO_MALLOC)
     for rival in ("torch.testing.assert_close", "numpy.testing.assert_allclose", "Polygraphy"):
         command = [*RIVALS, rival, "base", "near"]
-        costs[rival] = median_cost(command, runs=1, cwd=folder, env=KIND_TO_MALLOC)
+        costs[rival] = run_process(command, cwd=folder, env=KIND_TO_MALLOC)
     write_huge_pair(folder)
     huge = [*TWINRUN, "compare", "a.npy", "b.npy", "--atol", "0.01"]
     costs["twinrun, one 4 GB tensor"] = median_cost(huge, runs=3, cwd=folder)

@@ -18,9 +18,10 @@ SMALL_FILE_COUNTS = (10_000, 100_000)
 LARGE_MIB = (64, 256)
 
 
-def compare(folder):
+def compare(folder, runs=1):
     """Every pair differs, so that no short cut for equal data is taken."""
-    return run_process([*TWINRUN, "compare", folder / "a", folder / "b", "--atol", "2"])
+    command = [*TWINRUN, "compare", folder / "a", folder / "b", "--atol", "2"]
+    return sorted(run_process(command) for _ in range(runs))[runs // 2]
 
 
 def met(holds):
@@ -53,7 +54,7 @@ def small_files(suffix):
                 for entry in os.scandir(folder / side):
                     with open(entry, "rb", buffering=0) as file:
                         file.read()
-            cost = compare(folder)
+            cost = compare(folder, runs=5 if count == SMALL_FILE_COUNTS[0] else 1)
             rate = count / cost.wall
             first_rate = first_rate or rate
             holds = rate >= PAIRS_A_SECOND and first_rate / rate <= GROWTH

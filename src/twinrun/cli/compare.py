@@ -1,4 +1,6 @@
+import atexit
 import gc
+import os
 from pathlib import Path
 
 import click
@@ -44,12 +46,12 @@ def command(
       twinrun compare runs/old runs/new
       twinrun compare runs/old runs/new --contract limits.toml --html report.html
     """
+    _trim_overheads()
     from twinrun.checks.compare import compare_sources
     from twinrun.formats.hints import parse_hint
 
     if ray_address and launcher != "ray":
         raise click.UsageError("--ray-address needs --launcher ray.")
-    gc.set_threshold(200_000)  # Rows hold no cycles, and scanning them costs a fifth of a long run.
     measure = None
     if launcher == "ray":
         from twinrun.launchers.ray_measure import measure_on_ray
@@ -68,3 +70,12 @@ def command(
             measure=measure,
         )
     judging.deliver(report)
+
+
+def _trim_overheads() -> None:
+    """Process-wide settings, so they are the command's to make and not the library's."""
+    # Modules and rows hold no garbage, and scanning them for it costs a fifth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # We bring our own threads. OpenBLAS's would spin on the same cores as soon as NumPy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
