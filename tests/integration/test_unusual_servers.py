@@ -1,6 +1,7 @@
 """Answers that the protocol allows or proxies give, but neither Triton nor MLServer does."""
 
 import json
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,9 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+import twinrun
 from twinrun.errors import TwinrunError
+from twinrun.render.text import render_text
 from twinrun.runners import RefusedError, UnreachableError, open_runner
 
 X = {"x": np.ones((1, 2), np.float32)}
@@ -125,3 +128,13 @@ def test_grpc_outputs_in_typed_lists():
     finally:
         server.stop(0)
     assert (y.dtype, y.tolist()) == (np.int8, [[3, -4]])
+
+
+def test_a_server_that_is_down_gives_a_report(tmp_path):
+    np.savez(tmp_path / "sample.npz", **X)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{reserved.getsockname()[1]}/v2/models/m"
+        report = twinrun.engine(address, inputs=tmp_path)
+    assert report.verdict == report.engine.checks.signature.verdict == "error"
+    assert "cannot reach" in render_text(report)

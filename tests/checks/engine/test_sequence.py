@@ -1,5 +1,4 @@
 import hashlib
-import socket
 import weakref
 
 import ml_dtypes
@@ -156,14 +155,6 @@ def test_a_damaged_sample_is_an_error_after_those_before_it(check, samples):
     report = check(double)
     assert (report.verdict, verdicts(report)) == ("error", ("pass", "pass", None, "pass"))
     assert render_text(report).startswith("ERROR  stopped after 4 frames")
-
-
-def test_a_server_that_is_down_gives_a_report(check):
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        report = check(f"http://127.0.0.1:{reserved.getsockname()[1]}/v2/models/m")
-    assert verdicts(report) == ("error", "error", None, "error")
-    assert "cannot reach" in render_text(report)
 
 
 def test_saved_outputs_give_compare_the_same_answer(check, tmp_path):
