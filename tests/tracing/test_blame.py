@@ -291,6 +291,41 @@ CASES = {
         np.save(f"{OUT}/x.npy", race(torch.randn(4, 6))[1:].t().numpy())  # guilty
         """,
     ),
+    "a channels-last result, to a file and back": (
+        "race",
+        RACE,
+        """
+        x = race(torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last))  # guilty
+        torch.save(x, f"{OUT}/../stage.pt")
+        save(torch.load(f"{OUT}/../stage.pt") * 2)
+        """,
+    ),
+    "a transposed view, copied in NumPy and back": (
+        "race",
+        RACE,
+        """
+        x = race(torch.randn(4, 6))  # guilty
+        save(torch.from_numpy(x.t().numpy().copy()) * 2)
+        """,
+    ),
+    "a square matrix transposed in one launch": (
+        "outside_input",
+        "aten.cumsum",
+        """
+        x = torch.randn(4, 4)
+        save(x.permute(LAUNCH, 1 - LAUNCH).cumsum(0))  # guilty
+        """,
+    ),
+    "a transposed input changed through a pointer": (
+        "outside_input",
+        "aten.exp",
+        """
+        import ctypes
+        x = torch.zeros(4, 6)
+        ctypes.memset(x.untyped_storage().data_ptr(), 63 * LAUNCH, 4)
+        save(x.t().exp())  # guilty
+        """,
+    ),
     "a slice saved as safetensors": (
         "race",
         RACE,

@@ -37,6 +37,33 @@ def test_digests_follow_the_logical_order_on_host_and_device(script):
     job.launch(0, None)
 
 
+def test_every_order_of_the_same_memory_has_its_own_digest(script):
+    job = script("""
+        from itertools import permutations
+        x = torch.arange(27.0).reshape(3, 3, 3)
+        for axes in 2 * list(permutations(range(3))):
+            x.permute(axes).sum()
+    """)
+    with closing(LaunchTraces(job.launch(0, {}))) as launch:
+        (trace,) = launch.traces
+        digests = [trace.step(number).inputs[0].digest for number in range(1, len(trace))]
+    assert len(set(digests)) == 6
+    assert digests[:6] == digests[6:]
+
+
+def test_a_weight_is_hashed_once_however_it_is_viewed(script):
+    job = script("""
+        from twinrun.probe.tracer import digests
+        weight = torch.nn.Parameter(torch.from_dlpack(np.ones((300, 200), np.float32)))
+        sizes, digest_at = [], digests.digest_at
+        digests.digest_at = lambda address, size: sizes.append(size) or digest_at(address, size)
+        for _ in range(2):
+            torch.nn.functional.linear(weight[torch.tensor([3])], weight)
+        assert sizes.count(weight.nbytes) == 1, sizes
+    """)
+    job.launch(0, {})
+
+
 def test_tracing_changes_no_bit_of_a_forward_and_backward_pass(script):
     job = script("""
         layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
@@ -120,7 +147,7 @@ from twinrun.probe import tracer
 with mock.patch("ctypes.CDLL", side_effect=OSError):
     import twinrun.probe.tracer.hashing
 tracer.install({{}}, {str(tmp_path)!r})
-torch.ones(3, 2).t().exp().tolist()
+torch.ones(3, 2)[1:].exp().tolist()
 """
     subprocess.run([sys.executable, "-W", "ignore", "-c", source], check=True)
     with closing(LaunchTraces(tmp_path)) as launch:

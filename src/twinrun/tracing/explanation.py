@@ -105,7 +105,7 @@ def _finding(root: Root) -> str:
         else f"brought different values into torch{_differing_output(at, other)}",
         "unseen": f"got {given} that had been changed outside torch",
         "argument": f"was given different arguments: {_arguments(at, other)}",
-        "view": f"got {given} that is a different part of the same tensor"
+        "view": f"got {given} that is a different view of the same tensor"
         + (f": {_arguments(*root.related)}" if root.related else ""),
         "choice": f"was handed a different tensor in each launch, as {given}",
         "order": f"got {given} from a different op in each launch: they ran in another order",

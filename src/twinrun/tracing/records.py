@@ -33,7 +33,11 @@ class Header(Struct):
 
 class Operand(Struct, array_like=True, frozen=True, gc=False):
     digest: int | None
-    """Of the bytes in logical order. None when they were not read."""
+    """Of the bytes in logical order. None when they were not read.
+
+    For a tensor that fills its memory in another order, as a transpose does, it is the digest of
+    that memory XOR a key for the order. What leaves torch is always hashed in logical order.
+    """
     layout: int
     """-1 for a Python number."""
     offset: int

@@ -26,6 +26,11 @@ _SCRATCH = {
     *("philox_seed", "philox_offset", "rng_state", "unused", "workspace"),
     *("reserve", "reserveSpace", "reservedSpace"),
 }
+# They show every element of their input, so the layout at the next step says all that they did.
+_REARRANGERS = {
+    *("alias", "detach", "permute", "squeeze", "t", "transpose", "unsqueeze", "view"),
+    "_unsafe_view",
+}
 _UNDECLARED_WRITES = {"running_mean", "running_var"}
 _NUMBERS = {bool, int, float}
 _SPELLED_OUT = (bool, int, float, complex, str, torch.dtype, torch.device, torch.memory_format)
@@ -72,6 +77,7 @@ class Signature:
             and tensors[:1] == [True]
             and sum(tensors) == 1
         )
+        self.only_rearranges = self.is_simple_view and name in _REARRANGERS
         self._spellings: dict[str, dict[str, str]] = {}
         self.kind = "kernel"
         self.draws = True

@@ -1,4 +1,4 @@
-"""The digest of a tensor: its bytes in logical order, read on the device where they lie."""
+"""The digest of a tensor's bytes, read on the device where they lie."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .hashing import digest_at, digest_of, memory_at
+from .hashing import digest_at, digest_of, digest_of_text, memory_at
 
 Tensor = Any
 
@@ -41,7 +41,7 @@ def is_strided(tensor: Tensor) -> bool:
 
 
 def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
-    """None if the values cannot be read. Only digests on the host match those of saved files."""
+    """In logical order, or None if it cannot be read. Only those on the host match saved files."""
     if not is_plain(tensor) or tensor.is_meta:
         return None
     pieces = (piece for part in _dense_parts(tensor) for piece in _contiguous_pieces(part))
@@ -53,17 +53,29 @@ def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
         return None
 
 
-def flat_size(tensor: Tensor) -> int:
-    """The bytes of a strided tensor whose layout keeps them on the host and in order. Else 0."""
-    is_flat = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_quantized
-    return int(tensor.nbytes) if is_flat else 0
+def packing(tensor: Tensor) -> tuple[int | None, int]:
+    """The bytes that a strided tensor fills, or None if it has gaps, repeats or coded values.
+
+    With them, a key for the order of its axes in memory, which is 0 for the logical order.
+    """
+    if tensor.is_quantized or tensor.is_conj() or tensor.is_neg():
+        return None, 0
+    if tensor.is_contiguous():
+        return tensor.nbytes, 0
+    shape, strides, filled = tensor.size(), tensor.stride(), 1
+    axes = sorted((axis for axis, n in enumerate(shape) if n > 1), key=strides.__getitem__)
+    for axis in axes:
+        if strides[axis] != filled:
+            return None, 0
+        filled *= shape[axis]
+    return tensor.nbytes, digest_of_text(repr(axes))
 
 
-def quick_digest(tensor: Tensor, size: int) -> int | None:
-    """`tensor_digest`, with a short way for the usual case. `size` is the `flat_size`."""
-    if size and not (tensor.is_conj() or tensor.is_neg()) and (address := _address(tensor)):
+def packed_digest(tensor: Tensor, size: int) -> int | None:
+    """Of the `size` bytes that the tensor fills, as they lie. Reordering them would take a copy."""
+    if tensor.is_cpu and (address := _address(tensor)):
         return digest_at(address, size)
-    return tensor_digest(tensor)
+    return tensor_digest(tensor.detach().as_strided((tensor.numel(),), (1,)))
 
 
 def storage_digest(storage: Any) -> int | None:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import collectives
 from .calls import Call, Signature, opaque_call
-from .digests import is_plain_type
+from .digests import is_plain_type, is_strided
 from .recorder import Recorder
 
 F = TypeVar("F")
@@ -62,18 +62,24 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if types and not all(map(is_plain_type, types)):
             return NotImplemented  # The wrapper runs first, and we see the plain ops that it makes.
+        recorder = self.recorder
+        signature = self._signatures.get(id(operator))
+        if signature is None and isinstance(operator, torch._ops.OpOverload):
+            signature = self._signatures[id(operator)] = Signature(operator)
+        if signature and signature.only_rearranges and is_strided(args[0]):
+            if type(args[0]) is not torch.Tensor and isinstance(args[0], torch.nn.Parameter):
+                recorder.attempt(recorder.memory.note_weight, args[0])
+            return operator._op(*args, **kwargs)
         caller = sys._getframe().f_back
         # A process group's own threads inherit the mode. Their copies belong to the collective.
         foreign = caller is None and torch._C._current_graph_task_id() == -1
         if foreign or not self.can_read():
             return operator(*args, **kwargs)
-        recorder = self.recorder
-        signature = self._signatures.get(id(operator))
         if signature and signature.is_simple_view and not kwargs:
             result = operator._op(*args)
             recorder.attempt(recorder.view, signature, args, result, caller)
             return result
-        describe = partial(self._call, operator, args, kwargs)
+        describe = partial(self._call, operator, signature, args, kwargs)
         return recorder.run(describe, operator, args, kwargs, caller)
 
     def can_read(self) -> bool:
@@ -104,14 +110,13 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
             for mode in (self, *reversed(above)):
                 torch._C._push_on_torch_dispatch_stack(mode)
 
-    def _call(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Call:
-        if not isinstance(operator, torch._ops.OpOverload):
+    def _call(
+        self, operator: Any, signature: Signature | None, args: Any, kwargs: dict[str, Any]
+    ) -> Call:
+        if signature is None:
             call = opaque_call(f"higher_order.{operator.name()}", "kernel", args, kwargs)
             call.undeclared = True
             return call
-        signature = self._signatures.get(id(operator))
-        if signature is None:
-            signature = self._signatures[id(operator)] = Signature(operator)
         if signature.namespace in collectives.NAMESPACES:
             return self.recorder.collectives.call(signature, signature.bind(args, kwargs))
         return signature.call(args, kwargs)

@@ -10,7 +10,7 @@ import torch
 
 from .calls import Call, Signature, spelled, tensors_in
 from .collectives import Collectives
-from .digests import Tensor, is_plain, number_digest, tensor_digest
+from .digests import Tensor, is_plain, is_strided, number_digest, tensor_digest
 from .memory import NOBODY, Memory, Operand, owner_of
 from .saving import Saver
 from .sites import Site, Sites
@@ -60,12 +60,11 @@ class Recorder:
         return result
 
     def view(self, signature: Signature, args: Any, result: Any, caller: FrameType | None) -> None:
-        """The short way for most ops, after the call: one tensor in, and a view of it out."""
-        owner = owner_of(tensor := args[0])
-        if type(result) is not torch.Tensor or owner_of(result) is not owner:
+        """The short way for a slice, after the call: one tensor in, and a view of it out."""
+        if type(result) is not torch.Tensor or owner_of(result) is not owner_of(args[0]):
             self._after(result, signature.call(args, {}), None, [], [], None)
             return
-        inputs = (self.memory.mention(tensor, owner),)
+        inputs = (self.memory.mention(args[0]),)
         site = self.sites.here(signature.op, "view", caller)
         self.writer.step(site.number, inputs, (), signature.view_arguments(args))
         self.sites.claim_node(site)
@@ -74,7 +73,7 @@ class Recorder:
         """The values go where no step follows: to a file, to NumPy or to Python."""
         if is_plain(tensor):
             digest, layout, *_ = read = self.memory.read(tensor)
-            if not tensor.is_cpu:
+            if not (tensor.is_cpu and is_strided(tensor) and tensor.is_contiguous()):
                 digest = tensor_digest(tensor, on_host=True)
             left = (digest, layout, 0, *NOBODY)
             self.writer.step(self.sites.here(op, kind).number, [read], [left])
@@ -158,14 +157,14 @@ class Recorder:
         return [
             *fresh,
             *call.writes,
-            *(tensor for tensor, before in changed if tensor_digest(tensor) != before[0]),
+            *(tensor for tensor, read in changed if self.memory.has_changed(tensor, read)),
         ]
 
     def _view(self, call: Call, result: Any) -> None:
         """A view's values are not read here: the step that uses it reads them."""
         viewed = [result] if call.op == "aten.set_" else call.reads[:1]
         entering = call.op if call.op in ("aten.set_", "aten.lift_fresh") else None
-        inputs = [self.memory.mention(tensor, owner_of(tensor), entering) for tensor in viewed]
+        inputs = [self.memory.mention(tensor, entering) for tensor in viewed]
         site = self.sites.here(call.op, "view")
         self.writer.step(site.number, inputs, [], call.arguments)
         self.sites.claim_node(site)
