@@ -62,7 +62,7 @@ def test_a_whole_run_and_its_classic_layout(cli, tmp_path, pictures):
         "max_abs_vs_single": [{"colour": pytest.approx(0.25)}] * 4,
     }
     assert classic == {
-        "quality": "signature: pass; repeat: pass; baseline: pass; batch: fail. "
+        "quality": "signature: inconclusive; repeat: pass; baseline: pass; batch: fail. "
         "Tensors were judged element by element; "
         "precision float16 and profile of 'images' not confirmed.",
         "precision": "FP16 enabled",

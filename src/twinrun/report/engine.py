@@ -117,9 +117,12 @@ class SignatureCheck(_Check, kw_only=True):
     faults: list[str] = field(default_factory=list)
     unconfirmed: list[str] = field(default_factory=list)
     """What the user expects and the engine does not reveal."""
+    precision_unknown: bool = False
+    """One was expected. An unconfirmed profile still bounds the requests; this checks nothing."""
 
     def _verdicts(self) -> Sequence[Verdict | None]:
-        return ["fail" if self.faults else "pass" if self.responses else None]
+        held: Verdict = "inconclusive" if self.precision_unknown else "pass"
+        return ["fail" if self.faults else held if self.responses else None]
 
 
 class RepeatCheck(_Check, kw_only=True):

@@ -98,7 +98,9 @@ def test_expectations_that_break(check, model, options, fault):
 def test_what_the_engine_does_not_reveal_is_not_confirmed(check):
     report = check(double, expect_precision="fp16", expect_profile={"x": PROFILE})
     headline = render_text(report).splitlines()[0]
-    assert headline.endswith("hold; precision float16 and profile of 'x' not confirmed")
+    assert headline.endswith("; precision float16 and profile of 'x' not confirmed")
+    assert headline.startswith("INCONCLUSIVE  the signature check cannot be decided")
+    assert check(double, expect_profile={"x": PROFILE}).passed
 
 
 def test_the_classic_layout_gives_the_engines_own_precision(check, model):

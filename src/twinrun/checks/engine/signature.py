@@ -59,6 +59,7 @@ class Inspector:
             responses=self._responses,
             faults=list(self._faults.values()),
             unconfirmed=self._unconfirmed,
+            precision_unknown=bool(self._expected.precision and not self._signature.precision),
         )
 
     def _obstacle(self, size: int) -> str | None:
