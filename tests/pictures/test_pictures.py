@@ -143,3 +143,12 @@ def test_boxes_are_never_drawn_on_another_photo():
     pictures = make_pictures(report)
     assert list(pictures.inputs) == [0]
     assert pictures.lacking == ["photos/1.png has changed since it was compared"]
+
+
+@pytest.mark.parametrize("dtype", [np.uint64, np.float64])
+def test_integers_too_large_for_a_float_are_pictured(dtype):
+    before = np.full(4, 2**60, dtype)
+    after = np.int64([2**60, 2**60, 2**60 + 1, 2**60])
+    report = reports.compare_saved({"x": before}, {"x": after}, allow_dtype_change=True)
+    pictures = make_pictures(report)
+    assert (pictures.lacking, len(pictures.rows)) == ([], 1)

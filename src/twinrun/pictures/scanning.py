@@ -38,14 +38,20 @@ def difference(before: Array, after: Array) -> Array:
     if before.dtype == after.dtype and before.dtype.kind in "iu":
         gap = np.maximum(before, after) - np.minimum(before, after)
         return gap.view(f"u{gap.itemsize}")
-    wide = np.complex128 if "c" in (before.dtype.kind, after.dtype.kind) else np.float64
+    wide = np.result_type(_exact_type(before), _exact_type(after))
     before, after = before.astype(wide), after.astype(wide)
     with np.errstate(all="ignore"):
-        sizes: Array = np.abs(after - before)
+        sizes: Array = np.abs(after - before).astype(np.float64, copy=False)
     if (undefined := np.isnan(sizes)).any():
         same = (before == after) | (np.isnan(before) & np.isnan(after))
         sizes[undefined] = np.where(same[undefined], 0, np.inf)
     return sizes
+
+
+def _exact_type(values: Array) -> type:
+    if values.dtype in (np.int64, np.uint64):
+        return np.longdouble
+    return np.complex128 if values.dtype.kind == "c" else np.float64
 
 
 class Pool:
