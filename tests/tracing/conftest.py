@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import twinrun
 from twinrun.comparison import compare_collections
 from twinrun.contract import Criteria
 from twinrun.formats import collect
@@ -25,9 +27,14 @@ race = torch.ops.planted.race
 
 @pytest.fixture(scope="session")
 def fork_server():
-    command = [sys.executable, Path(__file__).with_name("fork_server.py")]
+    """Name another interpreter in $TRACED_PYTHON to try the tracer on its torch."""
+    python = os.environ.get("TRACED_PYTHON", sys.executable)
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        [python, Path(__file__).with_name("fork_server.py")],
+        env={**os.environ, "PYTHONPATH": str(Path(twinrun.__file__).parents[1])},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
     ) as server:
         yield server
 

@@ -21,16 +21,18 @@ from .recorder import Recorder
 
 
 def attach(recorder: Recorder) -> None:
-    if not hasattr(Tracing.__base__, "ignore_compile_internals"):
-        recorder.gap(f"torch {torch.__version__} runs torch.compile eagerly under tracing")
     if threading.current_thread() is not threading.main_thread():
         recorder.gap("the main thread, because another thread imported torch")
     mode = Tracing(recorder)
-    mode.__enter__()
+    if hasattr(Tracing.__base__, "ignore_compile_internals"):
+        mode.__enter__()
+    else:  # Before torch 2.9, entering a mode sets a flag under which torch.compile runs eagerly.
+        torch._C._push_on_torch_dispatch_stack(mode)
     _follow_threads_and_forks(mode)
     _watch_exits(mode)
     watchers = {
         "safetensors.torch": _watch_safetensors,
+        "torch._inductor.codecache": _watch_compiled_regions,  # Before torch 2.6.
         "torch._inductor.output_code": _watch_compiled_regions,
         "triton.runtime.jit": _watch_triton,
     }
@@ -140,7 +142,9 @@ def _watch_compiled_regions(mode: Tracing, module: Any) -> None:
         call.writes = [inputs[place] for place in sorted(graph.mutated_input_idxs)]
         return call
 
-    _as_one_step(mode, module.CompiledFxGraph, "__call__", describe)
+    graph = getattr(module, "CompiledFxGraph", None)
+    if graph and graph.__module__ == module.__name__:
+        _as_one_step(mode, graph, "__call__", describe)
 
 
 def _watch_triton(mode: Tracing, module: Any) -> None:
