@@ -103,6 +103,18 @@ def test_an_outage_is_an_error_and_its_log_is_shown_once():
     assert render_text(report).count("| queue down") == 1
 
 
+def test_a_search_goes_on_after_an_outage():
+    down = "Path('down').exists() and 'no_controls_r' not in name"
+    command = job(f"sys.exit('queue down') if {down} else save(hash('x'))")
+    Path("down").touch()
+    assert twinrun.bisect(command, dir="runs").status == "launch_failed"
+    Path("down").unlink()
+    report = twinrun.bisect(command, dir="runs")
+    assert (report.minimal_controls, report.bisect.set_aside) == (["hash-seed"], [])
+    assert launched().count("no_controls_r0") == 1
+    assert "was launched again" in report.warnings[0]
+
+
 def test_a_spent_budget_resumes_and_repeats_no_launch():
     command = job("save(hash('x'))")
     stopped = twinrun.bisect(command, dir="runs", max_launches=8)

@@ -144,6 +144,23 @@ def test_a_resume_that_launches_nothing_says_so():
     assert reports[1].warnings[0].startswith("nothing was launched")
 
 
+def test_a_resume_tries_a_crash_again_and_says_so():
+    command = job("assert name != 'repeat_r1'; save(1)")
+    crashed, resumed = (twinrun.repeat(command, dir="runs") for _ in range(2))
+    assert (crashed.verdict, resumed.verdict) == ("error", "pass")
+    assert resumed.warnings == [
+        "repeat_r1 exited with code 1 before this resume, and was launched again"
+    ]
+    assert launched() == ["repeat_r0", "repeat_r1", "repeat_r1_try2", "repeat_r2"]
+
+
+def test_a_crash_that_a_later_stage_outlived_is_a_result():
+    for _ in range(2):
+        assert "exited with code 1" in run_stage(stage("sys.exit(1)", "broken"), 1).stage.problem
+        run_stage(stage("save(1)"), 1)
+    assert launched() == ["broken_r0", "s_r0"]
+
+
 def test_a_timeout_is_replayed_until_the_limit_is_raised():
     spec = stage("hold(); save(1)")
     for _ in range(2):

@@ -32,9 +32,9 @@ _LOSSES = {
     "REVOKED": "was revoked",
 }
 _FAILURES = {
-    "TIMEOUT": "reached Slurm's time limit. Give a longer --timeout, and a new --dir",
+    "TIMEOUT": "reached Slurm's time limit. Give a longer --timeout, and the same --dir",
     "DEADLINE": "missed Slurm's deadline",
-    "OUT_OF_MEMORY": "ran out of memory. Raise $SBATCH_MEM_PER_NODE, and give a new --dir",
+    "OUT_OF_MEMORY": "ran out of memory. Raise $SBATCH_MEM_PER_NODE, and give the same --dir",
 }
 _FINAL = {"COMPLETED", "FAILED", *_LOSSES, *_FAILURES}
 _SHARE = (

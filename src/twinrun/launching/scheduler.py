@@ -35,6 +35,9 @@ class Scheduler:
         self._running_since: dict[Job, float] = {}
         self._losses: Counter[tuple[str, int]] = Counter()
         self._launches: dict[tuple[str, int], Launch] = {}
+        self._second_chances = _final_crashes(list(journal.attempts.values()))
+        self.relaunched: list[str] = []
+        """The crashed launches of an earlier controller that this one has tried again."""
 
     def launches(self, spec: StageSpec, count: int) -> Generator[Launch, None, None]:
         """The first `count` launches, by index. Closing the generator cancels those under way.
@@ -79,15 +82,16 @@ class Scheduler:
         place = self._place(spec, attempt)
         return Job(place.private, f"twinrun-{self._journal.id}-{place.name}")
 
-    def _stands(self, account: Account | None) -> bool:
+    def _stands(self, attempt: Attempt) -> bool:
         """A launch that timed out gets another chance under a longer limit."""
-        limit = self._options.timeout or math.inf
-        return account is not None and (account.timed_out_after or math.inf) >= limit
+        if attempt.account is None or attempt in self._second_chances:
+            return False
+        return (attempt.account.timed_out_after or math.inf) >= (self._options.timeout or math.inf)
 
     def _finished(self, spec: StageSpec, index: int) -> Launch | None:
         key = spec.name, index
         attempt = self._journal.attempts.get(key)
-        if key not in self._launches and attempt and self._stands(attempt.account):
+        if key not in self._launches and attempt and self._stands(attempt):
             self._launches[key] = self._launch(spec, attempt)
         return self._launches.get(key)
 
@@ -113,6 +117,9 @@ class Scheduler:
     def _start(self, spec: StageSpec, index: int) -> None:
         launcher = self._launcher
         earlier = self._journal.attempts.get((spec.name, index))
+        if earlier and earlier in self._second_chances:
+            crashed = self._launch(spec, earlier)
+            self.relaunched.append(f"{crashed.place.name} {crashed.failure}")
         attempt = Attempt(spec.name, index, earlier.number + 1 if earlier else 1)
         self._journal.record(attempt)
         place, job = self._place(spec, attempt), self._job(spec, attempt)
@@ -187,6 +194,19 @@ class Scheduler:
         each = fmean(timed[-self._options.parallel - 2 :])
         spent = sum(min(monotonic() - since, each) for since in self._running_since.values())
         return max(0.0, each * remaining - spent) / min(self._options.parallel, remaining)
+
+
+def _final_crashes(attempts: list[Attempt]) -> list[Attempt]:
+    """Those that no later stage outlived. They may tell of an outage, and not of the command."""
+    crashes: list[Attempt] = []
+    for attempt in attempts:
+        if attempt.account is None or attempt.account.timed_out_after is not None:
+            continue
+        if attempt.account.returncode or attempt.account.failure:
+            crashes.append(attempt)
+        else:
+            crashes = [crash for crash in crashes if crash.stage == attempt.stage]
+    return crashes
 
 
 def _met_full_disk(place: Place, account: Account | None) -> bool:

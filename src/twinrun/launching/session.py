@@ -60,9 +60,12 @@ class Session:
 
     @property
     def warnings(self) -> list[str]:
-        """A CI job that keeps its --dir would otherwise pass for ever, on its first launches."""
+        """What a resume would otherwise hide: a crash, or a pass that rests on old launches."""
         if self._scheduler.has_launched:
-            return []
+            return [
+                f"{crash} before this resume, and was launched again"
+                for crash in self._scheduler.relaunched
+            ]
         return [
             f"nothing was launched: this is what the launches already in {self.root} gave. "
             "After a change to modules, weights or data, give a new --dir"

@@ -50,10 +50,10 @@ def bisect_plan(plan: Plan, max_launches: int | None = None, jobs: int | None = 
         leads=leads(lab) if step.reason == "no_cure" else [],
         trace_command=trace_command(lab) if step.reason == "no_cure" else None,
     )
-    return _report(lab, step, findings)
+    return _report(lab, step, findings, session.warnings)
 
 
-def _report(lab: StageLab, answer: Answer, findings: BisectFindings) -> Report:
+def _report(lab: StageLab, answer: Answer, findings: BisectFindings, resumed: list[str]) -> Report:
     shown = lab.results[answer.winner or next(iter(lab.results))]
     # What is doubtful about a control matters only if the answer rests on it.
     relevant = [shown] if answer.winner else lab.results.values()
@@ -66,7 +66,7 @@ def _report(lab: StageLab, answer: Answer, findings: BisectFindings) -> Report:
         status=_status(lab, answer),
         minimal_controls=list(answer.winner.controls) if answer.winner else None,
         bisect=findings,
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=list(dict.fromkeys(resumed + warnings)),
         errors=[],
     )
 
