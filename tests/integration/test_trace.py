@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 import tomllib
+import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -41,6 +43,19 @@ def test_each_workload_gets_its_known_answer(tmp_path, name):
         assert (found.op, found.line) == (first["op"], first["line"])
     else:
         assert found.line in (first["line"], first["line"] + 1)  # The loop, or its body.
+
+
+def test_an_interpreter_with_torch_alone_is_traced(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    (packages,) = tmp_path.glob("bare/lib/*/site-packages")
+    for name in ("torch", "torchgen", "typing_extensions"):
+        origin = Path(find_spec(name).origin)
+        source = origin.parent if origin.stem == "__init__" else origin
+        (packages / source.name).symlink_to(source)
+    command = [tmp_path / "bare/bin/python", WORKLOADS / "classify.py", "--output", "{out}"]
+    report = twinrun.trace(command, dir=tmp_path / "runs")
+    assert report.first_divergence.line == ANSWERS["classify"]["first"]["line"]
+    assert (report.trace.partial, report.trace.not_traced) == ([], [])
 
 
 def test_a_race_in_one_rank_is_traced_to_it_and_replayed(cli, tmp_path):
