@@ -17,7 +17,7 @@ MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", (4, 64)),
     "distilbert/distilgpt2": ("AutoModelForCausalLM", (1, 64)),
 }
-ROUNDS = 15
+ROUNDS = 41
 DIGESTS = ("xxhash", "libxxhash", "crc32")
 STEPS = 1_000_000
 SELF = (sys.executable, "-m", "benchmarks.trace")

@@ -121,14 +121,18 @@ class Memory:
         window = self._window(tensor)
         return window.operand(window.digest(), NOBODY)[0] != read[0]
 
-    def created(self, tensor: Tensor) -> tuple[Operand, Block] | None:
-        """`written`, in short, for the usual output, which fills a new storage."""
-        window = self._window(tensor)
-        if not window.is_whole or id(window.owner) in self._blocks:
-            return None
-        block, digest = self._block(window.owner), window.digest()
-        block.content = window.content(block, digest)
-        return window.operand(digest, NOBODY), block
+    def created(self, result: Any) -> tuple[list[Operand], list[Block]] | None:
+        """`written`, in short, for the usual result: tensors that each fill a new storage."""
+        outputs, blocks = [], []
+        for tensor in result if type(result) is tuple else (result,):
+            window = self._window(tensor) if type(tensor) is torch.Tensor else None
+            if not (window and window.is_whole) or id(window.owner) in self._blocks:
+                return None
+            block, digest = self._block(window.owner), window.digest()
+            block.content = window.content(block, digest)
+            outputs.append(window.operand(digest, NOBODY))
+            blocks.append(block)
+        return outputs, blocks
 
     def before_write(self, tensor: Tensor) -> None:
         """Notice an unseen write now, before this one covers its tracks."""

@@ -112,14 +112,10 @@ class Recorder:
         if call.arguments.get("non_blocking") == "True":
             _await_copies(call.reads)
         only_returns = call.kind == "op" and not (call.writes or states or saving)
-        if (
-            site
-            and only_returns
-            and type(result) is torch.Tensor
-            and (new := self.memory.created(result))
-        ):
-            output, block = new
-            block.writer = self.writer.step(site.number, inputs, (output,), call.arguments), 0
+        if site and only_returns and (new := self.memory.created(result)):
+            step = self.writer.step(site.number, inputs, new[0], call.arguments)
+            for slot, block in enumerate(new[1]):
+                block.writer = step, slot
             self.sites.claim_node(site)
             return
         outputs = [] if call.kind == "view" else self._outputs(call, result, inputs)
