@@ -103,16 +103,50 @@ def test_an_outage_is_an_error_and_its_log_is_shown_once():
     assert render_text(report).count("| queue down") == 1
 
 
-def test_a_search_goes_on_after_an_outage():
-    down = "Path('down').exists() and 'no_controls_r' not in name"
-    command = job(f"sys.exit('queue down') if {down} else save(hash('x'))")
+def job_with_outage(after, code):
+    """Launches crash after so many, until the file `down` is removed."""
     Path("down").touch()
-    assert twinrun.bisect(command, dir="runs").status == "launch_failed"
+    down = f"Path('down').exists() and len(Path('launched.txt').read_text().split()) > {after}"
+    return job(f"sys.exit('queue down') if {down} else {code}")
+
+
+@pytest.mark.parametrize(("after", "parallel"), [(2, 1), (6, 1), (11, 1), (11, 2)])
+def test_a_search_goes_on_after_an_outage(after, parallel):
+    command = job_with_outage(after, "save(hash('x'))")
+    stopped = twinrun.bisect(command, dir="runs", parallel=parallel)
+    assert (stopped.status, stopped.bisect.set_aside) == ("launch_failed", [])
     Path("down").unlink()
     report = twinrun.bisect(command, dir="runs")
     assert (report.minimal_controls, report.bisect.set_aside) == (["hash-seed"], [])
-    assert launched().count("no_controls_r0") == 1
-    assert "was launched again" in report.warnings[0]
+    results = [run.name for s in stopped.stages for run in s.runs if run.result is not None]
+    assert not {f"{name}_try2" for name in results}.intersection(launched())
+    assert "a resume launched it again" in report.warnings[0]
+
+
+def test_a_search_that_ends_on_a_controls_own_crash_keeps_its_answer():
+    code = """
+assert "-z" in sys.argv or "-y" not in sys.argv, "-y needs -z"
+save(1 if {"-y", "-z"} <= set(sys.argv) else time.time())
+"""
+    asked = {"command": job(code), "dir": "runs", "controls": ["-x", "-y", "-z"]}
+    first, replayed = twinrun.bisect(**asked), twinrun.bisect(**asked)
+    assert first.minimal_controls == replayed.minimal_controls == ["-y", "-z"]
+    assert first.stages[-1].name.startswith("no_controls_last")
+    assert (first.warnings, len(launched())) == ([], launch_count(first))
+
+
+def test_a_plan_that_ends_in_an_outage_says_so_and_a_resume_drops_the_rest():
+    plan = {
+        "command": job_with_outage(2, "save(1 if '-b' in sys.argv else time.time())"),
+        "launches": 2,
+        "controls": {"a": {"args": ["-a"]}, "b": {"args": ["-b"]}},
+        "stage": [{"name": "B", "controls": ["a", "b"]}],
+    }
+    Path("plan.json").write_text(json.dumps(plan))
+    (warning,) = twinrun.bisect(plan="plan.json", dir="runs").warnings
+    assert warning.startswith("the answer blames controls for only_b_r0, only_a_r0, but")
+    Path("down").unlink()
+    assert twinrun.bisect(plan="plan.json", dir="runs").minimal_controls == ["b"]
 
 
 def test_a_spent_budget_resumes_and_repeats_no_launch():

@@ -148,17 +148,50 @@ def test_a_resume_tries_a_crash_again_and_says_so():
     command = job("assert name != 'repeat_r1'; save(1)")
     crashed, resumed = (twinrun.repeat(command, dir="runs") for _ in range(2))
     assert (crashed.verdict, resumed.verdict) == ("error", "pass")
-    assert resumed.warnings == [
-        "repeat_r1 exited with code 1 before this resume, and was launched again"
-    ]
+    assert resumed.warnings == ["repeat_r1 exited with code 1, and a resume launched it again"]
+    assert twinrun.repeat(command, dir="runs").warnings[0] == resumed.warnings[0]
     assert launched() == ["repeat_r0", "repeat_r1", "repeat_r1_try2", "repeat_r2"]
 
 
+def test_a_resume_that_only_crashes_again_says_that_its_results_are_old():
+    command = job("assert index == 0; save(1)")
+    first, second = (twinrun.repeat(command, dir="runs") for _ in range(2))
+    assert first.warnings == []
+    assert second.warnings[-1].startswith("no new launch gave a result")
+
+
+@pytest.mark.parametrize("ending", ["save(1)", "sys.exit(1)"])
+def test_a_launch_left_open_in_the_journal_is_adopted_unless_it_crashed(ending):
+    spec = stage(f"{ending} if name == 's_r1' else save(1)")
+    run_stage(spec, 2)
+    JOURNAL.write_bytes(JOURNAL.read_bytes()[:-20])
+    assert run_stage(spec, 2).stage.repeatable
+    assert launched() == ["s_r0", "s_r1"] + ["s_r1_try2"] * (ending != "save(1)")
+
+
+def test_an_open_launch_that_is_not_wanted_does_not_hide_that_nothing_was_launched():
+    command = job("save(1)")
+    twinrun.repeat(command, dir="runs")
+    JOURNAL.write_bytes(JOURNAL.read_bytes()[:-20])
+    report = twinrun.repeat(command, dir="runs", launches=2)
+    assert report.warnings[0].startswith("nothing was launched")
+
+
 def test_a_crash_that_a_later_stage_outlived_is_a_result():
+    command = tuple(job("assert 'broken' not in name; save(1)"))
     for _ in range(2):
-        assert "exited with code 1" in run_stage(stage("sys.exit(1)", "broken"), 1).stage.problem
-        run_stage(stage("save(1)"), 1)
+        with open_session("test", command, Criteria(), LaunchOptions(Path("runs"))) as session:
+            assert "code 1" in session.run_stage(StageSpec("broken", command), 1).stage.problem
+            session.run_stage(StageSpec("s", command), 1)
     assert launched() == ["broken_r0", "s_r0"]
+
+
+def test_a_stage_after_a_resume_does_not_vouch_for_the_crashes_before_it():
+    crashing = stage("assert name != 'first_r0'; save(1)", "first")
+    run_stage(crashing, 1)
+    run_stage(StageSpec("second", crashing.command), 1)
+    assert run_stage(crashing, 1).stage.problem is None
+    assert launched() == ["first_r0", "second_r0", "first_r0_try2"]
 
 
 def test_a_timeout_is_replayed_until_the_limit_is_raised():

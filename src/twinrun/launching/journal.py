@@ -50,6 +50,15 @@ class Attempt(_Entry, frozen=True, tag="attempt"):
     number: int
     account: Account | None = None
     abandoned: bool = False
+    """It does not count: it was cut short or, with an account, is a crash to be tried again."""
+
+    @property
+    def crashed(self) -> bool:
+        """A timeout is no crash: under the same limit it would only be waited for again."""
+        account = self.account
+        if account is None or account.timed_out_after is not None:
+            return False
+        return bool(account.returncode or account.failure)
 
 
 class Journal:
@@ -57,7 +66,9 @@ class Journal:
         self._path = folder / JOURNAL_NAME
         self._stages: dict[str, str] = {}
         self.attempts: dict[tuple[str, int], Attempt] = {}
-        """The latest attempt at each launch, by stage and index."""
+        """The latest attempt at each launch, by stage and index, in the order of their records."""
+        self.superseded: dict[tuple[str, int], Attempt] = {}
+        """For each launch that was tried again, the latest attempt that had run to its end."""
         self._file = _open_locked(self._path)
         try:
             self.id = self._load(dict(fingerprint))
@@ -78,10 +89,16 @@ class Journal:
 
     def record(self, attempt: Attempt) -> None:
         self._append(attempt)
-        self.attempts[attempt.stage, attempt.index] = attempt
+        self._note(attempt)
 
     def close(self) -> None:
         os.close(self._file)
+
+    def _note(self, attempt: Attempt) -> None:
+        earlier = self.attempts.pop(key := (attempt.stage, attempt.index), None)
+        if earlier and earlier.account and earlier.number < attempt.number:
+            self.superseded[key] = earlier
+        self.attempts[key] = attempt
 
     def _load(self, fingerprint: dict[str, str]) -> str:
         with open(self._file, "rb", closefd=False) as file:
@@ -103,7 +120,7 @@ class Journal:
         for number in range(1, len(lines)):
             entry = self._decode(lines, number, _Defined | Attempt)
             if isinstance(entry, Attempt):
-                self.attempts[entry.stage, entry.index] = entry
+                self._note(entry)
             else:
                 self._stages[entry.stage] = entry.digest
         os.ftruncate(self._file, os.fstat(self._file).st_size - len(torn))

@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -35,9 +35,14 @@ class Scheduler:
         self._running_since: dict[Job, float] = {}
         self._losses: Counter[tuple[str, int]] = Counter()
         self._launches: dict[tuple[str, int], Launch] = {}
-        self._second_chances = _final_crashes(list(journal.attempts.values()))
-        self.relaunched: list[str] = []
-        """The crashed launches of an earlier controller that this one has tried again."""
+        self._adopted: set[Job] = set()
+        self.ended: list[Launch] = []
+        """The launches that this controller saw to their end, and did not replay."""
+        self.superseded: dict[str, Launch] = {}
+        """By name, the crashes and timeouts whose later tries were handed out in their place."""
+        # Recorded now: what succeeds after a resume shows only that the outage is over.
+        for crash in _final_crashes(journal.attempts.values()):
+            journal.record(replace(crash, abandoned=True))
 
     def launches(self, spec: StageSpec, count: int) -> Generator[Launch, None, None]:
         """The first `count` launches, by index. Closing the generator cancels those under way.
@@ -54,6 +59,9 @@ class Scheduler:
                     self._tell(spec, count)
                     for ending in self._launcher.wait(1.0):
                         self._tell(spec, count, self._settle(spec, ending))
+                if attempt := self._journal.superseded.get((spec.name, index)):
+                    earlier = self._launch(spec, attempt)
+                    self.superseded[earlier.place.name] = earlier
                 yield launch
         finally:
             self._cancel()
@@ -62,11 +70,6 @@ class Scheduler:
     def close(self) -> None:
         if self._opened is not None:
             self._opened.close()
-
-    @property
-    def has_launched(self) -> bool:
-        """False while every launch has been replayed from the journal."""
-        return self._opened is not None
 
     @property
     def _launcher(self) -> Launcher:
@@ -84,7 +87,7 @@ class Scheduler:
 
     def _stands(self, attempt: Attempt) -> bool:
         """A launch that timed out gets another chance under a longer limit."""
-        if attempt.account is None or attempt in self._second_chances:
+        if attempt.account is None or attempt.abandoned:
             return False
         return (attempt.account.timed_out_after or math.inf) >= (self._options.timeout or math.inf)
 
@@ -105,6 +108,7 @@ class Scheduler:
             if attempt.stage == spec.name and attempt.account is None and not attempt.abandoned:
                 self._launcher.adopt(job := self._job(spec, attempt))
                 self._active[job] = attempt
+                self._adopted.add(job)
 
     def _top_up(self, spec: StageSpec, indices: range) -> None:
         under_way = {attempt.index for attempt in self._active.values()}
@@ -117,9 +121,6 @@ class Scheduler:
     def _start(self, spec: StageSpec, index: int) -> None:
         launcher = self._launcher
         earlier = self._journal.attempts.get((spec.name, index))
-        if earlier and earlier in self._second_chances:
-            crashed = self._launch(spec, earlier)
-            self.relaunched.append(f"{crashed.place.name} {crashed.failure}")
         attempt = Attempt(spec.name, index, earlier.number + 1 if earlier else 1)
         self._journal.record(attempt)
         place, job = self._place(spec, attempt), self._job(spec, attempt)
@@ -152,7 +153,10 @@ class Scheduler:
             return self._lose(attempt, place, ending.lost or "did not reach its end")
         launch = self._launch(spec, finished := replace(attempt, account=account))
         record_settings(launch, spec, self._options)
-        self._journal.record(finished)
+        # No later stage is known to have outlived a crash that an earlier controller left open.
+        abandoned = finished.crashed and ending.job in self._adopted
+        self._journal.record(replace(finished, abandoned=abandoned))
+        self.ended.append(launch)
         return f"{place.name} {launch.failure or f'ended in {launch.seconds:,.1f} s'}"
 
     def _lose(self, attempt: Attempt, place: Place, reason: str) -> str:
@@ -196,15 +200,15 @@ class Scheduler:
         return max(0.0, each * remaining - spent) / min(self._options.parallel, remaining)
 
 
-def _final_crashes(attempts: list[Attempt]) -> list[Attempt]:
+def _final_crashes(attempts: Iterable[Attempt]) -> list[Attempt]:
     """Those that no later stage outlived. They may tell of an outage, and not of the command."""
     crashes: list[Attempt] = []
     for attempt in attempts:
-        if attempt.account is None or attempt.account.timed_out_after is not None:
+        if attempt.account is None or attempt.abandoned:
             continue
-        if attempt.account.returncode or attempt.account.failure:
+        if attempt.crashed:
             crashes.append(attempt)
-        else:
+        elif attempt.account.timed_out_after is None:
             crashes = [crash for crash in crashes if crash.stage == attempt.stage]
     return crashes
 

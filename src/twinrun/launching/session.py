@@ -61,15 +61,20 @@ class Session:
     @property
     def warnings(self) -> list[str]:
         """What a resume would otherwise hide: a crash, or a pass that rests on old launches."""
-        if self._scheduler.has_launched:
-            return [
-                f"{crash} before this resume, and was launched again"
-                for crash in self._scheduler.relaunched
-            ]
-        return [
-            f"nothing was launched: this is what the launches already in {self.root} gave. "
-            "After a change to modules, weights or data, give a new --dir"
+        warnings = [
+            f"{name} {launch.failure}, and a resume launched it again"
+            for name, launch in self._scheduler.superseded.items()
         ]
+        used = [launch for judge in self._judges.values() for launch in judge.launches]
+        ended = self._scheduler.ended
+        results = [launch for launch in used if not launch.failure]
+        if not ended or (results and not any(launch in ended for launch in results)):
+            warnings.append(
+                f"{'no new launch gave a result' if ended else 'nothing was launched'}: this is "
+                f"what the launches already in {self.root} gave. "
+                "After a change to modules, weights or data, give a new --dir"
+            )
+        return warnings
 
     def compare(self, baseline: Launch, candidate: Launch) -> Report:
         """Any two launches that gave a result, of one stage or of two."""
@@ -105,7 +110,7 @@ def open_session(
         closing(Journal(root, fingerprint)) as journal,
         closing(Scheduler(root, journal, options)) as scheduler,
     ):
-        done = sum(attempt.account is not None for attempt in journal.attempts.values())
+        done = sum(bool(each.account) and not each.abandoned for each in journal.attempts.values())
         if journal.attempts:
             _announce(options, f"resuming in {folder}; finished launches: {done}")
         else:

@@ -37,6 +37,7 @@ def bisect_plan(plan: Plan, max_launches: int | None = None, jobs: int | None = 
             if step.trial == BARE:
                 candidates, skipped = choose_candidates(plan.own, lab.receipts(BARE))
                 question = with_candidates(question, candidates)
+        step = _unless_outage(lab, step, budget)
         cure = describe_cure(lab, step.winner) if step.winner and step.winner.controls else None
     findings = BisectFindings(
         started=started,
@@ -53,11 +54,25 @@ def bisect_plan(plan: Plan, max_launches: int | None = None, jobs: int | None = 
     return _report(lab, step, findings, session.warnings)
 
 
+def _unless_outage(lab: StageLab, answer: Answer, budget: int) -> Answer:
+    """The search blames controls for crashes, and may have ended because every launch crashes."""
+    if not lab.final_failures or lab.plan.stages or answer.reason in ("broken", "budget"):
+        return answer
+    if sum(tally.launches for tally in lab.history.values()) >= budget:
+        return Answer("budget")
+    return answer if lab.job_still_runs() else Answer("broken")
+
+
 def _report(lab: StageLab, answer: Answer, findings: BisectFindings, resumed: list[str]) -> Report:
     shown = lab.results[answer.winner or next(iter(lab.results))]
     # What is doubtful about a control matters only if the answer rests on it.
     relevant = [shown] if answer.winner else lab.results.values()
     warnings = [*shown.comparison.warnings, *(w for result in relevant for w in result.warnings)]
+    if lab.final_failures and answer.reason != "broken":
+        warnings.append(
+            f"the answer blames controls for {', '.join(lab.final_failures)}, but no launch has "
+            "succeeded since. If a queue or a host was down, resume with the same --dir"
+        )
     return amend(
         shown.comparison,
         command="bisect",

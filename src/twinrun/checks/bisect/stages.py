@@ -52,10 +52,14 @@ class StageLab:
         self.plan = plan
         self.results: dict[Trial, StageResult] = {}
         self.history: dict[Trial, Tally] = {}
+        self.final_failures: list[str] = []
+        """The launches that crashed or timed out since the last that did not, by name."""
 
     def launch(self, trial: Trial, launches: int) -> None:
         spec = stage_spec(self.plan, trial)
         result = self.session.run_stage(spec, launches, stop_early=True)
+        for new in result.launches[self.history.get(trial, Tally()).launches :]:
+            self.final_failures = [*self.final_failures, new.place.name] if new.failure else []
         blamed = [each.control for each in result.applications if each.state == "not_applied"]
         if filler := self._filled_with_nans(trial, result):
             blamed.append(filler)
@@ -74,6 +78,13 @@ class StageLab:
         self._announce(trial)
         if self.differed() == [trial]:
             self._review_agreements()
+
+    def job_still_runs(self) -> bool:
+        """Launch it without controls, to tell their crashes from an outage."""
+        # Named after the crashes, so that the answer about other ones is never replayed.
+        name = f"no_controls_last_{digest_of(self.final_failures)[:6]}"
+        self.launch(trial := Trial((), "gauge", name), 1)
+        return self.history[trial].state != "broke"
 
     def receipts(self, trial: Trial) -> list[Receipt]:
         return [receipt for launch in self.results[trial].launches for receipt in launch.receipts]
