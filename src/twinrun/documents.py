@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from twinrun.errors import TwinrunError, suggestion
+from twinrun.errors import TwinrunError, require_known_version, suggestion
+from twinrun.unique_keys import RepeatedKeyError, load_json
 
 T = TypeVar("T")
 Place = list[str | int]
@@ -55,12 +56,7 @@ class Document:
             raise TwinrunError(f"{path} is not valid {syntax}: {error}. Mend the {what}.") from None
 
     def require_version(self, newest: int) -> None:
-        version = self.data.get("version")
-        if isinstance(version, int) and version > newest:
-            raise TwinrunError(
-                f"{self.source} has format version {version}, and this twinrun reads up to "
-                f"{newest}. Upgrade twinrun."
-            )
+        require_known_version(self.source, self.data.get("version"), newest)
 
     def convert(self, kind: type[T]) -> T:
         # In YAML, a limit whose number was forgotten would read as no limit.
@@ -149,16 +145,6 @@ def _keys(kind: type, place: str) -> list[str]:
     return [field.encode_name for field in struct.fields] if struct else []
 
 
-def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Like YAML's, the JSON parser lets a repeated key silently replace a limit."""
-    table: dict[Any, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise ValueError(f"the key '{key}' is given twice")
-        table[key] = value
-    return table
-
-
 def _parse_yaml(text: str) -> Any:
     import yaml
 
@@ -167,7 +153,7 @@ def _parse_yaml(text: str) -> Any:
             keys = [key.value for key, _ in node.value]
             for place, (key, _) in enumerate(node.value):
                 if key.value in keys[:place]:
-                    problem = f"the key '{key.value}' is given twice"
+                    problem = str(RepeatedKeyError(key.value))
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             return super().construct_mapping(node, deep)
 
@@ -186,6 +172,6 @@ def _parse_yaml(text: str) -> Any:
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "TOML": tomllib.loads,
-    "JSON": lambda text: json.loads(text, object_pairs_hook=_without_repeats),
+    "JSON": load_json,
     "YAML": _parse_yaml,
 }

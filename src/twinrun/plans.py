@@ -4,7 +4,7 @@ import dataclasses
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
@@ -83,7 +83,9 @@ class Plan:
 def load_plan(path: Path, criteria: Criteria, options: LaunchOptions) -> Plan:
     """Read and check a plan. Launch options given beside it take the place of its own."""
     document = Document.read(path, "plan")
-    _check_version(document.data, path)
+    if not isinstance(document.data, dict):
+        raise TwinrunError(f"{path} holds no table of settings. Start it with the command.")
+    document.require_version(PLAN_VERSION)
     try:
         written = document.convert(_PlanFile)
         own = tuple(_as_control(name, control) for name, control in written.controls.items())
@@ -106,17 +108,6 @@ def load_plan(path: Path, criteria: Criteria, options: LaunchOptions) -> Plan:
         if str(error).startswith(str(path)):
             raise
         raise TwinrunError(f"{path}: {error}") from None
-
-
-def _check_version(data: Any, path: Path) -> None:
-    """Before the keys are checked, since a newer plan may have keys that are unknown here."""
-    if not isinstance(data, dict):
-        raise TwinrunError(f"{path} holds no table of settings. Start it with the command.")
-    if isinstance(version := data.get("version"), int) and version > PLAN_VERSION:
-        raise TwinrunError(
-            f"{path} has format version {version}, and this twinrun reads up to {PLAN_VERSION}. "
-            "Upgrade twinrun."
-        )
 
 
 def _words(words: tuple[Word, ...]) -> tuple[str, ...]:

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 from twinrun.contract import Criteria
 from twinrun.controls import find_controls
-from twinrun.errors import TwinrunError
-from twinrun.launching.options import CommandLike, LaunchOptions, as_command
+from twinrun.launching.options import CommandLike, LaunchOptions, as_command, require_two_launches
 from twinrun.launching.session import open_session
 from twinrun.launching.spec import StageSpec
 from twinrun.report.document import Report, amend
@@ -20,8 +19,7 @@ def repeat_launches(
     jobs: int | None = None,
 ) -> Report:
     """The rows are those of the pair that decided: the first to differ, or the furthest apart."""
-    if launches < 2:
-        raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")
+    require_two_launches(launches)
     spec = StageSpec("repeat", as_command(command), find_controls(controls))
     with open_session("repeat", spec.command, criteria, options, jobs=jobs) as session:
         result = session.run_stage(spec, launches)

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, require_known_version
 from twinrun.launchers.supervised import Account
 
 JOURNAL_VERSION = 1
@@ -110,11 +110,7 @@ class Journal:
             header = _Header(JOURNAL_VERSION, os.urandom(6).hex(), fingerprint)
             self._append(header)
             return header.id
-        if (version := self._decode(lines, 0, _Version).version) > JOURNAL_VERSION:
-            raise TwinrunError(
-                f"{self._path} has format version {version}, and this twinrun reads up to "
-                f"{JOURNAL_VERSION}. Upgrade twinrun."
-            )
+        require_known_version(self._path, self._decode(lines, 0, _Version).version, JOURNAL_VERSION)
         stored: _Header = self._decode(lines, 0, _Header)
         self._refuse_changes(stored.fingerprint, fingerprint)
         for number in range(1, len(lines)):

@@ -165,6 +165,11 @@ def as_command(command: CommandLike) -> tuple[str, ...]:
     return arguments
 
 
+def require_two_launches(launches: int) -> None:
+    if launches < 2:
+        raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")
+
+
 def _split(wrapper: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(wrapper))

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from twinrun.atomic import write_atomically
-from twinrun.errors import TwinrunError
+from twinrun.errors import require_known_version
 from twinrun.report.document import SettingChange
 
 SETTINGS_VERSION = 1
@@ -52,11 +52,7 @@ def _read_settings(path: str | os.PathLike[str]) -> dict[str, str] | None:
         return None
     try:
         document = json.loads(file.read_bytes())
-        if (version := msgspec.convert(document, _Version).version) > SETTINGS_VERSION:
-            raise TwinrunError(
-                f"{file} has format version {version}, and this twinrun reads up to "
-                f"{SETTINGS_VERSION}. Upgrade twinrun."
-            )
+        require_known_version(file, msgspec.convert(document, _Version).version, SETTINGS_VERSION)
         return msgspec.convert(document, _Settings).settings
     except (OSError, ValueError, RecursionError, msgspec.ValidationError):
         return None  # Background to a verdict, which must not cost the verdict itself.

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from twinrun.contract import Contract, Criteria
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, require_known_version
 from twinrun.report.bisect import BISECT_VERDICTS, BisectFindings, BisectStatus
 from twinrun.report.detections import FrameDetections, detections_verdict
 from twinrun.report.engine import EngineFindings
@@ -165,11 +165,7 @@ def read_report(path: Path) -> Report:
     try:
         data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
         version = msgspec.json.decode(data, type=_Header).schema_version
-        if version > SCHEMA_VERSION:
-            raise TwinrunError(
-                f"{path} has format version {version}, and this twinrun reads up to "
-                f"{SCHEMA_VERSION}. Upgrade twinrun."
-            )
+        require_known_version(path, version, SCHEMA_VERSION)
         return msgspec.json.decode(data, type=Report)
     except OSError as error:
         raise TwinrunError(f"cannot read {path}: {error.strerror}. Check the path.") from None

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from twinrun.dtypes import Array
-from twinrun.errors import TwinrunError, UnreadableError
+from twinrun.errors import TwinrunError, UnreadableError, require_known_version
 from twinrun.snapshots.fingerprint import Fingerprint
 from twinrun.snapshots.sketch import WIDTH
 from twinrun.tensor import Collection, Tensor, row_name
@@ -111,11 +111,7 @@ def read_snapshot(path: Path) -> Snapshot:
     version = data.get("twinrun_snapshot") if isinstance(data, dict) else None
     if not isinstance(version, int):
         _refuse(path, "it has no twinrun_snapshot version")
-    if version > FORMAT_VERSION:
-        raise TwinrunError(
-            f"{path} has format version {version}, and this twinrun reads up to "
-            f"{FORMAT_VERSION}. Upgrade twinrun."
-        )
+    require_known_version(path, version, FORMAT_VERSION)
     try:
         return msgspec.convert(data, Snapshot)
     except msgspec.ValidationError as error:

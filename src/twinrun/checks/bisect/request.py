@@ -11,7 +11,7 @@ from twinrun.contract import Criteria
 from twinrun.controls import Control, control_variables, find_controls
 from twinrun.controls.trials import BARE
 from twinrun.errors import TwinrunError
-from twinrun.launching.options import CommandLike, LaunchOptions, as_command
+from twinrun.launching.options import CommandLike, LaunchOptions, as_command, require_two_launches
 from twinrun.launching.spec import planned_commands
 from twinrun.plans import Plan, load_plan
 
@@ -31,8 +31,8 @@ def make_plan(
         raise TwinrunError("a plan and a command were both given. The plan holds its command.")
     if path is None and not command:
         raise TwinrunError("there is nothing to launch. Give a command after --, or a --plan.")
-    if launches is not None and launches < 2:
-        raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")
+    if launches is not None:
+        require_two_launches(launches)
     if path is None:
         plan = Plan(as_command(command or ()), criteria, options)
     else:
