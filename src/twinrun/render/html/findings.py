@@ -2,11 +2,12 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from twinrun.render.text.advice import advice_lines
-from twinrun.render.text.bisect import shell_line
+from twinrun.render.text.bisect import shell_line, snippet_lines, snippets, stage_lines
 from twinrun.render.text.engine import check_sections, setting
+from twinrun.render.text.layout import printable
 from twinrun.render.text.noise import report_lines
 from twinrun.render.text.rows import reasons
 from twinrun.render.text.stages import duration, outcome
@@ -18,12 +19,7 @@ from twinrun.report.stages import Run
 
 __all__ = ["advice_lines", "check_sections", "outcome", "reasons", "report_lines"]
 
-# What the page shows in a form of its own: the source, the cure and the stages.
-_DRAWN = re.compile(
-    r"^  [> ] +[0-9]+ \|.*\n"
-    r"|^  (in the shell|at the top of the script|as the command|stages, in .*):\n(    .*\n|\n)*",
-    re.MULTILINE,
-)
+_SOURCE_LINE = re.compile(r"  [> ] +[0-9]+ \|")
 _LABELLED = re.compile(r"  (?:([a-z][a-z ]{0,10}[a-z]) {2,})?( *)(.*)")
 
 
@@ -46,8 +42,14 @@ def block(lines: Iterable[str]) -> str:
     return textwrap.dedent("\n".join(lines)).strip("\n")
 
 
-def not_drawn(lines: Iterable[str]) -> list[str]:
-    return _DRAWN.sub("", "".join(f"{line}\n" for line in lines)).splitlines()
+def not_drawn(report: Report, lines: Iterable[str]) -> list[str]:
+    """Without what the page shows in a form of its own: the source, the cure and the stages."""
+    if report.bisect is None:
+        return [line for line in lines if not _SOURCE_LINE.match(line)]
+    cure = report.bisect.cure
+    texts = [*stage_lines(report, report.bisect), *(snippet_lines(cure) if cure else ())]
+    drawn = {printable(text).rstrip() for text in texts}
+    return [line for line in lines if line not in drawn]
 
 
 def facts(lines: Iterable[str]) -> list[tuple[str, str]]:
@@ -62,14 +64,8 @@ def facts(lines: Iterable[str]) -> list[tuple[str, str]]:
     return pairs
 
 
-def cure_snippets(cure: Cure) -> Iterator[tuple[str, str]]:
-    for place, lines in (
-        ("In the shell", cure.shell),
-        ("At the top of the script", cure.python),
-        ("As the command", [shell_line(cure.command)] if cure.command else []),
-    ):
-        if lines:
-            yield place, "\n".join(lines)
+def cure_snippets(cure: Cure) -> list[tuple[str, str]]:
+    return [(place.capitalize(), "\n".join(lines)) for place, lines in snippets(cure).items()]
 
 
 def control_names(report: Report) -> list[str]:

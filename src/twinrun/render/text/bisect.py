@@ -19,13 +19,15 @@ def lines(report: Report) -> Iterator[str]:
     if findings is None or not report.stages:
         return
     if findings.cure:
-        yield from _paste_lines(findings.cure)
+        yield from snippet_lines(findings.cure)
+        yield from _site_lines(findings.cure)
         yield from columns(list(_cure_facts(report, findings.cure)))
     elif report.status == "already_repeatable":
         yield from proof_lines(report.stages[-1])
     elif report.status == "budget_exhausted":
         yield from _budget_lines(report, findings)
-    yield from _stage_lines(report, findings)
+    yield from stage_lines(report, findings)
+    yield from _unexplained_logs(report, findings)
     yield from _untried_lines(report, findings)
     yield from _lead_lines(findings)
 
@@ -51,13 +53,20 @@ def _headline(report: Report) -> str:
             return problems[-1] if problems else "the search did not finish"
 
 
-def _paste_lines(cure: Cure) -> Iterator[str]:
+def snippets(cure: Cure) -> dict[str, list[str]]:
+    """The lines to paste, by where they go."""
     command = [shell_line(cure.command)] if cure.command else []
     places = {"in the shell": cure.shell, "at the top of the script": cure.python}
-    for place, pasted in {**places, "as the command": command}.items():
-        if pasted:
-            yield f"  {place}:"
-            yield from (f"    {line}" for line in pasted)
+    return {place: text for place, text in {**places, "as the command": command}.items() if text}
+
+
+def snippet_lines(cure: Cure) -> Iterator[str]:
+    for place, pasted in snippets(cure).items():
+        yield f"  {place}:"
+        yield from (f"    {line}" for line in pasted)
+
+
+def _site_lines(cure: Cure) -> Iterator[str]:
     for control, sites in cure.sites.items():
         yield f"  change these lines, which {control} had to override:"
         yield from (f"    {site}" for site in sites)
@@ -112,9 +121,12 @@ def _budget_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
     yield f"  to go on, raise --max-launches and add --dir {shlex.quote(findings.directory)}"
 
 
-def _stage_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
+def stage_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
     yield f"  stages, in {findings.directory}:"
     yield from columns([(stage.name, _stage_outcome(stage)) for stage in report.stages], "    ")
+
+
+def _unexplained_logs(report: Report, findings: BisectFindings) -> Iterator[str]:
     explained = {each.control for each in findings.set_aside}
     logs = {tuple(s.log_tail): s for s in report.stages if explained.isdisjoint(s.controls)}
     for stage in logs.values():
