@@ -184,7 +184,7 @@ def _signature_lines(findings: EngineFindings) -> Iterator[str]:
     for claim in findings.checks.signature.unconfirmed:
         yield f"not confirmed: {claim}; the engine does not report its own"
     if findings.checks.signature.precision_unknown:
-        yield "Leave out --expect-precision, or check it on the model file instead."
+        yield "Leave out --expect-precision for this engine."
 
 
 def _repeat_summary(findings: EngineFindings) -> str:
