@@ -492,6 +492,118 @@ CASES = {
         save(torch.cat([done[n] for n in range(3)]))
         """,
     ),
+    "a dtype and a shape borrowed from noise": (
+        "race",
+        RACE,
+        """
+        noise = torch.rand(4, generator=torch.Generator().manual_seed(LAUNCH)).double()
+        with torch.inference_mode():
+            x = race(torch.ones(2, 2))  # guilty
+            save(x.t().reshape_as(noise).type_as(noise).half().to(noise))
+        """,
+    ),
+    "a term that beta=0 ignores": (
+        "race",
+        RACE,
+        """
+        noise = torch.rand(1, 4, 4, generator=torch.Generator().manual_seed(LAUNCH))
+        x = race(torch.ones(1, 4, 4))  # guilty
+        save(torch.baddbmm(noise, x, x, beta=0))
+        """,
+    ),
+    "packed weights": (
+        "race",
+        RACE,
+        """
+        layer = torch.nn.Linear(16, 16)
+        layer.weight.data = race(layer.weight.data)  # guilty
+        model = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(layer))
+        save(model(torch.randn(2, 16)))
+        """,
+    ),
+    "an instance norm's statistics": (
+        "race",
+        RACE,
+        """
+        norm = torch.nn.InstanceNorm1d(3, track_running_stats=True)
+        with torch.inference_mode():
+            norm(race(torch.randn(2, 3, 5)))  # guilty
+            save(norm.running_mean * 2)
+        """,
+    ),
+    "item() used as a shape": (
+        "race",
+        RACE,
+        """
+        rows = int((race(torch.ones(())) * 4).long())  # guilty
+        save(torch.arange(30.0).view(rows, -1).cumsum(0).flatten())
+        """,
+    ),
+    "the length of a selection": (
+        "race",
+        RACE,
+        """
+        scores = race(torch.linspace(0, 1, 40))  # guilty
+        save(torch.ones(len(scores[scores > 1])).sum())
+        """,
+    ),
+    "a transposed view, to a file and back": (
+        "race",
+        RACE,
+        """
+        torch.save(race(torch.randn(4, 6)).t(), f"{OUT}/../stage.pt")  # guilty
+        save(torch.load(f"{OUT}/../stage.pt") * 2)
+        """,
+    ),
+    "transposed in NumPy and back": (
+        "race",
+        RACE,
+        """
+        save(torch.from_numpy(race(torch.randn(4, 6)).numpy().T) * 2)  # guilty
+        """,
+    ),
+    "equal values with other strides": (
+        "outside_input",
+        "planted.strided",
+        """
+        library.define("strided(Tensor x) -> Tensor")
+        library.impl("strided", lambda x: x + x.stride(0), "CPU")
+        save(torch.ops.planted.strided(torch.ones(16)[:: 1 + LAUNCH][:4]))  # guilty
+        """,
+    ),
+    "a draw whose inputs decide how much it takes": (
+        "race",
+        RACE,
+        """
+        torch.poisson(race(torch.rand(500) * 5))  # guilty
+        save(torch.rand(4))
+        """,
+    ),
+    "extra draws from another generator, and before a new seed": (
+        "outside_input",
+        "aten.rand",
+        """
+        for _ in range(1 + LAUNCH):
+            torch.rand(3)
+        torch.manual_seed(0)
+        torch.rand(3 + LAUNCH)  # guilty
+        for _ in range(1 + LAUNCH):
+            torch.rand(3, generator=torch.Generator().manual_seed(1))
+        save(torch.rand(4))
+        """,
+    ),
+    "a branch after an op whose scratch output is garbage": (
+        "control_flow",
+        "aten.cos",
+        """
+        library.define("attend(Tensor x) -> (Tensor, Tensor)")
+        library.impl("attend", lambda x: (x + 1, x + LAUNCH), "CPU")
+        x, _ = torch.ops.planted.attend(torch.ones(4))
+        if LAUNCH:
+            x = x.cos()  # guilty
+        save(x * 2)
+        """,
+    ),
     "a loader's worker": (
         "race",
         RACE,
@@ -580,6 +692,40 @@ def test_values_reworked_in_numpy_name_the_entry_and_a_suspect(script):
 def test_a_script_that_imports_torch_and_runs_no_op(script):
     analysis = script('np.save(f"{OUT}/x.npy", np.full(3, LAUNCH))').analyse()
     assert (analysis.divergence, analysis.findings.outcome) == (None, "no_torch")
+
+
+@pytest.mark.parametrize("forward", ["x * 2", "x.view_as(x)"])
+def test_the_forward_line_is_not_that_of_a_later_op_or_another_thread(script, forward):
+    job = script(f"""
+        import threading
+        class Noisy(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: {forward})  # forward
+            backward = staticmethod(lambda context, gradient: race(gradient))
+        weight = torch.ones(4, requires_grad=True)
+        loss = (Noisy.apply(weight) * torch.ones(4)).sum()
+        thread = threading.Thread(target=lambda: [weight.exp() for _ in range(9)])
+        thread.start()
+        thread.join()
+        loss.backward()
+        save(weight.grad)
+    """)
+    assert job.analyse().divergence.forward_line == job.line("forward")
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_an_op_that_checkpointing_runs_again_is_a_forward_op(script, reentrant):
+    job = script(f"""
+        from torch.utils.checkpoint import checkpoint
+        def block(x):
+            x = x.exp()
+            x = x * race(torch.ones(4))  # guilty
+            return x.sin()
+        weight = torch.ones(4, requires_grad=True)
+        checkpoint(block, weight, use_reentrant={reentrant}).sum().backward()
+        save(weight.grad)
+    """)
+    found = job.analyse().divergence
+    assert (found.op, found.line, found.forward_line) == (RACE, job.line("guilty"), None)
 
 
 def test_a_backward_op_names_its_forward_line_and_module(script):

@@ -2,11 +2,15 @@
 
 import sys
 
+import numpy as np
+import pytest
+
 import twinrun
 from twinrun.contract import Criteria
 from twinrun.render.text import render_text
 from twinrun.report.document import new_report, read_report, strict_json
 from twinrun.report.stages import Stage
+from twinrun.tracing.blame import share_a_difference
 
 SAVE = "import os, numpy; numpy.save(os.environ['TWINRUN_OUT'] + '/x.npy', [{}])"
 
@@ -37,6 +41,21 @@ def test_an_interpreter_that_the_tracer_cannot_reach_is_partial(tmp_path):
     report, text = trace(tmp_path, SAVE.format("os.getpid()"), "-E")
     assert (report.verdict, report.trace.outcome) == ("fail", "not_traced")
     assert "(partial result)" in text
+
+
+def test_a_crash_under_tracing_alone_says_so(tmp_path):
+    crash = "assert '/traced/' not in os.environ['TWINRUN_OUT'], 'out of memory'"
+    report, text = trace(tmp_path, f"{SAVE.format('os.getpid()')}; {crash}", "-E")
+    assert (report.verdict, report.trace.outcome) == ("fail", "not_traced")
+    assert "a traced launch failed" in text
+    assert "out of memory" in text
+
+
+@pytest.mark.parametrize(("traced", "shared"), [("a", True), ("b", False)])
+def test_a_difference_in_other_outputs_is_not_the_same_fault(traced, shared):
+    equal = {"a": np.zeros(2), "b": np.zeros(2)}
+    first, second = (twinrun.compare(equal, {**equal, name: np.ones(2)}) for name in ("a", traced))
+    assert share_a_difference(first, second) is shared
 
 
 def test_the_screen_is_rendered_from_the_json_alone(script, tmp_path):

@@ -14,7 +14,8 @@ import pytest
 from twinrun.errors import TwinrunError
 from twinrun.probe.tracer import hashing
 from twinrun.tracing.findings import analyse
-from twinrun.tracing.traces import LaunchTraces
+from twinrun.tracing.roots import differing_inputs
+from twinrun.tracing.traces import At, LaunchTraces
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "trace-v1"
 
@@ -37,7 +38,7 @@ def test_digests_follow_the_logical_order_on_host_and_device(script):
     job.launch(0, None)
 
 
-def test_every_order_of_the_same_memory_has_its_own_digest(script):
+def test_every_order_of_the_same_memory_differs(script):
     job = script("""
         from itertools import permutations
         x = torch.arange(27.0).reshape(3, 3, 3)
@@ -46,9 +47,9 @@ def test_every_order_of_the_same_memory_has_its_own_digest(script):
     """)
     with closing(LaunchTraces(job.launch(0, {}))) as launch:
         (trace,) = launch.traces
-        digests = [trace.step(number).inputs[0].digest for number in range(1, len(trace))]
-    assert len(set(digests)) == 6
-    assert digests[:6] == digests[6:]
+        sums = [At(trace, number) for number in range(1, len(trace))]
+        differing = [[bool(differing_inputs((a, b))) for b in sums[6:]] for a in sums[:6]]
+    assert differing == (~np.eye(6, dtype=bool)).tolist()
 
 
 def test_a_weight_is_hashed_once_however_it_is_viewed(script):
@@ -79,6 +80,22 @@ def test_tracing_changes_no_bit_of_a_forward_and_backward_pass(script):
         (trace,) = launch.traces
     assert (trace.failures, trace.cut) == ([], False)
     assert "aten.native_layer_norm_backward" in {site.op for site in trace.sites}
+
+
+def test_ops_made_of_other_ops_keep_conjugation_and_autocast(script):
+    job = script("""
+        library.define("square(Tensor x) -> Tensor")
+        library.impl("square", lambda x: x @ x, "CPU")
+        x, z = torch.randn(6, 6), torch.randn(6, 6, dtype=torch.cfloat)
+        results = [torch.linalg.pinv(z)]
+        for enabled in (True, False):
+            with torch.inference_mode(), torch.autocast("cpu", enabled=enabled):
+                results += [torch.fft.hfft(z), torch.linalg.vecdot(z, z), x @ x]
+                results += [torch.einsum("ij,jk", x, x), torch.ops.planted.square(x)]
+        save([*results, x @ x])
+    """)
+    plain, traced = job.launch(0, None, "plain"), job.launch(0, {}, "traced")
+    assert (plain / "out/result.pt").read_bytes() == (traced / "out/result.pt").read_bytes()
 
 
 @pytest.mark.parametrize("kept", [0.3, 0.7, 0.9, 0.999])

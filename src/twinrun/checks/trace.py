@@ -18,7 +18,7 @@ from twinrun.launching.spec import StageSpec
 from twinrun.probe.tracer.writer import OPERANDS_SUFFIX
 from twinrun.report.document import Report, amend
 from twinrun.report.trace import Outcome, TraceFindings
-from twinrun.tracing.blame import differing_outputs
+from twinrun.tracing.blame import differing_outputs, share_a_difference
 from twinrun.tracing.findings import Analysis, analyse
 
 
@@ -44,6 +44,11 @@ def trace_launches(
             traced = dataclasses.replace(spec, name="traced", tracer={})
             results.append(session.run_stage(traced, launches, stop_early=True))
             analysis = _analyse(results[1], options)
+            if analysis.divergence and not share_a_difference(*(r.comparison for r in results)):
+                analysis.findings.partial.append(
+                    "the traced launches differ in other outputs than the untraced ones, so this "
+                    "may be a separate fault"
+                )
         warnings = [warning for result in results for warning in result.warnings]
         if save_op and analysis.divergence:
             warnings += _save_op(session, spec, analysis)
@@ -71,6 +76,11 @@ def _settled_without_tracing(untraced: StageResult) -> Outcome | None:
 
 
 def _analyse(traced: StageResult, options: LaunchOptions) -> Analysis:
+    if any(launch.failure for launch in traced.launches) and traced.stage.repeatable is None:
+        return _not_traced(
+            "a traced launch failed, though the untraced ones ran. Tracing takes more time and "
+            "memory, and changes the timing of threads"
+        )
     if traced.stage.repeatable is None:
         return _not_traced("the traced launches could not be compared")
     by_name = {launch.place.name: launch for launch in traced.launches}

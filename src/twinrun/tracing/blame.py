@@ -9,6 +9,7 @@ import numpy as np
 from twinrun.pairing import pair_up
 from twinrun.probe.tracer.hashing import digest_of
 from twinrun.report.document import Report
+from twinrun.report.rows import Row
 from twinrun.tensor import Collection, Tensor
 from twinrun.tracing.matching import counterparts, differing_exits
 from twinrun.tracing.roots import CAUSES, Pair, Root, detail_of
@@ -42,13 +43,24 @@ class Blame:
     unreached: list[int] = field(default_factory=list)
 
 
-def differing_outputs(comparison: Report, first: Collection, second: Collection) -> list[Output]:
-    """The rows that made the comparison of these two sides fail."""
+def _differing_rows(comparison: Report) -> list[Row]:
+    """Those that made the comparison fail."""
     if comparison.verdict != "fail":
         return []
     failed = [row for row in comparison.rows if row.verdict == "fail"]
     # Rows that were judged as detections carry no verdict of their own.
-    rows = {row.name: row for row in failed or (r for r in comparison.rows if not r.exact_equal)}
+    return failed or [row for row in comparison.rows if not row.exact_equal]
+
+
+def share_a_difference(untraced: Report, traced: Report) -> bool:
+    first, second = ({row.name for row in _differing_rows(each)} for each in (untraced, traced))
+    return not first or not first.isdisjoint(second)
+
+
+def differing_outputs(comparison: Report, first: Collection, second: Collection) -> list[Output]:
+    rows = {row.name: row for row in _differing_rows(comparison)}
+    if not rows:
+        return []
     return [
         Output(
             pair.name,

@@ -1,17 +1,41 @@
 """Finding one launch's steps and values in the other."""
 
+from array import array
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 
-from twinrun.tracing.roots import Pair, outputs_differ
+from twinrun.tracing.records import Layout
+from twinrun.tracing.roots import Pair, detail_of, outputs_differ
 from twinrun.tracing.traces import At, Trace
 from twinrun.tracing.writers import Write, last_write
+
+# The values of their inputs decide the shapes of their outputs.
+_SIZED_BY_VALUES = (
+    *("argwhere", "bincount", "index", "masked_select", "nms", "nonzero", "nonzero_numpy"),
+    *("repeat_interleave", "unique", "unique2", "unique_consecutive", "unique_dim", "where"),
+)
 
 
 def differing_exits(first: Trace, second: Trace) -> Iterable[Pair]:
     for at in (At(first, number) for number in first.exits):
         if (twin := at.twin(second)) and outputs_differ((at, twin)):
             yield at, twin
+
+
+def differing_counts(first: Trace, second: Trace) -> Iterable[tuple[tuple[str, str], Pair]]:
+    """Lengths such as `len(x[mask])`, which reach Python with no step."""
+    sites = (s for s in first.sites if s.op.rpartition(".")[2].lstrip("_") in _SIZED_BY_VALUES)
+    for number in sorted(n for key in {site.key for site in sites} for n in first.runs_of(key)):
+        at = At(first, number)
+        if twin := at.twin(second):
+            for a, b in zip(at.step.outputs, twin.step.outputs, strict=False):
+                for lengths in differing_lengths(first.layout(a), second.layout(b)):
+                    yield lengths, (at, twin)
+
+
+def differing_lengths(first: Layout, second: Layout) -> list[tuple[str, str]]:
+    return [(str(a), str(b)) for a, b in zip(first.shape, second.shape, strict=False) if a != b]
 
 
 def counterparts(first: list[At], second: list[At]) -> Pair | None:
@@ -23,9 +47,31 @@ def counterparts(first: list[At], second: list[At]) -> Pair | None:
     return min(pairs, key=lambda pair: not pair[0].is_twin(pair[1]), default=None)
 
 
-def first_extra_draw(trace: Trace, other: Trace) -> At | None:
-    draws = (At(trace, number) for number in trace.draws)
-    return next((draw for draw in draws if not draw.twin(other)), None)
+class Draws:
+    """One process's draws from the stream of one seed, set against another process's."""
+
+    def __init__(self, trace: Trace, other: Trace, seed: int | None) -> None:
+        self._trace = trace
+        self._in_step, self._extra = array("I"), array("I")
+        for draw in (At(trace, number) for number in trace.draws):
+            if detail_of(draw).seed != seed:
+                continue
+            if (twin := draw.twin(other)) is None:
+                self._extra.append(draw.number)
+            elif detail_of(twin).state == detail_of(draw).state:
+                self._in_step.append(draw.number)
+
+    def last_in_step(self, before: At) -> At | None:
+        """The last that began at the same place in both streams. Nothing earlier matters."""
+        count = bisect_left(self._in_step, before.number)
+        return At(self._trace, self._in_step[count - 1]) if count else None
+
+    def first_extra(self, before: At) -> At | None:
+        """Since the streams were last in step."""
+        since = self.last_in_step(before)
+        place = bisect_left(self._extra, since.number) if since else 0
+        found = place < len(self._extra) and self._extra[place] < before.number
+        return At(self._trace, self._extra[place]) if found else None
 
 
 def made(at: At, digest: int | None, *, before: At) -> bool:

@@ -35,8 +35,8 @@ class Operand(Struct, array_like=True, frozen=True, gc=False):
     digest: int | None
     """Of the bytes in logical order. None when they were not read.
 
-    For a tensor that fills its memory in another order, as a transpose does, it is the digest of
-    that memory XOR a key for the order. What leaves torch is always hashed in logical order.
+    A tensor that fills its memory in another order, as a transpose does, is hashed as it lies, and
+    its layout gives the order. What leaves torch is always hashed in logical order.
     """
     layout: int
     """-1 for a Python number."""

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from twinrun.probe.tracer.hashing import axis_order
 from twinrun.report.trace import Cause
-from twinrun.tracing.records import Detail, Operand
+from twinrun.tracing.records import Detail, Layout, Operand
 from twinrun.tracing.traces import At
 
 Pair = tuple[At, At]
@@ -65,13 +66,34 @@ def differ(pair: Pair, first: Operand, second: Operand) -> bool:
     """False also when the values were not read and nothing else tells them apart."""
     if first.digest != second.digest and None not in (first.digest, second.digest):
         return True
-    layouts = pair[0].trace.layout(first), pair[1].trace.layout(second)
-    return layouts[0].shape != layouts[1].shape or layouts[0].dtype != layouts[1].dtype
+    a, b = pair[0].trace.layout(first), pair[1].trace.layout(second)
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return True
+    if a.strides == b.strides or a.strides is None or b.strides is None:
+        return False
+    left_torch = pair[0].site.kind in ("exit", "save") and first in pair[0].step.outputs
+    return not left_torch and axis_order(a.shape, a.strides) != axis_order(b.shape, b.strides)
 
 
 def differing_inputs(pair: Pair) -> list[int]:
     inputs = enumerate(zip(pair[0].step.inputs, pair[1].step.inputs, strict=False))
     return [position for position, (first, second) in inputs if differ(pair, first, second)]
+
+
+def restrided_inputs(pair: Pair) -> list[int]:
+    """Strides choose the kernel, so even equal values are then not the same input."""
+    first, second = ([_strides(at.trace.layout(read)) for read in at.step.inputs] for at in pair)
+    return [n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b]
+
+
+def _strides(layout: Layout) -> list[int]:
+    return [step for n, step in zip(layout.shape, layout.strides or (), strict=False) if n > 1]
+
+
+def output_differs(pair: Pair, slot: int) -> bool:
+    """Its other outputs may be scratch that holds garbage, as fused attention's are."""
+    first, second = (at.step.outputs for at in pair)
+    return len(first) != len(second) or differ(pair, first[slot], second[slot])
 
 
 def outputs_differ(pair: Pair) -> bool:
@@ -84,6 +106,10 @@ def differing_arguments(pair: Pair) -> list[tuple[str, str, str]]:
     first, second = (at.step.arguments for at in pair)
     both = ((name, first.get(name), second.get(name)) for name in {**first, **second})
     return [(name, a or "the default", b or "the default") for name, a, b in both if a != b]
+
+
+def given_differently(pair: Pair) -> bool:
+    return bool(differing_inputs(pair) or differing_arguments(pair))
 
 
 def detail_of(at: At) -> Detail:

@@ -6,11 +6,12 @@ that never reaches the output, such as a weight that is later overwritten, is ne
 
 import heapq
 import re
+from collections.abc import Iterable
 from functools import cache
 from itertools import count
 
 from twinrun.tracing import matching, roots
-from twinrun.tracing.roots import Pair, Reason, Root, detail_of, differ, outputs_differ
+from twinrun.tracing.roots import Pair, Reason, Root, detail_of, differ, output_differs
 from twinrun.tracing.traces import At, LaunchTraces, Trace
 from twinrun.tracing.writers import Write, last_write, live_writes
 
@@ -36,7 +37,7 @@ class Search:
         self._meetings: set[tuple[Trace, int, int]] = set()
         self._numbers: dict[tuple[Trace, Trace], dict[tuple[str, str], Pair]] = {}
         self._descents_left = _DESCENT_BUDGET
-        self._first_extra_draw = cache(matching.first_extra_draw)
+        self._draws = cache(matching.Draws)
 
     def finish(self) -> list[Root]:
         """The earliest root at each site, best first."""
@@ -61,18 +62,20 @@ class Search:
 
     def follow_extra(self, start: At, other: Trace) -> None:
         """Take up a step that the process `other` never ran, and find the first such before it."""
-        earliest, stack = None, [start]
+        earliest, stack = None, [Write(start, 0)]
         while stack:
-            at = stack.pop()
-            if at.site.kind == "unseen" or _mark(self._walked, at):
+            at, slot = stack.pop()
+            if at.site.kind == "unseen":
                 continue
             if twin := at.twin(other):
-                if outputs_differ((at, twin)) or at.site.kind == "collective":
-                    self.follow(self._in_order(at, twin))
+                if at.site.kind == "collective" or output_differs((at, twin), slot):
+                    self.follow(self._in_order(at, twin), slot)
+                continue
+            if _mark(self._walked, at):
                 continue
             earliest = at if earliest is None or at.number < earliest.number else earliest
             writes = (last_write(at.trace, operand) for operand in at.step.inputs)
-            stack += [write.at for write in writes if write]
+            stack += [write for write in writes if write]
         if earliest and not other.cut:  # Or it may have run there too, unrecorded.
             runs = len(other.runs_of(earliest.site.key))
             decided = self._follow_branch(earliest, other)
@@ -86,6 +89,9 @@ class Search:
                 a, b = (detail_of(at).number for at in pair)
                 if a and b:
                     found.setdefault((a, b), pair)
+            for lengths, pair in matching.differing_counts(first, second):
+                if lengths not in found or pair[0].number < found[lengths][0].number:
+                    found[lengths] = pair
         return self._numbers[first, second]
 
     def _visit(self, pair: Pair) -> None:
@@ -107,6 +113,8 @@ class Search:
             self._explain_count(pair),
         ]
         if any(explained):
+            return
+        if any(self._explain_view((pair, position)) for position in roots.restrided_inputs(pair)):
             return
         if roots.has_unread_inputs(pair):
             self._add(Root("race_on_unread", *pair))
@@ -163,7 +171,9 @@ class Search:
         if first.at.site.key != second.at.site.key:
             return self._mismatch([first], [second], reader)
         if not first.at.is_twin(second.at) and matching.either_made_both(first, second):
-            return self._descend_to_race(pair) or self._mismatch([first], [second], reader)
+            return self._descend_to_race(pair, first.slot) or self._mismatch(
+                [first], [second], reader
+            )
         self.follow(pair, first.slot, reader)
         return first.at.site.kind != "collective"
 
@@ -180,7 +190,7 @@ class Search:
                 if twin is None:
                     self.follow_extra(write.at, other)
                     extra = True
-                elif outputs_differ((write.at, twin)) or twin.site.kind == "collective":
+                elif twin.site.kind == "collective" or output_differs((write.at, twin), write.slot):
                     self.follow(self._in_order(write.at, twin), write.slot, reader)
                     followed = followed or twin.site.kind != "empty"
         if not extra and (len(first) == len(second) or not followed):
@@ -189,15 +199,16 @@ class Search:
             self._add(Root("order" if reordered else "choice", *pair, related, position))
         return True
 
-    def _descend_to_race(self, pair: Pair) -> bool:
+    def _descend_to_race(self, pair: Pair, slot: int) -> bool:
         """Equal inputs with unequal outputs prove a race, even between different loop turns."""
         while self._descents_left and pair[0].site.key == pair[1].site.key:
             self._descents_left -= 1
-            if pair[0].site.kind not in _COMPUTING or not outputs_differ(pair):
+            if pair[0].site.kind not in _COMPUTING or not output_differs(pair, slot):
                 break
             positions = roots.differing_inputs(pair)
             if not positions:
                 alike = len(pair[0].step.inputs) == len(pair[1].step.inputs)
+                alike = alike and not roots.restrided_inputs(pair)
                 unlike = roots.differing_arguments(pair) or roots.drew_differently(pair)
                 if unlike or not alike or roots.has_unread_inputs(pair):
                     break
@@ -206,7 +217,7 @@ class Search:
             first, second = (last_write(at.trace, at.step.inputs[positions[0]]) for at in pair)
             if first is None or second is None:
                 break
-            pair = first.at, second.at
+            pair, slot = (first.at, second.at), first.slot
         return False
 
     def _came_from_outside(self, pair: Pair, reader: Reader | None) -> None:
@@ -251,18 +262,25 @@ class Search:
                 twin = at.twin(pair[1].trace)
                 if twin and roots.differing_arguments((at, twin)):
                     cuts.append((at, twin))
-        if not any(map(self._follow_number, cuts)):
+        # A `view` is no step, so its arguments show only as the shape that was read.
+        lengths = matching.differing_lengths(*layouts)
+        if not (any(map(self._follow_number, cuts)) or self._follow_words(pair, lengths)):
             self._add(Root("view", *pair, related=cuts[0] if cuts else None, position=position))
         return True
 
     def _follow_number(self, pair: Pair) -> bool:
         """An argument that equals, in both launches, a number that torch gave earlier."""
+        return any(
+            self._follow_words(pair, zip(_WORD.findall(first), _WORD.findall(second), strict=False))
+            for _, first, second in roots.differing_arguments(pair)
+        )
+
+    def _follow_words(self, pair: Pair, used: Iterable[tuple[str, str]]) -> bool:
         numbers = self.differing_numbers(pair[0].trace, pair[1].trace)
-        for _, first, second in roots.differing_arguments(pair):
-            for words in zip(_WORD.findall(first), _WORD.findall(second), strict=False):
-                if words in numbers and numbers[words][0].number < pair[0].number:
-                    self.follow(numbers[words])
-                    return True
+        for words in used:
+            if words in numbers and numbers[words][0].number < pair[0].number:
+                self.follow(numbers[words])
+                return True
         return False
 
     def _follow_branch(self, extra: At, other: Trace) -> bool:
@@ -278,15 +296,20 @@ class Search:
     def _explain_draw(self, pair: Pair) -> bool:
         if not roots.drew_differently(pair):
             return False
-        if detail_of(pair[0]).seed != detail_of(pair[1]).seed:
+        if (seed := detail_of(pair[0]).seed) != detail_of(pair[1]).seed:
             self._add(Root("seed", *pair))
             return True
         for at, other in (pair, pair[::-1]):
-            extra = self._first_extra_draw(at.trace, other.trace)
-            if extra and extra.number < at.number:
+            if extra := self._draws(at.trace, other.trace, seed).first_extra(at):
                 self.follow_extra(extra, other.trace)
                 return True
-        self._add(Root("stream", *pair))
+        # How much a draw takes from the stream depends on its size, and sometimes on its inputs.
+        last = self._draws(pair[0].trace, pair[1].trace, seed).last_in_step(pair[0])
+        twin = last and last.twin(pair[1].trace)
+        if last and twin and roots.given_differently((last, twin)):
+            self.follow((last, twin))
+        else:
+            self._add(Root("stream", *pair))
         return True
 
     def _explain_count(self, pair: Pair) -> bool:

@@ -10,6 +10,7 @@ import torch
 
 from .digests import Tensor
 from .hashing import digest_of_text
+from .keys import autocasts_inside
 
 _LONGEST_ARGUMENT = 120
 _MOST_SPELLINGS = 4096
@@ -31,6 +32,10 @@ _REARRANGERS = {
     *("alias", "detach", "permute", "squeeze", "t", "transpose", "unsqueeze", "view"),
     "_unsafe_view",
 }
+# They take a shape, a dtype or a device from `other`, and none of its values.
+_IMITATORS = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
+# With beta=0 they ignore `self`, which is then often uninitialised.
+_ADDING_PRODUCTS = {"addbmm", "addmm", "addmv", "addr", "baddbmm"}
 _UNDECLARED_WRITES = {"running_mean", "running_var"}
 _NUMBERS = {bool, int, float}
 _SPELLED_OUT = (bool, int, float, complex, str, torch.dtype, torch.device, torch.memory_format)
@@ -78,6 +83,9 @@ class Signature:
             and sum(tensors) == 1
         )
         self.only_rearranges = self.is_simple_view and name in _REARRANGERS
+        self.autocasts = autocasts_inside(operator)
+        self._adds_product = self.namespace == "aten" and name.rstrip("_") in _ADDING_PRODUCTS
+        self._has_packed_weights = self.namespace == "quantized"
         self._spellings: dict[str, dict[str, str]] = {}
         self.kind = "kernel"
         self.draws = True
@@ -87,7 +95,9 @@ class Signature:
             self.unread |= _SCRATCH
             if name in _FILLERS or name.endswith("_like") or name.startswith(("new_", "_new_")):
                 self.unread.add("self")
-            if "batch_norm" in name and "backward" not in name:
+            if name in _IMITATORS:
+                self.unread.add("other")
+            if ("batch_norm" in name and "backward" not in name) or name == "instance_norm":
                 self.written |= _UNDECLARED_WRITES
         else:
             self.unread.clear()
@@ -109,8 +119,13 @@ class Signature:
         given = self.bind(args, kwargs)
         call = Call(self.op, self.kind, may_alias=self.may_alias or self.reshapes)
         written = self.written if not self.reshapes else ()
-        if "training" in given and not given["training"]:
+        if not given.get("training", given.get("use_input_stats", True)):
             written = self.written - _UNDECLARED_WRITES
+        unread = self.unread
+        if self._adds_product and given.get("beta") == 0:
+            unread = unread | {"self"}
+        if self._has_packed_weights:
+            given = {name: _unpacked(value) for name, value in given.items()}
         for name, value in given.items():
             if type(value) in _NUMBERS:
                 call.arguments[name] = repr(value)
@@ -120,7 +135,7 @@ class Signature:
                 call.arguments[name] = spelled(value)
             if name in written:
                 call.writes += tensors
-            if name not in self.unread:
+            if name not in unread:
                 call.reads += tensors
         if self.op == "aten.resize_" and args[0].untyped_storage().nbytes() == 0:
             return Call(self.op, "empty", writes=[args[0]], arguments=call.arguments)
@@ -128,6 +143,12 @@ class Signature:
             own = given.get("generator")
             call.generators = [own] if own else default_generators(call, given.get("device"))
         return call
+
+
+def _unpacked(value: Any) -> Any:
+    """Packed weights are inputs too. Left unread, a change in them would look like a race."""
+    packed = isinstance(value, torch.ScriptObject) and value._has_method("__getstate__")
+    return value.__getstate__() if packed else value
 
 
 def opaque_call(op: str, kind: str, args: Any, kwargs: dict[str, Any]) -> Call:

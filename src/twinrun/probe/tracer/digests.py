@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .hashing import digest_at, digest_of, digest_of_text, memory_at
+from .hashing import axis_order, digest_at, digest_of, memory_at
 
 Tensor = Any
 
@@ -53,22 +53,12 @@ def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
         return None
 
 
-def packing(tensor: Tensor) -> tuple[int | None, int]:
-    """The bytes that a strided tensor fills, or None if it has gaps, repeats or coded values.
-
-    With them, a key for the order of its axes in memory, which is 0 for the logical order.
-    """
+def packed_size(tensor: Tensor) -> int | None:
+    """The bytes that a strided tensor fills, or None if it has gaps, repeats or coded values."""
     if tensor.is_quantized or tensor.is_conj() or tensor.is_neg():
-        return None, 0
-    if tensor.is_contiguous():
-        return tensor.nbytes, 0
-    shape, strides, filled = tensor.size(), tensor.stride(), 1
-    axes = sorted((axis for axis, n in enumerate(shape) if n > 1), key=strides.__getitem__)
-    for axis in axes:
-        if strides[axis] != filled:
-            return None, 0
-        filled *= shape[axis]
-    return tensor.nbytes, digest_of_text(repr(axes))
+        return None
+    is_packed = tensor.is_contiguous() or axis_order(tensor.size(), tensor.stride())
+    return int(tensor.nbytes) if is_packed else None
 
 
 def packed_digest(tensor: Tensor, size: int) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 # One view of all memory, from address 1, since slicing it costs less than making a view.
@@ -91,6 +91,20 @@ def digest_at(address: int, size: int) -> int:
     if _xxh3 is _SystemXxh3:
         return int(_SystemXxh3.library.whole(address, size))
     return int(_digest_whole(memory_at(address, size)))
+
+
+def axis_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """Outermost first, if the tensor fills its memory in an order other than the logical one.
+
+    Such a tensor is hashed as it lies, so equal digests mean equal values only with equal orders.
+    """
+    logical = [axis for axis, n in enumerate(shape) if n != 1]
+    axes, filled = sorted(logical, key=strides.__getitem__, reverse=True), 1
+    for axis in reversed(axes):
+        if strides[axis] != filled:
+            return []
+        filled *= shape[axis]
+    return axes if filled and axes != logical else []
 
 
 def digest_of_text(text: str) -> int:

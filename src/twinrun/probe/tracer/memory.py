@@ -13,7 +13,7 @@ from .digests import (
     is_plain,
     is_strided,
     packed_digest,
-    packing,
+    packed_size,
     storage_digest,
     storage_sample,
     tensor_digest,
@@ -53,7 +53,6 @@ class Block:
 class _Layout(NamedTuple):
     number: int
     size: int | None
-    order: int
 
 
 class _Window:
@@ -74,9 +73,7 @@ class _Window:
         return packed_digest(self.tensor, self.size) if self.size else tensor_digest(self.tensor)
 
     def operand(self, digest: int | None, writer: tuple[int, int]) -> Operand:
-        """The order of the axes goes into the digest, so that a transpose differs."""
-        number, _, order = self.layout
-        return (None if digest is None else digest ^ order, number, self.offset, *writer)
+        return (digest, self.layout.number, self.offset, *writer)
 
     def content(self, block: Block, digest: int | None) -> tuple[int, int | None] | None:
         """The size and digest of the whole storage, where they are free or worth their cost."""
@@ -118,8 +115,7 @@ class Memory:
         return window.operand(None, self._met(window, op).writer)
 
     def has_changed(self, tensor: Tensor, read: Operand) -> bool:
-        window = self._window(tensor)
-        return window.operand(window.digest(), NOBODY)[0] != read[0]
+        return self._window(tensor).digest() != read[0]
 
     def created(self, result: Any) -> tuple[list[Operand], list[Block]] | None:
         """`written`, in short, for the usual result: tensors that each fill a new storage."""
@@ -251,6 +247,6 @@ class Memory:
                 *(str(tensor.dtype).removeprefix("torch."), tensor.element_size()),
                 *(list(shape), strides, str(tensor.device)),
             )
-            size, order = (None, 0) if owner is tensor else packing(tensor)
-            layout = self._layouts[key] = _Layout(number, size, order)
+            size = None if owner is tensor else packed_size(tensor)
+            layout = self._layouts[key] = _Layout(number, size)
         return _Window(tensor, owner, layout)

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from . import collectives
 from .calls import Call, Signature, opaque_call
 from .digests import is_plain_type, is_strided
+from .keys import restore_autocasts, restore_conjugation
 from .recorder import Recorder
 
 F = TypeVar("F")
@@ -69,7 +70,13 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
         if signature and signature.only_rearranges and is_strided(args[0]):
             if type(args[0]) is not torch.Tensor and isinstance(args[0], torch.nn.Parameter):
                 recorder.attempt(recorder.memory.note_weight, args[0])
+            elif args[0].requires_grad and not torch.is_grad_enabled():
+                # It may be all that an autograd.Function's forward does.
+                recorder.attempt(recorder.sites.claim_node_for_view, signature.op)
             return operator._op(*args, **kwargs)
+        restore_conjugation()
+        if signature and signature.autocasts:
+            restore_autocasts(signature.autocasts)
         caller = sys._getframe().f_back
         # A process group's own threads inherit the mode. Their copies belong to the collective.
         foreign = caller is None and torch._C._current_graph_task_id() == -1

@@ -20,6 +20,9 @@ _FRAMEWORK = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(_
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _MODULE_CALL_CODE = torch.nn.Module._call_impl.__code__
 
+_ENGINE_FILES = (torch.autograd.__file__, torch.autograd.graph.__file__)
+_CHECKPOINT_FILE = os.path.join(os.path.dirname(torch.__file__), "utils", "checkpoint.py")
+
 _NOTE = "twinrun scope"
 
 _next_node_number = torch._C._autograd._get_sequence_nr
@@ -73,14 +76,15 @@ class Sites:
         self._places: dict[tuple[int, int], tuple[tuple[Place], CodeType]] = {}
         self._sites: dict[tuple[Any, ...], Site] = {}
         self._names: dict[int, dict[int, tuple[str, Any]]] = {}
-        self._forward: dict[int, Site] = {}
+        self._forward: dict[int, dict[int, Site]] = {}
+        """By thread, since each numbers its autograd nodes from 0, and then by node."""
         self._last_node = threading.local()
 
     def here(self, op: str, kind: str, frame: FrameType | None = None) -> Site:
         """`frame` spares the walk through the tracer's own frames."""
-        node = _running_node()
-        forward = None if node is None else self._forward.get(node._sequence_nr())
-        places, scope = self._stack(frame or sys._getframe(2))
+        node, frame = _running_node(), frame or sys._getframe(2)
+        forward = None if node is None else self._forward_site(node._sequence_nr(), frame)
+        places, scope = self._stack(frame)
         if not places and forward:
             # An accelerator's backward pass has threads of its own; the caller waits meanwhile.
             places, _ = self._stack(sys._current_frames().get(forward.thread))
@@ -95,9 +99,29 @@ class Sites:
         number = _next_node_number() - 1
         if number != getattr(self._last_node, "number", -1):
             self._last_node.number = number
-            self._forward[number] = site
-            if len(self._forward) > _MOST_FORWARD_SITES:
-                self._forward = dict(list(self._forward.items())[_MOST_FORWARD_SITES // 2 :])
+            thread = threading.get_ident()
+            sites = self._forward.setdefault(thread, {})
+            sites[number] = site
+            if len(sites) > _MOST_FORWARD_SITES:
+                self._forward[thread] = dict(list(sites.items())[_MOST_FORWARD_SITES // 2 :])
+
+    def claim_node_for_view(self, op: str) -> None:
+        """For a view that is no step, and so has no site until a node needs one."""
+        if _next_node_number() - 1 != getattr(self._last_node, "number", -1):
+            self.claim_node(self.here(op, "view"))
+
+    def _forward_site(self, node: int, frame: FrameType | None) -> Site | None:
+        """None for a forward op that checkpointing runs again, in some other op's backward."""
+        while frame is not None and (code := frame.f_code).co_filename not in _ENGINE_FILES:
+            if code is _MODULE_CALL_CODE or code.co_filename == _CHECKPOINT_FILE:
+                return None
+            frame = frame.f_back
+        own = self._forward.get(threading.get_ident(), {})
+        # Without the engine's frame this is an accelerator's thread, working for another.
+        if frame is not None and node in own:
+            return own[node]
+        others = (sites for sites in list(self._forward.values()) if sites is not own)
+        return next((sites[node] for sites in others if node in sites), own.get(node))
 
     def _stack(self, frame: FrameType | None) -> tuple[tuple[Place, ...], _Scope]:
         """The lines that lead to `frame`, and the scope of the innermost module call."""
