@@ -119,7 +119,7 @@ class Signature:
         given = self.bind(args, kwargs)
         call = Call(self.op, self.kind, may_alias=self.may_alias or self.reshapes)
         written = self.written if not self.reshapes else ()
-        if not given.get("training", given.get("use_input_stats", True)):
+        if written and not given.get("training", given.get("use_input_stats", True)):
             written = self.written - _UNDECLARED_WRITES
         unread = self.unread
         if self._adds_product and given.get("beta") == 0:

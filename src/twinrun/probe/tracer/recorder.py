@@ -17,6 +17,7 @@ from .sites import Site, Sites
 from .writer import Writer
 
 _NO_LAYOUT = -1
+_Operator = torch._ops.OpOverload  # Calling its `_op` spares a Python frame.
 
 
 class Recorder:
@@ -54,7 +55,7 @@ class Recorder:
     ) -> Any:
         """Call `function`. The tracer's own mode must be off."""
         begun = self.attempt(self._before, describe, function, args, kwargs, caller)
-        result = function(*args, **kwargs)
+        result = (function._op if type(function) is _Operator else function)(*args, **kwargs)
         if begun:
             self.attempt(self._after, result, *begun)
         return result

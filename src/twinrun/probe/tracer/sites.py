@@ -53,6 +53,10 @@ class _Scope(NamedTuple):
 _OUTERMOST = _Scope()
 
 
+class _LastNode(threading.local):
+    number = -1
+
+
 class _Roles(dict[str, int]):
     def __missing__(self, file: str) -> int:
         return self.setdefault(file, _role_of(file))
@@ -78,7 +82,7 @@ class Sites:
         self._names: dict[int, dict[int, tuple[str, Any]]] = {}
         self._forward: dict[int, dict[int, Site]] = {}
         """By thread, since each numbers its autograd nodes from 0, and then by node."""
-        self._last_node = threading.local()
+        self._last_node = _LastNode()
 
     def here(self, op: str, kind: str, frame: FrameType | None = None) -> Site:
         """`frame` spares the walk through the tracer's own frames."""
@@ -97,7 +101,7 @@ class Sites:
     def claim_node(self, site: Site) -> None:
         """Autograd makes an op's node just before the op, so a new number belongs to this one."""
         number = _next_node_number() - 1
-        if number != getattr(self._last_node, "number", -1):
+        if number != self._last_node.number:
             self._last_node.number = number
             thread = threading.get_ident()
             sites = self._forward.setdefault(thread, {})
@@ -107,7 +111,7 @@ class Sites:
 
     def claim_node_for_view(self, op: str) -> None:
         """For a view that is no step, and so has no site until a node needs one."""
-        if _next_node_number() - 1 != getattr(self._last_node, "number", -1):
+        if _next_node_number() - 1 != self._last_node.number:
             self.claim_node(self.here(op, "view"))
 
     def _forward_site(self, node: int, frame: FrameType | None) -> Site | None:
