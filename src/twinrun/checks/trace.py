@@ -11,7 +11,7 @@ from twinrun.controls import find_controls
 from twinrun.controls.receipts import saw_the_job
 from twinrun.errors import TwinrunError
 from twinrun.launching.judge import StageResult
-from twinrun.launching.options import CommandLike, LaunchOptions, as_command
+from twinrun.launching.options import CommandLike, LaunchOptions, as_command, require_two_launches
 from twinrun.launching.outputs import collect_outputs
 from twinrun.launching.session import Session, open_session
 from twinrun.launching.spec import StageSpec
@@ -33,8 +33,7 @@ def trace_launches(
     save_op: bool = False,
 ) -> Report:
     """The verdict and the rows are those of the untraced launches."""
-    if launches < 2:
-        raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")
+    require_two_launches(launches)
     spec = StageSpec("untraced", as_command(command), find_controls(controls))
     with open_session("trace", spec.command, criteria, options, jobs=jobs) as session:
         results = [session.run_stage(spec, launches, stop_early=True)]

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from twinrun.controls.control import Control, Need
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, require_known_version
 from twinrun.probe.startup import RECEIPT_VERSION, RECEIPTS
 
 NEEDS: dict[Need, str] = {
@@ -69,11 +69,8 @@ def read_receipts(probe_dir: Path) -> list[Receipt]:
 def _read(path: Path) -> Receipt:
     try:
         data = path.read_bytes()
-        if (version := msgspec.json.decode(data, type=_Header).version) > RECEIPT_VERSION:
-            raise TwinrunError(
-                f"{path} has format version {version}, and this twinrun reads up to "
-                f"{RECEIPT_VERSION}. Upgrade twinrun."
-            )
+        version = msgspec.json.decode(data, type=_Header).version
+        require_known_version(path, version, RECEIPT_VERSION)
         return msgspec.json.decode(data, type=Receipt)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise TwinrunError(

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 import numpy as np
 
-from twinrun.errors import TwinrunError
+from twinrun.errors import TwinrunError, require_known_version
 from twinrun.probe.tracer.writer import SUFFIX, VERSION
 from twinrun.tracing import records
 from twinrun.tracing.records import Header, Layout, Operand, Site, Step
@@ -172,11 +172,7 @@ class _Version(msgspec.Struct):
 def _read_header(path: Path, file: BinaryIO) -> Header:
     line = file.readline(1 << 16)
     try:
-        if (version := msgspec.json.decode(line, type=_Version).version) > VERSION:
-            raise TwinrunError(
-                f"{path} has format version {version}, and this twinrun reads up to {VERSION}. "
-                "Upgrade twinrun."
-            )
+        require_known_version(path, msgspec.json.decode(line, type=_Version).version, VERSION)
         return msgspec.json.decode(line, type=Header)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise TwinrunError(

@@ -33,7 +33,11 @@ _WITHOUT_BLAME: dict[Outcome, tuple[str, str]] = {
         "the outputs that differ were made outside torch",
         "Look at the NumPy or Python code that makes them, or run twinrun bisect.",
     ),
-    "not_traced": ("the traces cannot show where", "Mend that, and trace again in a new --dir."),
+    "not_traced": (
+        "the traces cannot show where",
+        "Mend that, and trace again. The same --dir tries a crashed launch again; for anything "
+        "else, give a new one.",
+    ),
 }
 
 
@@ -90,7 +94,8 @@ def _divergence_lines(report: Report, divergence: Divergence) -> Iterator[str]:
         named = divergence.module != divergence.module_class
         yield _row("module", divergence.module + f" ({divergence.module_class})" * named)
     for place in divergence.places:
-        yield _row("see also", f"{_place(report, place.file, place.line)}, {place.role}")
+        where = _place(report, place.file, place.line)
+        yield _row("see also", f"{where}, {place.role}{':' if place.text else ''}")
         if place.text:
             yield _row("", f"  {place.text}")
     yield from _labelled("advice", divergence.advice)
