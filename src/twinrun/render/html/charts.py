@@ -9,7 +9,7 @@ from twinrun.render.text.layout import figure
 from twinrun.render.text.series import describe_series, differing_series
 from twinrun.report.document import Report
 from twinrun.report.pictures import Profile
-from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
+from twinrun.report.rows import Row
 
 WIDTH, HEIGHT = 380, 170
 LEFT, RIGHT, TOP, BOTTOM, ZERO = 46, 368, 20, 124, 142
@@ -41,10 +41,8 @@ class Chart(NamedTuple):
 
 
 def series(report: Report) -> list[tuple[str, list[Row]]]:
-    """Those with a failure come first. An engine's frames and a detector's images are not steps."""
-    rows = [row for row in report.rows if row.message != JUDGED_AS_DETECTIONS]
-    found = {} if report.engine else differing_series(rows)
-    return sorted(found.items(), key=lambda each: all(row.verdict != "fail" for row in each[1]))
+    """An engine's frames are not steps."""
+    return [] if report.engine else differing_series(report.rows)
 
 
 def chart(report: Report, name: str, rows: Sequence[Row]) -> Chart:

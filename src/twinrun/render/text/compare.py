@@ -25,9 +25,7 @@ def lines(report: Report, most: int | None = 5) -> Iterator[str]:
         yield from detection_lines(report.detections)
     for status in ("differs", "missing", "error", "inconclusive"):
         yield from failure_lines(report, by_status[status], most)
-    by_value = [row for row in report.rows if row.message != JUDGED_AS_DETECTIONS]
-    series = list(differing_series(by_value).items())
-    series.sort(key=lambda item: all(row.verdict != "fail" for row in item[1]))
+    series = differing_series(report.rows)
     yield from labelled([(name, [describe_series(rows)]) for name, rows in series[:_MOST_SERIES]])
     if len(series) > _MOST_SERIES:
         yield f"  and {counted(len(series) - _MOST_SERIES, 'more series', 'more series')} differ"
@@ -36,6 +34,7 @@ def lines(report: Report, most: int | None = 5) -> Iterator[str]:
         from twinrun.render.text.noise import report_lines
 
         yield from report_lines(report)
+    by_value = [row for row in report.rows if row.message != JUDGED_AS_DETECTIONS]
     yield from _left_out_lines(report, [row for row in by_value if row.status == "not_judged"])
     if report.setting_changes:
         yield "  What else changed between the two launches:"

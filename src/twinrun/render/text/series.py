@@ -7,24 +7,29 @@ from itertools import pairwise
 from statistics import correlation, linear_regression
 
 from twinrun.render.text.layout import figure
-from twinrun.report.rows import Row
+from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
 
 _FLAT_SPREAD = 2.0
 _JUMP_FACTOR = 5.0
 _STEADY_FIT = 0.8
 
 
-def differing_series(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """The series of two or more steps in which something differs, each in step order."""
+def differing_series(rows: Sequence[Row]) -> list[tuple[str, list[Row]]]:
+    """The series of two or more steps in which something differs, each in step order.
+
+    Those with a failure come first. A detector's images are not steps.
+    """
     series: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
-        if row.series is not None and row.exact_equal is not None:
+        by_value = row.exact_equal is not None and row.message != JUDGED_AS_DETECTIONS
+        if row.series is not None and by_value:
             series[row.series].append(row)
-    return {
-        name: sorted(steps, key=lambda row: row.step or 0)
+    differing = [
+        (name, sorted(steps, key=lambda row: row.step or 0))
         for name, steps in series.items()
         if len(steps) > 1 and not all(row.exact_equal for row in steps)
-    }
+    ]
+    return sorted(differing, key=lambda each: all(row.verdict != "fail" for row in each[1]))
 
 
 def describe_series(steps: Sequence[Row]) -> str:
