@@ -6,6 +6,7 @@ import pytest
 import twinrun
 from tests.detections.scenes import CONTRACT, TABLE, decoded, scene, shuffled, stacked
 from twinrun.errors import TwinrunError
+from twinrun.render.text import render_text
 
 LAYOUTS = [
     "frame_{i}/{name}",
@@ -140,3 +141,11 @@ def test_weights_get_no_suggestion():
         return {"up": random.normal(size=(16, 4)), "down": random.normal(size=(16, 8))}
 
     assert twinrun.compare(layer(0), layer(1)).suggested_contract is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_complex_outputs_are_not_taken_for_detections():
+    old = {"boxes": np.ones((9, 4), np.complex64), "logits": np.ones((9, 3), np.complex64)}
+    report = twinrun.compare(old, {name: values + 1 for name, values in old.items()})
+    assert report.verdict == "fail"
+    assert "[detections]" not in render_text(report)

@@ -33,7 +33,10 @@ def suggest_table(pairs: Sequence[Pair]) -> str | None:
 
 
 def _shape(pair: Pair) -> tuple[int, ...]:
-    return pair.baseline.shape if pair.baseline and pair.candidate else ()
+    """Empty for a pair that cannot be a detector's output."""
+    if not (pair.baseline and pair.candidate) or "complex" in pair.baseline.dtype:
+        return ()
+    return pair.baseline.shape
 
 
 def _table_for(boxes: Pair, pairs: Sequence[Pair]) -> dict[str, str] | None:
