@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/twinrun/*/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/twinrun/comparison/metrics/*.[ch])
 
 .PHONY: demo test lint test-integration benchmarks
 

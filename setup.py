@@ -3,9 +3,9 @@
 from setuptools import Extension, setup
 
 kernel = Extension(
-    "twinrun.metrics._kernel",
-    sources=["src/twinrun/metrics/kernel.c"],
-    depends=["src/twinrun/metrics/kernel_loops.h"],
+    "twinrun.comparison.metrics._kernel",
+    sources=["src/twinrun/comparison/metrics/kernel.c"],
+    depends=["src/twinrun/comparison/metrics/kernel_loops.h"],
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     # Fused multiply-adds would make verdicts at a limit depend on the processor.
     extra_compile_args=["-O3", "-ffp-contract=off", "-fno-fast-math", "-Wno-psabi"],

@@ -10,9 +10,9 @@ import twinrun
 from benchmarks.chunks import write_runs
 from benchmarks.measuring import TWINRUN, median_cost, print_table
 from twinrun.checks.calibrate import calibrate, contract_text
-from twinrun.checks.snapshot import take_snapshot
-from twinrun.formats import collect
-from twinrun.snapshots.document import snapshot_text
+from twinrun.checks.snapshot.document import snapshot_text
+from twinrun.checks.snapshot.run import take_snapshot
+from twinrun.sources import collect
 
 TRIALS = 200
 TENSORS = 41

@@ -99,9 +99,9 @@ def write_chain(folder, launch):
 def align(first, second):
     import numpy as np
 
-    from twinrun.tensor import Tensor
-    from twinrun.tracing.blame import Output
-    from twinrun.tracing.findings import analyse
+    from twinrun.checks.trace.blame import Output
+    from twinrun.checks.trace.findings import analyse
+    from twinrun.tensors.tensor import Tensor
 
     saved = [Tensor.from_array(np.array([2 * (STEPS - 1) + launch])) for launch in (0, 1)]
     found = analyse((Path(first), Path(second)), [Output("result", *saved)]).divergence

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from twinrun.version import VERSION
+from twinrun.base.version import VERSION
 
 if TYPE_CHECKING:
     from twinrun.api.bisect import bisect
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from twinrun.api.engine import engine
     from twinrun.api.repeat import repeat
     from twinrun.api.trace import trace
-    from twinrun.errors import TwinrunError
+    from twinrun.base.errors import TwinrunError
     from twinrun.report.document import Report
 
 __version__ = VERSION
@@ -30,7 +30,7 @@ __all__ = [
 # Imported on first use, so that the pytest plugin and `--help` do not pay for NumPy.
 _HOMES = {
     "Report": "report.document",
-    "TwinrunError": "errors",
+    "TwinrunError": "base.errors",
     "assert_matches": "api.compare",
     "bisect": "api.bisect",
     "compare": "api.compare",

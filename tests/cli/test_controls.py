@@ -1,4 +1,4 @@
-from twinrun.controls import catalogue
+from twinrun.launching.controls import catalogue
 
 
 def test_every_control_is_listed_with_whether_it_applies_here(cli):

@@ -13,7 +13,7 @@ from tests.launching.jobs import wait_for
 
 _RAY = """
 import sys
-from twinrun.launchers.ray_cluster import quiet_ray
+from twinrun.launching.backends.ray_cluster import quiet_ray
 
 with quiet_ray():
     from ray.cluster_utils import Cluster

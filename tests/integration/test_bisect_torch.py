@@ -9,7 +9,7 @@ import pytest
 import twinrun
 from tests.probe.probing import probed
 from tests.workloads.answers import bisect_workload, is_right, launch_count
-from twinrun.controls import catalogue
+from twinrun.launching.controls import catalogue
 from twinrun.render.text import render_text
 
 

@@ -13,8 +13,8 @@ import pytest
 
 import twinrun
 from tests.integration.clusters import ray_cluster, ray_token, slurm_cluster
+from tests.launching.backends.suite import LauncherSuite, bisect_finds_the_cure
 from tests.launching.jobs import ancestor, held, is_alive, job, launched, release, wait_for
-from tests.launching.suite import LauncherSuite, bisect_finds_the_cure
 
 
 @pytest.fixture(autouse=True)
@@ -108,7 +108,7 @@ class TestRay(LauncherSuite):
         with open("x.npy") as file:
             private = f"/proc/self/fd/{file.fileno()}"
             script = (
-                "from twinrun.launchers.ray_cluster import *\n"
+                "from twinrun.launching.backends.ray_cluster import *\n"
                 f"with connected(None) as ray: check_nodes(ray, living_nodes(ray), [{private!r}])"
             )
             options = {"pass_fds": [file.fileno()], "capture_output": True, "text": True}

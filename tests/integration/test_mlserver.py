@@ -7,7 +7,7 @@ import pytest
 from tests.integration.servers import mlserver
 from tests.runners.models import WEIGHTS, request
 from tests.runners.suite import DeclaringSuite
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners import RefusedError, open_runner
 
 MODELS_FILE = f"""

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from tests.runners.models import request, save_graph, save_onnx
 from tests.runners.suite import StrictSuite
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners import RefusedError, open_runner
 from twinrun.runners.openvino import import_openvino
 

@@ -6,7 +6,7 @@ import pytest
 from tests.integration.servers import triton
 from tests.runners.models import WEIGHTS, request
 from tests.runners.suite import StrictSuite, assert_answers
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners import RefusedError, UnreachableError, open_runner
 
 MODEL = """

@@ -14,7 +14,7 @@ import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 import twinrun
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.render.text import render_text
 from twinrun.runners import RefusedError, UnreachableError, open_runner
 

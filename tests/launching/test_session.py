@@ -12,7 +12,7 @@ from msgspec.structs import replace
 import twinrun
 from tests.launching.jobs import held, is_alive, job, launched, release
 from twinrun.contract import Criteria
-from twinrun.controls import Control
+from twinrun.launching.controls import Control
 from twinrun.launching.journal import Journal
 from twinrun.launching.judge import StageJudge
 from twinrun.launching.launch import log_tail

@@ -8,7 +8,7 @@ import pytest
 
 import twinrun
 from tests.launching.jobs import job
-from twinrun.launchers.variables import numeric_variables
+from twinrun.launching.backends.variables import numeric_variables
 from twinrun.launching.settings import setting_changes, write_settings
 from twinrun.probe import survey
 from twinrun.render.text import render_text

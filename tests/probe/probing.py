@@ -7,7 +7,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from twinrun.controls import find_controls, judge_controls, launch_environment, read_receipts
+from twinrun.launching.controls import (
+    find_controls,
+    judge_controls,
+    launch_environment,
+    read_receipts,
+)
 
 
 @dataclass

@@ -63,7 +63,8 @@ def test_unused_it_imports_nothing_heavy(tmp_path):
         "import sys\n"
         "def test_light():\n"
         "    ours = {name for name in sys.modules if name.startswith(('twinrun', 'numpy'))}\n"
-        "    assert ours == {'twinrun', 'twinrun.version', 'twinrun.pytest_plugin'}\n"
+        "    assert ours == {\n"
+        "        'twinrun', 'twinrun.base', 'twinrun.base.version', 'twinrun.pytest_plugin'}\n"
     )
     assert "1 passed" in run_pytest(tmp_path)
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 import twinrun
-from twinrun.checks.compare import compare_sources
+from twinrun.checks.compare.run import compare_sources
 from twinrun.contract import make_criteria
 
 HOSTILE = "<img src=x onerror=alert(1)></script>]]>`|@team &amp; {{7*7}}\x1b[2J\u202e\x00\uffff"

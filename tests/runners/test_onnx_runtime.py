@@ -7,7 +7,7 @@ import pytest
 
 from tests.runners.models import request, save_onnx
 from tests.runners.suite import StrictSuite, assert_answers
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners import RefusedError, open_runner
 
 

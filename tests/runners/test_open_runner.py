@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners import open_runner
 from twinrun.runners.server_address import parse_address
 

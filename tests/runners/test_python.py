@@ -8,7 +8,7 @@ import torch
 
 from tests.runners.models import model
 from tests.runners.suite import RunnerSuite
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners import RefusedError, engine_name, open_runner
 
 X = {"x": np.ones((1, 2), np.float32)}

@@ -5,16 +5,16 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from twinrun.checks.compare import compare_sources
-from twinrun.comparison import require_tensors
+from twinrun.base.errors import UnreadableError
+from twinrun.checks.compare.run import compare_sources
+from twinrun.comparison.compare import require_tensors
+from twinrun.comparison.pairing import in_listing_order
 from twinrun.contract import ContractLike, make_criteria
-from twinrun.dtypes import Array
-from twinrun.errors import UnreadableError
-from twinrun.formats import collect
-from twinrun.formats.hints import Hint, parse_hint
-from twinrun.pairing import in_listing_order
 from twinrun.render.text.compare import assertion_text
 from twinrun.report.document import Report
+from twinrun.sources import collect
+from twinrun.sources.formats.hints import Hint, parse_hint
+from twinrun.tensors.dtypes import Array
 
 
 def compare(

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine import Request, check_engine, make_expected
 from twinrun.contract import ContractLike, make_criteria
-from twinrun.dtypes import Array
-from twinrun.errors import TwinrunError
-from twinrun.inputs import Preprocessing
 from twinrun.report.document import Report
 from twinrun.runners import DEFAULT_TIMEOUT, EngineSpec
+from twinrun.runners.inputs import Preprocessing
+from twinrun.tensors.dtypes import Array
 
 
 def engine(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Unpack
 
-from twinrun.checks.repeat import repeat_launches
+from twinrun.checks.repeat.run import repeat_launches
 from twinrun.contract import ContractLike, make_criteria
 from twinrun.launching.options import CommandLike, LaunchArguments, make_launch_options
 from twinrun.report.document import Report

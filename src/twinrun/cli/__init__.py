@@ -6,8 +6,8 @@ from typing import NoReturn
 
 import click
 
+from twinrun.base.version import VERSION
 from twinrun.cli.console import complain, explain
-from twinrun.version import VERSION
 
 COMMANDS = (
     "compare",
@@ -37,7 +37,7 @@ class _LazyGroup(click.Group):
 
 def _print_version(context: click.Context, _: click.Parameter, asked: bool) -> None:
     if asked and not context.resilient_parsing:
-        from twinrun.metrics.block import kernel_in_use
+        from twinrun.comparison.metrics.block import kernel_in_use
 
         click.echo(f"twinrun {VERSION} ({kernel_in_use()})")
         context.exit()

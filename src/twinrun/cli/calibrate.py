@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
-from twinrun.atomic import write_atomically
+from twinrun.base.atomic import write_atomically
+from twinrun.base.errors import TwinrunError
+from twinrun.checks.snapshot import is_snapshot
 from twinrun.cli.console import complain, emit, progress_bar
 from twinrun.cli.options import PATH, STDOUT, check_destination, jobs_option, read_as_option
-from twinrun.errors import TwinrunError
 from twinrun.render.text.layout import counted, figure, listed, printable
 from twinrun.render.text.rows import labelled
 from twinrun.report.verdict import EXIT_CODES
-from twinrun.snapshots import is_snapshot
 
 _MOST_REFUSALS = 8
 
@@ -50,8 +50,8 @@ def command(
       twinrun calibrate runs/0 runs/1 runs/2 runs/3 -o contract.toml
     """
     from twinrun.checks.calibrate import calibrate, contract_text
-    from twinrun.formats import collect
-    from twinrun.formats.hints import parse_hint
+    from twinrun.sources import collect
+    from twinrun.sources.formats.hints import parse_hint
 
     _check_usage(runs, output, margin)
     hints = [parse_hint(text) for text in read_as]

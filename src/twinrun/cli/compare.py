@@ -47,14 +47,14 @@ def command(
       twinrun compare runs/old runs/new --contract limits.toml --html report.html
     """
     _trim_overheads()
-    from twinrun.checks.compare import compare_sources
-    from twinrun.formats.hints import parse_hint
+    from twinrun.checks.compare.run import compare_sources
+    from twinrun.sources.formats.hints import parse_hint
 
     if ray_address and launcher != "ray":
         raise click.UsageError("--ray-address needs --launcher ray.")
     measure = None
     if launcher == "ray":
-        from twinrun.launchers.ray_measure import measure_on_ray
+        from twinrun.launching.backends.ray_measure import measure_on_ray
 
         measure = measure_on_ray(ray_address)
     with progress_bar("comparing") as progress:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from time import monotonic
 from typing import Any, TextIO
 
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 
 _QUIET_SECONDS = 0.5
 

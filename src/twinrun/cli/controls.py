@@ -9,7 +9,7 @@ from twinrun.cli.console import emit
 from twinrun.render.text.layout import columns
 
 if TYPE_CHECKING:
-    from twinrun.controls import Control
+    from twinrun.launching.controls import Control
 
 
 @click.command()
@@ -24,7 +24,7 @@ def command(names: tuple[str, ...]) -> None:
       twinrun controls
       twinrun controls deterministic-algorithms
     """
-    from twinrun.controls import find_controls
+    from twinrun.launching.controls import find_controls
 
     chosen = [control for name in names for control in find_controls([name])]
     lines = [line for control in chosen for line in _details(control)] if names else _overview()
@@ -32,8 +32,8 @@ def command(names: tuple[str, ...]) -> None:
 
 
 def _overview() -> Iterator[str]:
-    from twinrun.controls import catalogue
-    from twinrun.controls.candidates import why_not_here
+    from twinrun.checks.bisect.candidates import why_not_here
+    from twinrun.launching.controls import catalogue
 
     table = [
         (name, why_not_here(control) or ("opt-in" if control.opt_in else "yes"), control.cures)
@@ -46,7 +46,7 @@ def _overview() -> Iterator[str]:
 
 
 def _details(control: "Control") -> Iterator[str]:
-    from twinrun.controls.paste import python_lines, shell_lines
+    from twinrun.launching.controls.paste import python_lines, shell_lines
 
     facts: dict[str, Sequence[str | None]] = {
         "cures": [control.cures],

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
+from twinrun.base.errors import TwinrunError
 from twinrun.cli.console import emit, wants_colour
-from twinrun.errors import TwinrunError
 
 
 @click.command(short_help="See twinrun at work on small real jobs.")

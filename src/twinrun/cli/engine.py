@@ -133,8 +133,8 @@ def command(judging: Judging, **options: Any) -> None:
           --inputs clip.mp4 --frames 20,80,160 --size 576x576
     """
     from twinrun.checks.engine import Request, check_engine, make_expected
-    from twinrun.inputs import Preprocessing
     from twinrun.runners import DEFAULT_TIMEOUT, engine_file
+    from twinrun.runners.inputs import Preprocessing
 
     function = options["preprocess"] and f"python:{options['preprocess']}"
     loaded = filter(None, [options["candidate"], options["baseline"], function])

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from twinrun.base.errors import UnreadableError
 from twinrun.cli.console import complain, emit
 from twinrun.cli.options import PATH, read_as_option
-from twinrun.errors import UnreadableError
 from twinrun.render.text.layout import columns, counted, figure, listed, printable
 
 if TYPE_CHECKING:
-    from twinrun.checks.inspect import Extent
+    from twinrun.checks.inspect.run import Extent
 
 
 @click.command(short_help="List the tensors in a file or folder.")
@@ -23,11 +23,11 @@ def command(path: Path, read_as: tuple[str, ...]) -> None:
     Example:
       twinrun inspect runs/old
     """
-    from twinrun.checks.inspect import extent_of
-    from twinrun.comparison import require_tensors
-    from twinrun.formats import collect
-    from twinrun.formats.hints import parse_hint
-    from twinrun.pairing import in_listing_order
+    from twinrun.checks.inspect.run import extent_of
+    from twinrun.comparison.compare import require_tensors
+    from twinrun.comparison.pairing import in_listing_order
+    from twinrun.sources import collect
+    from twinrun.sources.formats.hints import parse_hint
 
     collection = collect(path, [parse_hint(text) for text in read_as])
     require_tensors(collection, "path")

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
+from twinrun.base.errors import TwinrunError
 from twinrun.cli.console import emit
 from twinrun.cli.options import PATH, stack
-from twinrun.errors import TwinrunError
 from twinrun.launching.options import LAUNCHERS, LaunchArguments, Progress, make_launch_options
 from twinrun.render.text.layout import printable
 from twinrun.render.text.stages import duration

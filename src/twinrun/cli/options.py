@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 import click
 
-from twinrun.atomic import is_stream, write_atomically
+from twinrun.base.atomic import is_stream, write_atomically
+from twinrun.base.errors import TwinrunError
 from twinrun.cli.console import complain, emit, explain, wants_colour
 from twinrun.contract import Criteria, make_criteria
-from twinrun.errors import TwinrunError
 from twinrun.report.document import Report, new_report
 from twinrun.report.verdict import EXIT_CODES, gravest
 

@@ -21,8 +21,8 @@ def render(report: Report, form: str, *, colour: bool = False) -> str:
 
             return render_junit(report)
         case "html":
-            from twinrun.pictures import make_pictures
             from twinrun.render.html import render_html
+            from twinrun.render.pictures import make_pictures
 
             return render_html(report, make_pictures(report))
         case _:

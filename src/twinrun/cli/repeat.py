@@ -37,7 +37,7 @@ def command(
     Example:
       twinrun repeat -n 5 -- python infer.py --output {out}
     """
-    from twinrun.checks.repeat import repeat_launches
+    from twinrun.checks.repeat.run import repeat_launches
 
     judging.deliver(
         repeat_launches(job, launches, controls, judging.criteria, launching, judging.jobs)

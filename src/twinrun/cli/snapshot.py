@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
-from twinrun.atomic import write_atomically
+from twinrun.base.atomic import write_atomically
+from twinrun.base.errors import TwinrunError
+from twinrun.checks.snapshot import SUFFIX, is_snapshot
 from twinrun.cli.console import complain, emit, progress_bar
 from twinrun.cli.options import PATH, STDOUT, check_destination, jobs_option, read_as_option
-from twinrun.errors import TwinrunError
 from twinrun.render.text.layout import counted, listed
-from twinrun.snapshots import SUFFIX, is_snapshot
 
 
 @click.command(short_help="Write a golden file of a run, small enough to commit.")
@@ -28,10 +28,10 @@ def command(run: Path, output: Path, read_as: tuple[str, ...], jobs: int | None)
       twinrun snapshot runs/good -o golden.snapshot.json
       twinrun compare golden.snapshot.json runs/new --relative-l2 1e-4
     """
-    from twinrun.checks.snapshot import take_snapshot
-    from twinrun.formats import collect
-    from twinrun.formats.hints import parse_hint
-    from twinrun.snapshots.document import snapshot_text
+    from twinrun.checks.snapshot.document import snapshot_text
+    from twinrun.checks.snapshot.run import take_snapshot
+    from twinrun.sources import collect
+    from twinrun.sources.formats.hints import parse_hint
 
     if is_snapshot(run):
         raise TwinrunError(f"{run} is a snapshot already. Give the run's own files.")

@@ -48,7 +48,7 @@ def command(
     Example:
       twinrun trace -- python infer.py --output {out}
     """
-    from twinrun.checks.trace import trace_launches
+    from twinrun.checks.trace.run import trace_launches
 
     criteria, jobs = judging.criteria, judging.jobs
     judging.deliver(

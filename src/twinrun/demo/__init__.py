@@ -5,7 +5,7 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from twinrun.atomic import write_atomically
+from twinrun.base.atomic import write_atomically
 from twinrun.demo.detector import draw_frames
 
 _FILES = ("generate.py", "detector.py", "limits.toml", "objects.toml")

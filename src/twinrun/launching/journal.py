@@ -16,8 +16,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from twinrun.errors import TwinrunError, require_known_version
-from twinrun.launchers.supervised import Account
+from twinrun.base.errors import TwinrunError, require_known_version
+from twinrun.launching.backends.supervised import Account
 
 JOURNAL_VERSION = 1
 JOURNAL_NAME = "journal.jsonl"

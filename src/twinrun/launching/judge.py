@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from twinrun.atomic import write_atomically
-from twinrun.comparison import compare_collections
+from twinrun.base.atomic import write_atomically
+from twinrun.base.errors import TwinrunError
+from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
-from twinrun.controls import Application, judge_controls
-from twinrun.errors import TwinrunError
+from twinrun.launching.controls import Application, judge_controls
 from twinrun.launching.launch import Launch, log_tail
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.outputs import Evidence, collect_outputs, examine

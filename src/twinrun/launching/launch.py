@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from twinrun.controls import Receipt, control_variables, launch_settings, read_receipts
-from twinrun.launchers.supervised import Account
-from twinrun.launchers.variables import numeric_variables
+from twinrun.launching.backends.supervised import Account
+from twinrun.launching.backends.variables import numeric_variables
+from twinrun.launching.controls import Receipt, control_variables, launch_settings, read_receipts
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.settings import write_settings
 from twinrun.launching.spec import Place, StageSpec

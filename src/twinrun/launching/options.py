@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from twinrun.errors import TwinrunError, suggestion
+from twinrun.base.errors import TwinrunError, suggestion
 
 LAUNCHERS = ("local", "ray", "slurm")
 PathLike = str | os.PathLike[str]

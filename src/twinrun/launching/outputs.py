@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from twinrun.comparison import is_selected
+from twinrun.base.errors import UnreadableError
+from twinrun.comparison.compare import is_selected
+from twinrun.comparison.pairing import Pair
 from twinrun.contract import Criteria
-from twinrun.errors import UnreadableError
-from twinrun.formats import collect
-from twinrun.launchers.supervisor import ORDER
+from twinrun.launching.backends.supervisor import ORDER
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import LaunchOptions
-from twinrun.pairing import Pair
-from twinrun.tensor import Collection, Tensor
+from twinrun.sources import collect
+from twinrun.tensors.tensor import Collection, Tensor
 
 _BLOCK = 1 << 16
 

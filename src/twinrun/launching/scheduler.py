@@ -10,10 +10,10 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from twinrun.errors import TwinrunError
-from twinrun.launchers import Ending, Job, Launcher, Resources
-from twinrun.launchers.supervised import Account, has_started, read_account, write_order
-from twinrun.launchers.supervisor import LOG as SUPERVISOR_LOG
+from twinrun.base.errors import TwinrunError
+from twinrun.launching.backends import Ending, Job, Launcher, Resources
+from twinrun.launching.backends.supervised import Account, has_started, read_account, write_order
+from twinrun.launching.backends.supervisor import LOG as SUPERVISOR_LOG
 from twinrun.launching.journal import JOURNAL_NAME, Attempt, Journal
 from twinrun.launching.launch import Launch, log_tail, record_settings
 from twinrun.launching.options import LaunchOptions, Progress
@@ -229,14 +229,14 @@ def _open_launcher(options: LaunchOptions, root: Path) -> Launcher:
     )
     match options.launcher:
         case "ray":
-            from twinrun.launchers.ray import RayLauncher
+            from twinrun.launching.backends.ray import RayLauncher
 
             return RayLauncher(options.ray_address, resources, root / JOURNAL_NAME)
         case "slurm":
-            from twinrun.launchers.slurm import SlurmLauncher
+            from twinrun.launching.backends.slurm import SlurmLauncher
 
             return SlurmLauncher(resources)
         case _:
-            from twinrun.launchers.local import LocalLauncher
+            from twinrun.launching.backends.local import LocalLauncher
 
             return LocalLauncher()

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import xxhash
 
+from twinrun.base.errors import TwinrunError
 from twinrun.contract import Criteria
-from twinrun.errors import TwinrunError
-from twinrun.launchers.variables import numeric_variables
+from twinrun.launching.backends.variables import numeric_variables
 from twinrun.launching.journal import Journal
 from twinrun.launching.judge import StageJudge, StageResult, compare_launches
 from twinrun.launching.launch import Launch

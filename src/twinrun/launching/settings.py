@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from twinrun.atomic import write_atomically
-from twinrun.errors import require_known_version
+from twinrun.base.atomic import write_atomically
+from twinrun.base.errors import require_known_version
 from twinrun.report.document import SettingChange
 
 SETTINGS_VERSION = 1

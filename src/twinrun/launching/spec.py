@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from twinrun.controls import Control, control_variables, launch_environment
-from twinrun.launchers.supervised import Order
-from twinrun.launchers.supervisor import fill
+from twinrun.launching.backends.supervised import Order
+from twinrun.launching.backends.supervisor import fill
+from twinrun.launching.controls import Control, control_variables, launch_environment
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.settings import PRIVATE_FOLDER
 

@@ -9,19 +9,19 @@ from urllib.parse import quote
 
 import pytest
 
-from twinrun.atomic import write_atomically
-from twinrun.checks.compare import compare_sources
-from twinrun.checks.snapshot import take_snapshot
-from twinrun.comparison import compare_collections, require_tensors
+from twinrun.base.atomic import write_atomically
+from twinrun.base.errors import TwinrunError
+from twinrun.checks.compare.run import compare_sources
+from twinrun.checks.snapshot import SUFFIX
+from twinrun.checks.snapshot.document import snapshot_text
+from twinrun.checks.snapshot.run import take_snapshot
+from twinrun.comparison.compare import compare_collections, require_tensors
 from twinrun.contract import ContractLike, Criteria, make_criteria
-from twinrun.errors import TwinrunError
-from twinrun.formats import collect
 from twinrun.pytest_plugin import WROTE
 from twinrun.pytest_plugin.full_baseline import FULL_SUFFIX, full_baseline_bytes, read_full_baseline
 from twinrun.render.text.compare import assertion_text
 from twinrun.report.document import Report
-from twinrun.snapshots import SUFFIX
-from twinrun.snapshots.document import snapshot_text
+from twinrun.sources import collect
 
 FOLDER = "twinrun_baselines"
 _LONGEST_NAME = 150

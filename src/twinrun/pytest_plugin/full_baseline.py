@@ -4,11 +4,11 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from twinrun.errors import TwinrunError, UnreadableError
-from twinrun.formats import collect
-from twinrun.formats.safetensors import DTYPES
-from twinrun.pairing import natural_key
-from twinrun.tensor import Collection
+from twinrun.base.errors import TwinrunError, UnreadableError
+from twinrun.comparison.pairing import natural_key
+from twinrun.sources import collect
+from twinrun.sources.formats.safetensors import DTYPES
+from twinrun.tensors.tensor import Collection
 
 FULL_SUFFIX = ".safetensors"
 _CODES = {dtype: code for code, dtype in DTYPES.items() if code != "F4"}

@@ -8,8 +8,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from twinrun.base.errors import TwinrunError, require_known_version
+from twinrun.base.version import VERSION
 from twinrun.contract import Contract, Criteria
-from twinrun.errors import TwinrunError, require_known_version
 from twinrun.report.bisect import BISECT_VERDICTS, BisectFindings, BisectStatus
 from twinrun.report.detections import FrameDetections, detections_verdict
 from twinrun.report.engine import EngineFindings
@@ -18,7 +19,6 @@ from twinrun.report.rows import Row, Summary
 from twinrun.report.stages import Stage, repeat_verdict
 from twinrun.report.trace import Divergence, TraceFindings
 from twinrun.report.verdict import Verdict, gravest
-from twinrun.version import VERSION
 
 SCHEMA_VERSION = 1
 Command = Literal["compare", "engine", "repeat", "bisect", "trace"]

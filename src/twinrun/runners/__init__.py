@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners.guard import Guarded, one_line
 from twinrun.runners.onnx_runtime import OnnxRunner
 from twinrun.runners.openvino import OpenVinoRunner

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from twinrun.dtypes import Array, dtype_name
-from twinrun.errors import TwinrunError, suggestion
+from twinrun.base.errors import TwinrunError, suggestion
 from twinrun.runners.protocol import Declared, RefusedError, Runner, Signature, show_shape
+from twinrun.tensors.dtypes import Array, dtype_name
 
 
 class Guarded:

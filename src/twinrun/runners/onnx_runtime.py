@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from twinrun.dtypes import Array
-from twinrun.errors import TwinrunError, import_extra, suggestion
+from twinrun.base.errors import TwinrunError, import_extra, suggestion
 from twinrun.runners.guard import require_declared_dtypes
 from twinrun.runners.protocol import Declared, Signature, fixed_batch
+from twinrun.tensors.dtypes import Array
 
 _DTYPES = {"float": "float32", "double": "float64"}
 _LOG_FATAL_ONLY = 4

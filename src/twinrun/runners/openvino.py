@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.dtypes import Array, numpy_dtype
-from twinrun.errors import TwinrunError, import_extra
+from twinrun.base.errors import TwinrunError, import_extra
 from twinrun.runners.guard import RefusalText, require_declared_dtypes
 from twinrun.runners.protocol import Declared, Signature
+from twinrun.tensors.dtypes import Array, numpy_dtype
 
 _DTYPES = {"boolean": "bool", "bf16": "bfloat16"} | {
     f"{kind[0]}{bits}": f"{kind}{bits}"

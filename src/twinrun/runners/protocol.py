@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from twinrun.dtypes import Array
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
+from twinrun.tensors.dtypes import Array
 
 Shape = tuple[int | None, ...]
 """None stands for an axis of any size."""

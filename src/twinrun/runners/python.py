@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from twinrun.dtypes import Array
 from twinrun.runners.protocol import Declared, Signature
 from twinrun.runners.user_code import (
     import_callable,
@@ -14,6 +13,7 @@ from twinrun.runners.user_code import (
     refuse_borrowed_modules,
     to_torch,
 )
+from twinrun.tensors.dtypes import Array
 
 
 class PythonRunner:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from twinrun.dtypes import Array
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners.guard import RefusalText, one_line
 from twinrun.runners.protocol import Declared, Signature, UnreachableError, fixed_batch
 from twinrun.runners.server_address import Address
 from twinrun.runners.transports import WIRE_DTYPES, Document, GrpcTransport, HttpTransport
+from twinrun.tensors.dtypes import Array
 
 
 class ServerRunner:

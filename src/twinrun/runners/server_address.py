@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 
 _MODEL = r"/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 _HTTP_PATH = re.compile(rf"(?P<prefix>.*)/v2/models{_MODEL}(?:/infer)?/?")

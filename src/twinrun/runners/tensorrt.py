@@ -7,10 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from twinrun.dtypes import Array
-from twinrun.errors import TwinrunError, import_extra
+from twinrun.base.errors import TwinrunError, import_extra
 from twinrun.runners.guard import RefusalText, require_declared_dtypes
 from twinrun.runners.protocol import Declared, Profile, Signature, fixed_batch, show_shape
+from twinrun.tensors.dtypes import Array
 
 
 class PolygraphyRunner:

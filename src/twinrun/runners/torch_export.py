@@ -7,11 +7,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from twinrun.dtypes import Array
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners.guard import require_declared_dtypes
 from twinrun.runners.protocol import Declared, Signature, fixed_batch
 from twinrun.runners.user_code import named_arrays, to_torch
+from twinrun.tensors.dtypes import Array
 
 
 class ExportedRunner:

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.dtypes import Array, dtype_name, numpy_dtype
-from twinrun.errors import import_extra
+from twinrun.base.errors import import_extra
 from twinrun.runners.guard import RefusalText, one_line
 from twinrun.runners.server_address import Address
+from twinrun.tensors.dtypes import Array, dtype_name, numpy_dtype
 
 Document = dict[str, Any]
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.dtypes import Array, numpy_dtype
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.runners.guard import RefusalText, one_line
+from twinrun.tensors.dtypes import Array, numpy_dtype
 
 _searched: set[Path] = set()
 """The folders that have been put on the import path for a user's code."""

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto, helper
 
-from tests.detections.scenes import scene, shuffled, stacked
+from tests.comparison.judges.detections.scenes import scene, shuffled, stacked
 from tests.runners.models import save_graph
 
 

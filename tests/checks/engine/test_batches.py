@@ -11,7 +11,7 @@ from tests.checks.engine.engines import (
     save_double,
     verdicts,
 )
-from tests.detections.scenes import CONTRACT, scene, stacked
+from tests.comparison.judges.detections.scenes import CONTRACT, scene, stacked
 from twinrun.render.text import render_text
 
 

@@ -16,12 +16,12 @@ from tests.checks.engine.engines import (
     save_double,
     verdicts,
 )
-from tests.detections.scenes import CONTRACT, TABLE, scene, stacked
+from tests.comparison.judges.detections.scenes import CONTRACT, TABLE, scene, stacked
 from tests.runners.models import save_graph
+from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine.driving import Driver
-from twinrun.errors import TwinrunError
-from twinrun.inputs import read_pictures
 from twinrun.render.text import render_text
+from twinrun.runners.inputs import read_pictures
 
 
 def failing_when(condition):

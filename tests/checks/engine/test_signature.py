@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from tests.checks.engine.engines import double, save_double, verdicts
+from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine import make_expected
 from twinrun.checks.engine.signature import Inspector
 from twinrun.contract import Criteria
-from twinrun.errors import TwinrunError
-from twinrun.inputs import Sample
 from twinrun.render.classic.engine import layout
 from twinrun.render.text import render_text
 from twinrun.runners import Declared, Profile, Signature
+from twinrun.runners.inputs import Sample
 
 PROFILE = [[1, 3], [4, 3], [4, 3]]
 ROW = np.zeros((1, 3), np.float32)

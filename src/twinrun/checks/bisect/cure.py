@@ -3,10 +3,10 @@
 import math
 from statistics import median
 
+from twinrun.checks.bisect.search import CONFIRMING_LUCK
 from twinrun.checks.bisect.stages import StageLab, stage_spec
-from twinrun.controls.paste import python_lines, shell_lines
-from twinrun.controls.search import CONFIRMING_LUCK
-from twinrun.controls.trials import Flakiness, Trial
+from twinrun.launching.controls.paste import python_lines, shell_lines
+from twinrun.launching.controls.trials import Flakiness, Trial
 from twinrun.launching.launch import Launch
 from twinrun.report.bisect import Cure, Movement
 from twinrun.report.document import Report

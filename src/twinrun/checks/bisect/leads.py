@@ -2,10 +2,10 @@
 
 import shlex
 
+from twinrun.checks.bisect.search import Answer
 from twinrun.checks.bisect.stages import StageLab, stage_spec
-from twinrun.controls import catalogue, control_variables
-from twinrun.controls.receipts import saw_the_job
-from twinrun.controls.search import Answer
+from twinrun.launching.controls import catalogue, control_variables
+from twinrun.launching.controls.receipts import saw_the_job
 from twinrun.launching.options import LaunchOptions
 from twinrun.report.bisect import SetAside
 

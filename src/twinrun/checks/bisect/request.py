@@ -6,14 +6,14 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
+from twinrun.base.errors import TwinrunError
 from twinrun.checks.bisect.stages import stage_spec
 from twinrun.contract import Criteria
-from twinrun.controls import Control, control_variables, find_controls
-from twinrun.controls.trials import BARE
-from twinrun.errors import TwinrunError
+from twinrun.launching.controls import Control, control_variables, find_controls
+from twinrun.launching.controls.trials import BARE
 from twinrun.launching.options import CommandLike, LaunchOptions, as_command, require_two_launches
+from twinrun.launching.plans import Plan, load_plan
 from twinrun.launching.spec import planned_commands
-from twinrun.plans import Plan, load_plan
 
 DEFAULT_LAUNCHES = 3
 

@@ -3,16 +3,16 @@
 import os
 import time
 
+from twinrun.base.errors import TwinrunError
+from twinrun.checks.bisect.candidates import choose_candidates, with_candidates
 from twinrun.checks.bisect.cure import describe_cure
 from twinrun.checks.bisect.leads import leads, set_aside, trace_command
 from twinrun.checks.bisect.request import DEFAULT_LAUNCHES
+from twinrun.checks.bisect.search import Answer, Question, next_step
 from twinrun.checks.bisect.stages import StageLab
-from twinrun.controls.candidates import choose_candidates, with_candidates
-from twinrun.controls.search import Answer, Question, next_step
-from twinrun.controls.trials import BARE
-from twinrun.errors import TwinrunError
+from twinrun.launching.controls.trials import BARE
+from twinrun.launching.plans import Plan
 from twinrun.launching.session import open_session
-from twinrun.plans import Plan
 from twinrun.report.bisect import BisectFindings, BisectStatus
 from twinrun.report.document import Report, amend
 

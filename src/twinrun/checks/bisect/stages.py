@@ -5,14 +5,14 @@ from itertools import product, takewhile
 
 import msgspec
 
-from twinrun.controls import Receipt, find_controls
-from twinrun.controls.trials import BARE, GAUGE, Tally, Trial
+from twinrun.launching.controls import Receipt, find_controls
+from twinrun.launching.controls.trials import BARE, GAUGE, Tally, Trial
 from twinrun.launching.judge import StageResult
 from twinrun.launching.options import Progress
 from twinrun.launching.outputs import collect_outputs
+from twinrun.launching.plans import Plan
 from twinrun.launching.session import Session
 from twinrun.launching.spec import StageSpec, digest_of
-from twinrun.plans import Plan
 
 _PREFIXES = {"narrow": "try", "drop": "only", "confirm": "confirm"}
 _MOST_NAMES = 3

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from twinrun.base.errors import TwinrunError
 from twinrun.checks.noise.gaps import CHAOS, Evidence, find_modes
 from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
 from twinrun.checks.noise.rounding import intermittent_races, rounding_allowance
 from twinrun.checks.noise.statistics import WIDEST_LIMIT, Noise, allowances
-from twinrun.comparison import require_tensors, selected_pairs
+from twinrun.comparison.compare import require_tensors, selected_pairs
+from twinrun.comparison.metrics.measure import Progress
+from twinrun.comparison.pairing import pair_up
 from twinrun.contract import Criteria
-from twinrun.errors import TwinrunError
-from twinrun.metrics.measure import Progress
-from twinrun.pairing import pair_up
 from twinrun.report.noise import Modes
-from twinrun.tensor import Collection
+from twinrun.tensors.tensor import Collection
 
 _HIGHEST_RELATIVE_L2 = 0.75
 """A relative_l2 much above this would pass a tensor of zeros."""

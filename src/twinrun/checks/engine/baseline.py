@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from twinrun.checks.engine.driving import Arrays, Driver
 from twinrun.checks.engine.trials import Judge, Noise, as_trial
-from twinrun.inputs import Sample
 from twinrun.report.document import Report
 from twinrun.report.engine import BaselineCheck, Trial
+from twinrun.runners.inputs import Sample
 
 
 class OldAgainstNew:

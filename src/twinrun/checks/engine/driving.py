@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import xxhash
 
-from twinrun.dtypes import Array, dtype_name
-from twinrun.inputs import Sample
 from twinrun.report.engine import Engine, Port
 from twinrun.runners import Declared, Runner
+from twinrun.runners.inputs import Sample
+from twinrun.tensors.dtypes import Array, dtype_name
 
 Arrays = dict[str, Array]
 Watcher = Callable[[Sequence[Sample], Arrays, Arrays], None]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from twinrun.checks.engine.driving import Arrays
-from twinrun.inputs import Sample
+from twinrun.runners.inputs import Sample
 
 _MOST_LAYOUTS = 16
 

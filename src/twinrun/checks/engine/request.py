@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from twinrun.dtypes import Array
-from twinrun.errors import TwinrunError, suggestion
+from twinrun.base.errors import TwinrunError, suggestion
 from twinrun.report.engine import Expected, Profile
 from twinrun.runners import EngineSpec
+from twinrun.tensors.dtypes import Array
 
 _LARGEST_BATCH = 4096
 _PRECISIONS = {

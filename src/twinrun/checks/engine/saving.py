@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from twinrun.atomic import write_atomically
+from twinrun.base.atomic import write_atomically
+from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine.driving import Arrays
-from twinrun.errors import TwinrunError
 
 _SAFETENSORS_TYPES = {
     "bool": "BOOL",

@@ -7,6 +7,8 @@ A few stay in a pool, for the repeat and the batches.
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from twinrun.base.errors import TwinrunError
+from twinrun.base.hashing import file_sha256
 from twinrun.checks.engine.baseline import OldAgainstNew
 from twinrun.checks.engine.batches import Batches
 from twinrun.checks.engine.driving import Arrays, Driver
@@ -15,11 +17,8 @@ from twinrun.checks.engine.request import Request
 from twinrun.checks.engine.saving import save_outputs
 from twinrun.checks.engine.signature import Inspector
 from twinrun.checks.engine.trials import Judge, Noise, for_output_names
+from twinrun.comparison.metrics.measure import Progress
 from twinrun.contract import Criteria
-from twinrun.errors import TwinrunError
-from twinrun.hashing import file_sha256
-from twinrun.inputs import Inputs, Sample, open_inputs
-from twinrun.metrics.measure import Progress
 from twinrun.report.detections import FrameDetections
 from twinrun.report.document import Report, new_report
 from twinrun.report.engine import (
@@ -33,6 +32,7 @@ from twinrun.report.engine import (
     SignatureCheck,
 )
 from twinrun.runners import RefusedError, Runner, UnreachableError, engine_name, open_runner
+from twinrun.runners.inputs import Inputs, Sample, open_inputs
 
 _LEAST_POOL = 4
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from twinrun.base.errors import suggestion
 from twinrun.checks.engine.driving import Arrays, is_text
 from twinrun.contract import Criteria
-from twinrun.dtypes import Array, dtype_name, is_integer
-from twinrun.errors import suggestion
-from twinrun.inputs import Sample
 from twinrun.report.engine import Expected, Profile, Shape, ShapePattern, SignatureCheck
 from twinrun.runners import Signature
+from twinrun.runners.inputs import Sample
 from twinrun.runners.protocol import show_shape
+from twinrun.tensors.dtypes import Array, dtype_name, is_integer
 
 _DEFAULT_SIZES = (1, 2, 3, 4)
 Fault = tuple[str, str]

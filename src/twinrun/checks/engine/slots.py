@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinrun.checks.engine.driving import Arrays
-from twinrun.dtypes import Array
 from twinrun.runners.protocol import show_shape
+from twinrun.tensors.dtypes import Array
 
 
 @dataclass(frozen=True)

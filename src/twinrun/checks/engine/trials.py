@@ -6,14 +6,14 @@ from dataclasses import replace
 import msgspec
 
 from twinrun.checks.engine.driving import Arrays
-from twinrun.comparison import compare_collections
+from twinrun.comparison.compare import compare_collections
+from twinrun.comparison.judges.detections.outputs import output_names
 from twinrun.contract import Criteria
-from twinrun.detections.outputs import output_names
-from twinrun.formats import collect
 from twinrun.report.document import Report, amend
 from twinrun.report.engine import Trial
 from twinrun.report.rows import Row
 from twinrun.report.verdict import gravest
+from twinrun.sources import collect
 
 _NOISE_MARGIN = 3
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twinrun.checks.noise.gaps import CHAOS, MANY
-from twinrun.tensor import Tensor
+from twinrun.tensors.tensor import Tensor
 
 _SMALLEST_MASK = 9900.0
 """Masks run from -1e4, less in bfloat16, to a type's lowest value."""

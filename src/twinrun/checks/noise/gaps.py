@@ -7,8 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from twinrun.dtypes import Array
 from twinrun.report.noise import Modes
+from twinrun.tensors.dtypes import Array
 
 CHAOS = 0.25
 """Noise of this share of the signal leaves nothing to judge by."""

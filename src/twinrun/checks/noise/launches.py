@@ -9,16 +9,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from twinrun.base.errors import UnreadableError
 from twinrun.checks.noise.contrast import Contrast, contrast_of
 from twinrun.checks.noise.gaps import Evidence, Gaps
 from twinrun.checks.noise.rounding import rounding_step
+from twinrun.comparison.judges.limits import task_for
+from twinrun.comparison.metrics.figures import Metrics
+from twinrun.comparison.metrics.measure import Measure, Outcome, Progress, Task, measure_all
+from twinrun.comparison.pairing import Pair
 from twinrun.contract import Criteria
-from twinrun.errors import UnreadableError
-from twinrun.judging import task_for
-from twinrun.metrics.figures import Metrics
-from twinrun.metrics.measure import Measure, Outcome, Progress, Task, measure_all
-from twinrun.pairing import Pair
-from twinrun.tensor import Collection, Tensor
+from twinrun.tensors.tensor import Collection, Tensor
 
 
 class Trouble(NamedTuple):

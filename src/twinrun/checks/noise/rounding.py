@@ -11,7 +11,7 @@ import numpy as np
 
 from twinrun.checks.noise.gaps import CHAOS, MANY, Evidence, Gaps, pairs
 from twinrun.checks.noise.statistics import LOWEST_LIMIT
-from twinrun.tensor import Tensor
+from twinrun.tensors.tensor import Tensor
 
 _ROUNDING_STEPS = 100
 """Reordering a long sum moves it by up to about this many rounding steps."""

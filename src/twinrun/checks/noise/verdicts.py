@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from twinrun.base.errors import TwinrunError
 from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
 from twinrun.checks.noise.weighing import Finding, weigh
-from twinrun.comparison import compare_collections, require_tensors
+from twinrun.checks.snapshot import is_snapshot
+from twinrun.comparison.compare import compare_collections, require_tensors
+from twinrun.comparison.judges.limits import STRUCTURAL, judge
+from twinrun.comparison.pairing import Pair, pair_up
 from twinrun.contract import Criteria, Rule
-from twinrun.errors import TwinrunError
-from twinrun.judging import STRUCTURAL, judge
-from twinrun.pairing import Pair, pair_up
 from twinrun.report.document import Report, amend
 from twinrun.report.noise import NoiseFindings, RowNoise
 from twinrun.report.rows import Broken, Row
-from twinrun.snapshots import is_snapshot
-from twinrun.tensor import Collection
+from twinrun.tensors.tensor import Collection
 
 _DOUBTS = {
     "chaos": "the noise is about as large as the signal, so a real change could hide in it",

@@ -1,6 +1,6 @@
 """Records every torch operation of the user's process. Needs the standard library and torch.
 
-`twinrun.tracing.records` describes the file that it writes.
+`twinrun.checks.trace.records` describes the file that it writes.
 """
 
 from __future__ import annotations

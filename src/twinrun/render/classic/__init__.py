@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from twinrun.errors import TwinrunError
+from twinrun.base.errors import TwinrunError
 from twinrun.report.document import Report, strict_json
 
 

@@ -1,0 +1,1 @@
+"""What every part needs: errors, atomic writes and typed documents."""

@@ -1,0 +1,273 @@
+"""The search for the smallest cure: a pure function from the trials so far to the next step.
+
+Each call replays the search from its start over the history, and stops at the first question that
+the history cannot answer. A disagreement is proof, and an agreement only a sample. So when a later
+launch refutes an agreement, the replay simply takes another path, and nothing needs undoing.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Literal
+
+from twinrun.launching.controls.trials import (
+    BARE,
+    GAUGE,
+    Controls,
+    Flakiness,
+    History,
+    Tally,
+    Trial,
+)
+
+CONFIRMING_LUCK = 0.02
+"""The chance of luck that a winner must get under, for a job that has always differed."""
+_FLAKY_CONFIRMING_LUCK = 0.01
+_SURE_ENOUGH_TO_CONFIRM = 0.7
+"""Low, because a wrong turn costs only launches: confirmation exposes it."""
+_SURE = 0.95
+_ANOTHER_CAUSE = 0.1
+"""The odds that a control which fails alone is needed all the same."""
+_NEXT_TO_NEVER = 1e-6
+_SPLIT = 0.48
+"""Ties go to the shorter list: a stage that differs is proof, and also measures the rate."""
+
+
+@dataclass(frozen=True)
+class Question:
+    launches: int
+    """How many must agree before the job, or its cure, is called repeatable."""
+    budget: int
+    candidates: Controls = ()
+    """In order of preference."""
+    own: Controls = ()
+    """The user's candidates. Unlike the catalogue's, one may itself make launches differ."""
+    clashes: frozenset[frozenset[str]] = frozenset()
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """Candidates held back until another, the value, breaks the job."""
+    stages: tuple[Trial, ...] = ()
+    """A plan's stages. With any, the candidates are not used."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Bring the trial up to so many launches, stopping at a disagreement or a fault."""
+
+    trial: Trial
+    launches: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    reason: Literal["repeatable", "no_cure", "broken", "budget"]
+    winner: Trial | None = None
+    """The trial whose agreement shows the cure, or that none is needed."""
+    breakers: Mapping[str, Trial] = field(default_factory=dict)
+    """Controls that were set aside, each with the trial that it broke."""
+
+
+class _Unanswered(Exception):
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+
+
+class _JobBroke(Exception):
+    """The job has stopped working even without controls."""
+
+
+def next_step(question: Question, history: History) -> Launch | Answer:
+    replay = (_PlanReplay if question.stages else _CatalogueReplay)(question, history)
+    try:
+        return replay.answer()
+    except _JobBroke:
+        return Answer("broken")
+    except _Unanswered as unanswered:
+        trial, wanted = unanswered.launch.trial, unanswered.launch.launches
+    left = question.budget - sum(tally.launches for tally in history.values())
+    affordable = history.get(trial, Tally()).launches + left
+    if left <= 0 or affordable < min(wanted, 2):
+        return Answer("budget", breakers=replay.breakers)
+    return Launch(trial, min(wanted, affordable))
+
+
+class _Replay:
+    def __init__(self, question: Question, history: History) -> None:
+        self.question = question
+        self.history = history
+        self.breakers = {name: t for t, tally in history.items() for name in tally.blamed}
+
+    def run(self, trial: Trial, launches: int) -> Tally:
+        tally = self.history.get(trial, Tally())
+        if tally.state == "agreeing" and tally.launches < launches:
+            raise _Unanswered(Launch(trial, launches))
+        return tally
+
+    def refuted(self, controls: Controls, within: Controls) -> bool:
+        """Whether these failed, or launches differed under more of the controls `within`.
+
+        A crash says nothing of fewer controls, since one control may demand another.
+        """
+        return any(
+            set(controls) <= set(trial.controls) <= set(within)
+            if tally.state == "differed"
+            else set(controls) == set(trial.controls)
+            for trial, tally in self.history.items()
+            if tally.state != "agreeing"
+        )
+
+    def drop_each(self, winner: Trial, within: Controls) -> Trial:
+        """Drop controls until no single one can go."""
+        for name in winner.controls:
+            fewer = _without(winner.controls, name)
+            if not self.refuted(fewer, within) and (smaller := self.prove(fewer)):
+                return self.drop_each(smaller, within)
+        return winner
+
+    def prove(self, controls: Controls) -> Trial | None:
+        raise NotImplementedError
+
+
+class _PlanReplay(_Replay):
+    """The stages in order, and then the first repeatable one without each of its controls."""
+
+    def answer(self) -> Answer:
+        for stage in self.question.stages:
+            state = self.run(stage, self.question.launches).state
+            if state == "agreeing":
+                return Answer("repeatable", self.drop_each(stage, within=()), self.breakers)
+            if state == "broke" and not stage.controls:
+                return Answer("broken")
+        differed = any(tally.state == "differed" for tally in self.history.values())
+        return Answer("no_cure" if differed else "broken", breakers=self.breakers)
+
+    def prove(self, controls: Controls) -> Trial | None:
+        trial = Trial(controls, "drop")
+        return trial if self.run(trial, self.question.launches).state == "agreeing" else None
+
+    def refuted(self, controls: Controls, within: Controls) -> bool:
+        # A plan's control may itself make launches differ, so nothing is inferred.
+        return super().refuted(controls, within=controls)
+
+
+class _CatalogueReplay(_Replay):
+    """No controls, then all at once, then halving to find each control that is needed."""
+
+    def __init__(self, question: Question, history: History) -> None:
+        super().__init__(question, history)
+        self.flakiness = Flakiness.of(history, question.own)
+
+    def answer(self) -> Answer:
+        bare = self.run(BARE, self.question.launches)
+        if bare.state != "differed":
+            return Answer("repeatable", BARE) if bare.state == "agreeing" else Answer("broken")
+        for wanted in self.wish_lists():
+            bundle = self.working_bundle(wanted)
+            if not self.refuted(bundle, within=bundle) and self.run(Trial(bundle), 2).agreed > 1:
+                if bare.agreed == 1:
+                    self.gauge()
+                return Answer("repeatable", self.narrow(bundle), self.breakers)
+        return Answer("no_cure", breakers=self.breakers)
+
+    def gauge(self) -> None:
+        if self.run(GAUGE, 2).state == "broke":
+            raise _JobBroke
+
+    def wish_lists(self) -> Iterator[Controls]:
+        """Sets to try whole. Where two controls clash, the earlier in the list gets in."""
+        candidates, own = self.question.candidates, self.question.own
+        yield candidates
+        for name in candidates:
+            if any(name in pair for pair in self.question.clashes):
+                yield (name, *candidates)
+        built_in = _without(candidates, *own)
+        yield built_in
+        for name in own:
+            yield (name, *built_in)
+
+    def working_bundle(self, wanted: Controls) -> Controls:
+        """As many of the controls as can be used together without breaking the job."""
+        while True:
+            bundle = self.compatible(wanted)
+            if not bundle or not self.breaks(bundle):
+                return bundle
+            sound, broken = 0, len(bundle)
+            while broken - sound > 1:
+                middle = (sound + broken) // 2
+                sound, broken = (
+                    (sound, middle) if self.breaks(bundle[:middle]) else (middle, broken)
+                )
+            if broken == 1:
+                self.gauge()  # When a queue is down, each control in turn would take the blame.
+            self.breakers[bundle[broken - 1]] = Trial(bundle[:broken])
+
+    def compatible(self, wanted: Controls) -> Controls:
+        chosen: list[str] = []
+        for name in wanted:
+            principal = self.question.stand_ins.get(name)
+            held_back = principal is not None and not self.crashed_the_job(principal)
+            clashes = any(frozenset((name, other)) in self.question.clashes for other in chosen)
+            if not (held_back or clashes or name in self.breakers):
+                chosen.append(name)
+        return self.in_order(*chosen)
+
+    def crashed_the_job(self, name: str) -> bool:
+        return name in self.breakers and not self.history[self.breakers[name]].blamed
+
+    def breaks(self, controls: Controls) -> bool:
+        return self.run(Trial(controls), 1).state == "broke"
+
+    def narrow(self, bundle: Controls) -> Trial:
+        """Invariant: `needed` alone is refuted, and together with `rest` it has agreed."""
+        needed: Controls = ()
+        rest = bundle
+        while True:
+            last = self.last_needed(needed, rest, bundle)
+            needed, rest = self.in_order(*needed, rest[last]), rest[:last]
+            if not self.refuted(needed, bundle) and (winner := self.prove(needed)):
+                return self.drop_each(winner, bundle)
+
+    def last_needed(self, needed: Controls, rest: Controls, bundle: Controls) -> int:
+        """Where the shortest start of `rest` that completes a cure ends.
+
+        A binary search that bears with luck: it splits the odds, not the list. For a job that
+        always differs, the two are the same.
+        """
+        starts = [self.in_order(*needed, *rest[: end + 1]) for end in range(len(rest))]
+        first = 1 + max((i for i, s in enumerate(starts) if self.refuted(s, bundle)), default=-1)
+        places = range(first, len(rest))
+        suffices = {i: not self.refuted((*needed, rest[i]), bundle) for i in places}
+        *odds, odds_of_no_cure = self.likelihoods([*rest[first:], None], bundle)
+        weights = {i: odds[i - first] * (1 if suffices[i] else _ANOTHER_CAUSE) for i in places}
+        total = sum(weights.values()) + odds_of_no_cure
+        best = max(places, key=weights.__getitem__)
+        if weights[best] >= total * (_SURE_ENOUGH_TO_CONFIRM if suffices[best] else _SURE):
+            return best
+        shares = dict(zip(places, accumulate(w / total for w in weights.values()), strict=True))
+        trial = Trial(starts[min(places, key=lambda i: abs(shares[i] - _SPLIT))])
+        more = 3 if self.flakiness.agreements else 1
+        raise _Unanswered(Launch(trial, max(self.history.get(trial, Tally()).launches, 1) + more))
+
+    def likelihoods(self, suspects: list[str | None], bundle: Controls) -> list[float]:
+        """If a control is needed, each agreement without it was luck. None stands for no cure."""
+        agreeing = [
+            (trial.controls, tally.agreed - 1)
+            for trial, tally in self.history.items()
+            if tally.state == "agreeing" and set(trial.controls) <= set(bundle)
+        ]
+        lucky = [sum(n for controls, n in agreeing if name not in controls) for name in suspects]
+        chance = self.flakiness.luck(2) if self.flakiness.agreements else _NEXT_TO_NEVER
+        return [chance ** (count - min(lucky)) for count in lucky]
+
+    def prove(self, controls: Controls) -> Trial | None:
+        """Only fresh launches count: those that picked the winner may have been lucky."""
+        luck = _FLAKY_CONFIRMING_LUCK if self.flakiness.agreements else CONFIRMING_LUCK
+        trial = Trial(controls, "confirm")
+        launches = max(self.question.launches, self.flakiness.launches_for(luck))
+        return trial if self.run(trial, launches).state == "agreeing" else None
+
+    def in_order(self, *names: str) -> Controls:
+        return tuple(name for name in self.question.candidates if name in names)
+
+
+def _without(controls: Controls, *names: str) -> Controls:
+    return tuple(name for name in controls if name not in names)

@@ -1,0 +1,1 @@
+"""Did the saved tensors change?"""

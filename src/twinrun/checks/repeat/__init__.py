@@ -1,0 +1,1 @@
+"""Does the job give the same numbers every time?"""

@@ -1,0 +1,125 @@
+"""The snapshot file. It holds no date, path or version, so equal values give equal bytes."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, NoReturn
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from twinrun.base.errors import TwinrunError, UnreadableError, require_known_version
+from twinrun.checks.snapshot.fingerprint import Fingerprint
+from twinrun.checks.snapshot.sketch import WIDTH
+from twinrun.tensors.dtypes import Array
+from twinrun.tensors.tensor import Collection, Tensor, row_name
+
+FORMAT_VERSION = 1
+
+
+class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    file: str = ""
+    key: str = ""
+    dtype: str
+    shape: tuple[Annotated[int, Meta(ge=0)], ...]
+    is_number: bool = False
+    values: Fingerprint
+
+    def __post_init__(self) -> None:
+        values = self.values
+        parts = math.prod(self.shape) * (2 if "complex" in self.dtype else 1)
+        if len(values.sketch) != 8 * min(parts, WIDTH) or len(values.digest) != 32:
+            raise ValueError("the sketch or the digest has the wrong length")
+        if not np.isfinite([values.norm, values.sum, *values.numbers]).all():
+            raise ValueError("the sketch holds a number that is not finite")
+
+    @property
+    def name(self) -> str:
+        return row_name(self.file, self.key)
+
+
+class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    twinrun_snapshot: Literal[1] = 1
+    single_file: bool
+    """Made from a file given directly, so it pairs with a file of any name."""
+    tensors: tuple[Entry, ...]
+
+    def __post_init__(self) -> None:
+        if len({entry.name for entry in self.tensors}) < len(self.tensors):
+            raise ValueError("two tensors have one name")
+
+    def as_collection(self, path: Path) -> Collection:
+        """The tensors to pair with a candidate's. Their `values` are `Recorded`."""
+        tensors = [
+            Tensor(
+                entry.dtype,
+                entry.shape,
+                Recorded(entry.values),
+                entry.file,
+                entry.key,
+                str(path),
+                "snapshot",
+                entry.is_number,
+            )
+            for entry in self.tensors
+        ]
+        return Collection(str(path), self.single_file, tensors)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Stands where a tensor's values would."""
+
+    fingerprint: Fingerprint
+    splittable: bool = False
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        raise UnreadableError("a snapshot holds no values to read. Use the full run.")
+
+    def verify(self) -> None:
+        """The file was checked when it was read."""
+
+
+def snapshot_text(snapshot: Snapshot) -> str:
+    """A changed tensor changes only its own lines, and the long sketch has a line to itself."""
+    entries = []
+    for entry in msgspec.to_builtins(snapshot.tensors):
+        values = entry.pop("values")
+        sketch = values.pop("sketch")
+        entries.append(
+            f"  {json.dumps(entry)[:-1]},\n"
+            f'   "values": {json.dumps(values)[:-1]},\n'
+            f'    "sketch": "{sketch}"}}}}'
+        )
+    return (
+        f'{{"twinrun_snapshot": {FORMAT_VERSION},\n'
+        f' "single_file": {json.dumps(snapshot.single_file)},\n'
+        ' "tensors": [\n' + ",\n".join(entries) + "\n]}\n"
+    )
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise TwinrunError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        _refuse(path, str(error))
+    version = data.get("twinrun_snapshot") if isinstance(data, dict) else None
+    if not isinstance(version, int):
+        _refuse(path, "it has no twinrun_snapshot version")
+    require_known_version(path, version, FORMAT_VERSION)
+    try:
+        return msgspec.convert(data, Snapshot)
+    except msgspec.ValidationError as error:
+        _refuse(path, str(error))
+
+
+def _refuse(path: Path, cause: str) -> NoReturn:
+    raise TwinrunError(
+        f"{path} is not a valid snapshot: {cause}. Restore it from version control, "
+        "or write it again with twinrun snapshot."
+    ) from None

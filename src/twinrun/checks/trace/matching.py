@@ -1,0 +1,98 @@
+"""Finding one launch's steps and values in the other."""
+
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
+
+from twinrun.checks.trace.records import Layout
+from twinrun.checks.trace.roots import Pair, detail_of, outputs_differ
+from twinrun.checks.trace.traces import At, Trace
+from twinrun.checks.trace.writers import Write, last_write
+
+# The values of their inputs decide the shapes of their outputs.
+_SIZED_BY_VALUES = (
+    *("argwhere", "bincount", "index", "masked_select", "nms", "nonzero", "nonzero_numpy"),
+    *("repeat_interleave", "unique", "unique2", "unique_consecutive", "unique_dim", "where"),
+)
+
+
+def differing_exits(first: Trace, second: Trace) -> Iterable[Pair]:
+    for at in (At(first, number) for number in first.exits):
+        if (twin := at.twin(second)) and outputs_differ((at, twin)):
+            yield at, twin
+
+
+def differing_counts(first: Trace, second: Trace) -> Iterable[tuple[tuple[str, str], Pair]]:
+    """Lengths such as `len(x[mask])`, which reach Python with no step."""
+    sites = (s for s in first.sites if s.op.rpartition(".")[2].lstrip("_") in _SIZED_BY_VALUES)
+    for number in sorted(n for key in {site.key for site in sites} for n in first.runs_of(key)):
+        at = At(first, number)
+        if twin := at.twin(second):
+            for a, b in zip(at.step.outputs, twin.step.outputs, strict=False):
+                for lengths in differing_lengths(first.layout(a), second.layout(b)):
+                    yield lengths, (at, twin)
+
+
+def differing_lengths(first: Layout, second: Layout) -> list[tuple[str, str]]:
+    return [(str(a), str(b)) for a, b in zip(first.shape, second.shape, strict=False) if a != b]
+
+
+def counterparts(first: list[At], second: list[At]) -> Pair | None:
+    """One step from each list: twins if there are any, or else two runs of one site."""
+    by_site = defaultdict(list)
+    for at in second:
+        by_site[at.trace.rank, at.site.key].append(at)
+    pairs = [(at, other) for at in first for other in by_site[at.trace.rank, at.site.key]]
+    return min(pairs, key=lambda pair: not pair[0].is_twin(pair[1]), default=None)
+
+
+class Draws:
+    """One process's draws from the stream of one seed, set against another process's."""
+
+    def __init__(self, trace: Trace, other: Trace, seed: int | None) -> None:
+        self._trace = trace
+        self._in_step, self._extra = array("I"), array("I")
+        for draw in (At(trace, number) for number in trace.draws):
+            if detail_of(draw).seed != seed:
+                continue
+            if (twin := draw.twin(other)) is None:
+                self._extra.append(draw.number)
+            elif detail_of(twin).state == detail_of(draw).state:
+                self._in_step.append(draw.number)
+
+    def last_in_step(self, before: At) -> At | None:
+        """The last that began at the same place in both streams. Nothing earlier matters."""
+        count = bisect_left(self._in_step, before.number)
+        return At(self._trace, self._in_step[count - 1]) if count else None
+
+    def first_extra(self, before: At) -> At | None:
+        """Since the streams were last in step."""
+        since = self.last_in_step(before)
+        place = bisect_left(self._extra, since.number) if since else 0
+        found = place < len(self._extra) and self._extra[place] < before.number
+        return At(self._trace, self._extra[place]) if found else None
+
+
+def made(at: At, digest: int | None, *, before: At) -> bool:
+    """Whether the step made these bytes in time, and did not just pass them on."""
+    in_time = at.trace is not before.trace or at.number < before.number
+    copied = any(read.digest == digest for read in at.step.inputs)
+    return in_time and not copied and at.site.kind not in ("entry", "unseen", "empty")
+
+
+def either_made_both(first: Write, second: Write) -> bool:
+    """Then the launches computed alike, and only used different results."""
+    return any(
+        maker.site.key == write.at.site.key
+        for write, other in ((first, second), (second, first))
+        if write.output.digest is not None
+        for maker in other.at.trace.makers_of(write.output.digest)
+    )
+
+
+def is_blank_buffer(at: At, position: int) -> bool:
+    read = at.step.inputs[position]
+    write = last_write(at.trace, read)
+    overwritten = any((o.layout, o.offset) == (read.layout, read.offset) for o in at.step.outputs)
+    return overwritten and write is not None and write.at.site.kind == "empty"

@@ -1,0 +1,1 @@
+"""Two collections in, one report out: pair, measure, judge."""

@@ -1,0 +1,1 @@
+"""The judges. Each gives one meaning to a difference."""

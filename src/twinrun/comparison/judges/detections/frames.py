@@ -1,0 +1,148 @@
+"""Comparing paired outputs as detections, image by image."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from twinrun.base.errors import TwinrunError, UnreadableError, suggestion
+from twinrun.comparison.judges.detections.grouping import Group, group_outputs
+from twinrun.comparison.judges.detections.matching import assign
+from twinrun.comparison.judges.detections.outcomes import outcomes
+from twinrun.comparison.judges.detections.outputs import (
+    Image,
+    Outputs,
+    check_reading,
+    output_names,
+    predictions,
+    unusable_values,
+)
+from twinrun.comparison.pairing import Pair
+from twinrun.contract import DetectionRule
+from twinrun.report.detections import FrameDetections
+from twinrun.tensors.dtypes import Array
+
+
+def compare_detections(
+    pairs: Sequence[Pair], rule: DetectionRule
+) -> tuple[list[FrameDetections], set[str]]:
+    """The images found among the pairs, and the names of the rows that they stand for."""
+    groups = group_outputs(pairs, output_names(rule))
+    if not groups and not any(pair.hides_names for pair in pairs):
+        raise TwinrunError(_why_no_group(pairs, rule))
+    frames: list[FrameDetections] = []
+    names: set[str] = set()
+    for group in groups:
+        frames += _compare_group(group, rule)
+        names.update(pair.name for pair in group.pairs.values())
+    return frames, names
+
+
+def _why_no_group(pairs: Sequence[Pair], rule: DetectionRule) -> str:
+    known = dict.fromkeys(pair.name.rpartition(":")[2].rpartition("/")[2] for pair in pairs)
+    for name in output_names(rule):
+        if not group_outputs(pairs, [name]):
+            hint = suggestion(name, list(known)[:20])
+            return f"[detections] names '{name}', and no output has that name. {hint}"
+    return (
+        f"[detections] names {' and '.join(map(repr, output_names(rule)))}, but no image has them "
+        "all. Save them in one file, or under names that differ in nothing else."
+    )
+
+
+def _compare_group(group: Group, rule: DetectionRule) -> list[FrameDetections]:
+    name = group.name or "image"
+    try:
+        if fault := _one_sided(group):
+            return [FrameDetections(name=name, fault=fault)]
+        old, new = (_outputs(group, side, rule) for side in ("baseline", "candidate"))
+        if fault := _unlike(old, new, rule):
+            return [FrameDetections(name=name, fault=fault)]
+        images = zip(_image_names(group.name, old), old, new, strict=True)
+        return [_compare_image(*image, rule) for image in images]
+    except UnreadableError as error:
+        return [FrameDetections(name=name, error=str(error))]
+
+
+def _one_sided(group: Group) -> str | None:
+    for output, pair in group.pairs.items():
+        if not pair.errors and (pair.baseline is None or pair.candidate is None):
+            side = "baseline" if pair.baseline is None else "candidate"
+            return f"the {side} has no '{output}'"
+    return None
+
+
+def _outputs(group: Group, side: str, rule: DetectionRule) -> Outputs:
+    tensors = {}
+    for output in output_names(rule):
+        if output not in group.pairs:
+            raise UnreadableError(
+                f"neither side has '{output}'. If these are not detections, --exclude them."
+            )
+        tensor = getattr(group.pairs[output], side)
+        if tensor is None:
+            raise UnreadableError(f"the {side}'s '{output}' is unreadable")
+        tensors[output] = tensor
+    try:
+        return Outputs(tensors, rule)
+    except UnreadableError as error:
+        raise UnreadableError(f"in the {side}, {error}") from None
+
+
+def _unlike(old: Outputs, new: Outputs, rule: DetectionRule) -> str | None:
+    """Only the number of rows may differ."""
+    counts = {"images": (old.images, new.images)}
+    if rule.logits is not None:
+        counts["classes"] = (old.columns[rule.logits], new.columns[rule.logits])
+    for what, (before, after) in counts.items():
+        if before != after:
+            return f"{what}: {before:,} in the baseline, {after:,} in the candidate"
+    if old.images == 0:
+        raise UnreadableError("the outputs hold no image")
+    return None
+
+
+def _image_names(group: str, outputs: Outputs) -> Iterator[str]:
+    for index in range(outputs.images):
+        if group and outputs.images == 1:
+            yield group
+        else:
+            yield f"{group or 'image'}[{index}]"
+
+
+def _compare_image(name: str, before: Image, after: Image, rule: DetectionRule) -> FrameDetections:
+    max_abs = {output: _max_abs(before[output], after[output]) for output in before}
+    for side, image in (("candidate", after), ("baseline", before)):
+        if fault := unusable_values(image, rule):
+            return FrameDetections(name=name, max_abs=max_abs, fault=f"the {side}'s {fault}")
+    old, new = predictions(before, rule), predictions(after, rule)
+    check_reading(before, old, rule)
+    exact_equal = all(difference == 0 for difference in max_abs.values())
+    if exact_equal:
+        rows = columns = np.arange(len(old.scores))
+    else:
+        rows, columns = assign(old, new, rule)
+    return FrameDetections(
+        name=name,
+        objects=outcomes(old, new, rows, columns, rule),
+        exact_equal=exact_equal,
+        max_abs=max_abs,
+        rows_moved=int(np.count_nonzero(rows != columns)),
+        only_reordered=not exact_equal and _same_rows(before, after),
+        gate=rule.gate,
+    )
+
+
+def _max_abs(before: Array, after: Array) -> float | None:
+    if before.shape != after.shape:
+        return None
+    differing = before != after  # Equal infinities have no difference to take.
+    largest = float(np.abs(after[differing] - before[differing]).max(initial=0))
+    return largest if np.isfinite(largest) else None
+
+
+def _same_rows(before: Image, after: Image) -> bool:
+    def sorted_rows(image: Image) -> Array:
+        table = np.hstack(list(image.values()))
+        return np.sort(table.view(f"V{table.itemsize * table.shape[1]}"), axis=0)
+
+    return np.array_equal(sorted_rows(before), sorted_rows(after))

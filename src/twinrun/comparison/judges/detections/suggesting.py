@@ -1,0 +1,115 @@
+"""Recognising outputs that look like detections, and drafting the table that would judge them."""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import islice, zip_longest
+
+import numpy as np
+
+from twinrun.base.errors import UnreadableError
+from twinrun.comparison.judges.detections.grouping import group_outputs
+from twinrun.comparison.pairing import Pair
+from twinrun.tensors.dtypes import Array
+
+_PAIRS_LOOKED_AT = 16
+_ELEMENTS_READ = 1 << 16
+_BOX_WORDS = re.compile(r"box|det|roi", re.IGNORECASE)
+
+
+def suggest_table(pairs: Sequence[Pair]) -> str | None:
+    """A [detections] table for these outputs, or None. Reads the start of a few tensors."""
+    boxes = (pair for pair in pairs if _shape(pair)[-1:] == (4,) and len(_shape(pair)) in (2, 3))
+    try:
+        for pair in islice(boxes, _PAIRS_LOOKED_AT):
+            if table := _table_for(pair, pairs):
+                return "[detections]\n" + "".join(
+                    f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+                    for key, value in table.items()
+                )
+    except UnreadableError:
+        pass  # The comparison reports it.
+    return None
+
+
+def _shape(pair: Pair) -> tuple[int, ...]:
+    """Empty for a pair that cannot be a detector's output."""
+    if not (pair.baseline and pair.candidate) or "complex" in pair.baseline.dtype:
+        return ()
+    return pair.baseline.shape
+
+
+def _table_for(boxes: Pair, pairs: Sequence[Pair]) -> dict[str, str] | None:
+    corners = _first_rows(boxes, 4)
+    if corners.size == 0 or not (_BOX_WORDS.search(boxes.name) or _look_like_boxes(corners)):
+        return None
+    rows = _shape(boxes)[:-1]
+    roles = {"boxes": boxes}
+    siblings = (p for p in pairs if _shape(p)[: len(rows)] == rows and _are_siblings(boxes, p))
+    for other in islice(siblings, _PAIRS_LOOKED_AT):
+        if _shape(other) in (rows, (*rows, 1)):
+            values = _first_rows(other, 1)
+            roles.setdefault("classes" if np.all(values == np.round(values)) else "scores", other)
+        elif _shape(other)[:-1] == rows and _shape(other)[-1] > 1:
+            roles.setdefault("logits", other)
+    for keys in (("scores", "classes"), ("logits",)):
+        if not all(key in roles for key in keys):
+            continue
+        chosen = [boxes, *(roles[key] for key in keys)]
+        names = _output_names(chosen)
+        if all(names) and len(set(names)) == len(names) and group_outputs(chosen, names):
+            table = {"boxes": names[0], "box_format": _box_format(corners)}
+            table.update(zip(keys, names[1:], strict=True))
+            if "logits" in table:
+                table["activation"] = _activation(_first_rows(chosen[1], _shape(chosen[1])[-1]))
+            return table
+    return None
+
+
+def _are_siblings(first: Pair, second: Pair) -> bool:
+    """Names that differ in one part; and, for separate files, in no number."""
+    parts = [re.split(r"[/:.]", pair.name) for pair in (first, second)]
+    numbers = [re.findall(r"\d+", pair.name) for pair in (first, second)]
+    differences = sum(a != b for a, b in zip_longest(*parts))
+    return differences == 1 and (numbers[0] == numbers[1] or first.stem == second.stem)
+
+
+def _output_names(pairs: Sequence[Pair]) -> list[str]:
+    """The ends of their keys; for separate files, the words in which their names differ."""
+    if len({pair.stem for pair in pairs}) == 1:
+        return [re.split(r"[:.]", pair.name)[-1] for pair in pairs]
+    words = [re.split(r"([/:._-])", pair.name) for pair in pairs]
+    for end in (0, -1):
+        while all(words) and len({each[end] for each in words}) == 1:
+            for each in words:
+                del each[end]
+    return ["".join(each) for each in words]
+
+
+def _first_rows(pair: Pair, columns: int) -> Array:
+    assert pair.baseline
+    count = min(pair.baseline.size, max(_ELEMENTS_READ // columns, 1) * columns)
+    blocks = [
+        block.astype(np.float64) for block in pair.baseline.values.blocks(0, count, count or 1)
+    ]
+    return np.concatenate([np.empty(0), *blocks]).reshape(-1, columns)
+
+
+def _look_like_boxes(boxes: Array) -> bool:
+    """In every format the last two numbers are positive, as those of weights are not."""
+    return len(boxes) >= 8 and bool(np.mean(boxes[:, 2:] >= 0) > 0.95)
+
+
+def _box_format(boxes: Array) -> str:
+    boxes = boxes[np.isfinite(boxes).all(axis=1)]
+    first, second = boxes[:, :2], boxes[:, 2:]
+    if np.count_nonzero(second < first) <= 0.02 * first.size:
+        return "xyxy"
+    # Read as centres, boxes given by their corner would often hang far outside the image.
+    outside = np.count_nonzero(first < 0.3 * second)
+    return "xywh" if outside > 0.1 * first.size else "cxcywh"
+
+
+def _activation(logits: Array) -> str:
+    """Under softmax, most rows choose the last class, which is the background."""
+    return "softmax" if np.mean(logits.argmax(axis=1) == logits.shape[1] - 1) > 0.5 else "sigmoid"

@@ -1,0 +1,161 @@
+"""Which tensor of the baseline goes with which of the candidate: by exact name, over both sides."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from twinrun.tensors.tensor import Collection, Tensor, Unreadable
+
+Item = Tensor | Unreadable
+_DIGITS = re.compile(r"[0-9]+")
+_LAST_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,18})[^0-9/]*$")
+
+
+@dataclass(slots=True)
+class Pair:
+    """A side is None when it is missing, or when one of `errors` took its place."""
+
+    name: str
+    stem: str
+    baseline: Tensor | None = None
+    candidate: Tensor | None = None
+    errors: tuple[Unreadable, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def hides_names(self) -> bool:
+        """A whole file could not be read, so nobody knows which rows it holds."""
+        return any(not error.key for error in self.errors)
+
+    def place_in_series(self) -> tuple[int, str] | tuple[None, None]:
+        """The step, and the name with `*` in its place."""
+        if number := _LAST_NUMBER.search(self.stem):
+            return int(number[1]), f"{self.name[: number.start(1)]}*{self.name[number.end(1) :]}"
+        return None, None
+
+
+def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
+    """Every name on either side, in the order of execution if known, else in natural order."""
+    left, right = _with_shared_stem(baseline, candidate)
+    notes = _unwrap_lone_tensors(left, right)
+    pairs: dict[str, Pair] = {}
+    for side, items in (("baseline", left), ("candidate", right)):
+        for name, item in items.items():
+            pair = pairs.get(name) or pairs.setdefault(name, Pair(name, item.stem))
+            if isinstance(item, Unreadable):
+                pair.errors += (item,)
+            else:
+                setattr(pair, side, item)
+    for name, note in notes.items():
+        pairs[name].notes = (note,)
+
+    # What an unreadable file may hold is not missing: the file's error row stands for it.
+    lost_left, lost_right = _unreadable_files(left), _unreadable_files(right)
+
+    def is_hidden(pair: Pair) -> bool:
+        return pair.stem in (lost_left if pair.baseline is None else lost_right)
+
+    kept = (
+        pair
+        for pair in pairs.values()
+        if pair.errors or (pair.baseline and pair.candidate) or not is_hidden(pair)
+    )
+    ordered = sorted(kept, key=lambda pair: _place(pair.name, pair.baseline or pair.candidate))
+    if baseline.strings and candidate.strings:
+        _note_changed_strings(ordered, baseline, candidate)
+    return ordered
+
+
+def in_listing_order(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return sorted(tensors, key=lambda tensor: _place(tensor.name, tensor))
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Sorts `x_2` before `x_10`."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(24), name), name
+
+
+def _place(name: str, tensor: Tensor | None) -> tuple[float, tuple[str, str]]:
+    return math.inf if tensor is None or tensor.order is None else tensor.order, natural_key(name)
+
+
+def _by_name(side: Collection, stem: str | None = None) -> dict[str, Item]:
+    items: list[Item] = [*side.tensors, *side.unreadable]
+    if stem is not None:
+        items = [replace(item, stem=stem) for item in items]
+    named = {item.name: item for item in items}
+    if len(named) != len(items):
+        raise ValueError(f"two tensors of {side.origin} have one name")
+    return named
+
+
+def _with_shared_stem(
+    baseline: Collection, candidate: Collection
+) -> tuple[dict[str, Item], dict[str, Item]]:
+    """A file given directly lends its name to the file or the arrays opposite."""
+    left, right = _by_name(baseline), _by_name(candidate)
+    strangers = left.keys().isdisjoint(right)
+    if baseline.single_file and (candidate.single_file or (candidate.origin is None and strangers)):
+        right = _by_name(candidate, _only_stem(left))
+    elif candidate.single_file and baseline.origin is None and strangers:
+        left = _by_name(baseline, _only_stem(right))
+    return left, right
+
+
+def _only_stem(items: dict[str, Item]) -> str | None:
+    stems = {item.stem for item in items.values()}
+    return stems.pop() if len(stems) == 1 else None
+
+
+def _unwrap_lone_tensors(left: dict[str, Item], right: dict[str, Item]) -> dict[str, str]:
+    """Give a bare tensor and the only tensor of the container opposite the baseline's name.
+
+    Python numbers in that container leave the comparison. Returns notes about them, by row.
+    """
+    notes = {}
+    for bare_side, other_side in ((left, right), (right, left)):
+        containers: dict[str, list[Item]] = defaultdict(list)
+        for item in other_side.values():
+            if item.name not in bare_side:
+                containers[item.stem].append(item)
+        for stem, items in containers.items():
+            bare = bare_side.get(stem or "value")
+            if (
+                not isinstance(bare, Tensor)
+                or bare.key
+                or bare.is_number
+                or bare.name in other_side
+            ):
+                continue
+            numbers = [item.key for item in items if isinstance(item, Tensor) and item.is_number]
+            tensors = [item for item in items if item.key not in numbers]
+            if len(tensors) != 1:
+                continue
+            for item in items:
+                del other_side[item.name]
+            del bare_side[bare.name]
+            name = bare.name if bare_side is left else tensors[0].name
+            bare_side[name], other_side[name] = bare, tensors[0]
+            if numbers:
+                notes[name] = f"numbers opposite a bare tensor, not compared: {', '.join(numbers)}"
+    return notes
+
+
+def _note_changed_strings(pairs: list[Pair], baseline: Collection, candidate: Collection) -> None:
+    """On the first row of each file, so that a pass is not taken to cover its text."""
+    firsts = {
+        (pair.baseline.path, pair.candidate.path): pair
+        for pair in reversed(pairs)
+        if pair.baseline and pair.candidate
+    }
+    for (old_path, new_path), pair in firsts.items():
+        old, new = baseline.strings.get(old_path, {}), candidate.strings.get(new_path, {})
+        if keys := [key for key in old | new if old.get(key) != new.get(key)]:
+            listed = ", ".join(keys[:3]) + ", ..." * (len(keys) > 3)
+            pair.notes += (f"text beside it differs, and is not judged: {listed}",)
+
+
+def _unreadable_files(items: dict[str, Item]) -> set[str]:
+    return {item.stem for item in items.values() if isinstance(item, Unreadable) and not item.key}

@@ -1,0 +1,144 @@
+"""What the processes of a launch reported, and what that proves about its controls."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from twinrun.base.errors import TwinrunError, require_known_version
+from twinrun.launching.controls.control import Control, Need
+from twinrun.probe.startup import RECEIPT_VERSION, RECEIPTS
+
+NEEDS: dict[Need, str] = {
+    "torch": "no torch",
+    "cuda": "no CUDA",
+    "inductor": "no torch.compile",
+    "mkl": "no MKL",
+    "ranks": "one rank",
+    "xla": "no XLA",
+    "vllm": "no vLLM",
+}
+
+
+class Receipt(Struct, frozen=True, kw_only=True):
+    """One process's account. Of one that was killed, only the fields up to `uses` are known."""
+
+    version: int
+    host: str
+    pid: int
+    started: float
+    forked: bool
+    script: str
+    rank: int | None
+    world_size: int | None
+    finished: bool
+    uses: tuple[str, ...]
+    ran_other_programs: bool = True
+    problems: dict[str, list[str]] = {}
+    """For each control, the settings that read back wrong."""
+    sites: dict[str, list[str]] = {}
+    """For each control, the lines of the job that it stepped in for."""
+    versions: dict[str, str] = {}
+    devices: tuple[str, ...] = ()
+    threads: int | None = None
+    torch_seed: int | None = None
+    flags: dict[str, str] = {}
+    environment: dict[str, str] = {}
+
+
+class Application(Struct, frozen=True):
+    """Whether a control took effect. An idle one had nothing to act on."""
+
+    control: str
+    state: Literal["applied", "unconfirmed", "idle", "not_applied"]
+    reason: str | None = None
+
+
+class _Header(Struct):
+    version: int
+
+
+def read_receipts(probe_dir: Path) -> list[Receipt]:
+    """The receipts of one launch, in the order in which its processes started."""
+    receipts = [_read(path) for path in (probe_dir / RECEIPTS).glob("*.json")]
+    return sorted(receipts, key=lambda receipt: receipt.started)
+
+
+def _read(path: Path) -> Receipt:
+    try:
+        data = path.read_bytes()
+        version = msgspec.json.decode(data, type=_Header).version
+        require_known_version(path, version, RECEIPT_VERSION)
+        return msgspec.json.decode(data, type=Receipt)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise TwinrunError(
+            f"cannot read the receipt {path}: {error}. Launch again in a new --dir."
+        ) from None
+
+
+def saw_the_job(receipts: Sequence[Receipt]) -> bool:
+    """False when the receipts may come from wrappers alone, and so prove nothing."""
+    finished = [receipt for receipt in receipts if receipt.finished]
+    if any(receipt.uses for receipt in receipts):
+        return any(receipt.uses for receipt in finished)
+    return bool(finished) and not any(receipt.ran_other_programs for receipt in receipts)
+
+
+def why_idle(control: Control, receipts: Sequence[Receipt]) -> str | None:
+    """Why the control cannot matter to this job, if the receipts show that."""
+    if not saw_the_job(receipts):
+        return None
+    used = {use for receipt in receipts for use in receipt.uses}
+    if any((receipt.world_size or 1) > 1 for receipt in receipts):
+        used.add("ranks")
+    killed = [r for r in receipts if r.uses and not r.finished and not r.forked]
+    knowable = ("torch",) if killed else control.needs  # The rest is surveyed at exit.
+    return next((NEEDS[n] for n in control.needs if n in knowable and n not in used), None)
+
+
+def judge_controls(controls: Sequence[Control], receipts: Sequence[Receipt]) -> list[Application]:
+    """What became of each control in one launch."""
+    return [_judge(control, receipts) for control in controls]
+
+
+def _judge(control: Control, receipts: Sequence[Receipt]) -> Application:
+    if not (control.env or control.env_words or control.needs_probe):
+        return Application(control.name, "applied")  # It is in the command line itself.
+    if not receipts and control.needs_probe:
+        reason = "no process left a receipt: the command is not Python 3.9+, or ignores PYTHONPATH"
+        return Application(control.name, "not_applied", reason)
+    # A wrapper may differ from the job that it starts: only the job's own settings count.
+    workers = [receipt for receipt in receipts if receipt.uses] or receipts
+    for receipt in workers:
+        if problems := receipt.problems.get(control.name):
+            where = "" if receipt.rank is None else f"in rank {receipt.rank}, "
+            return Application(control.name, "not_applied", where + problems[0])
+    if not saw_the_job(receipts):
+        return Application(control.name, "unconfirmed", "the job left no receipt at exit")
+    if lack := why_idle(control, receipts):
+        return Application(control.name, "idle", lack)
+    return Application(control.name, "applied")
+
+
+def launch_settings(receipts: Sequence[Receipt]) -> dict[str, str]:
+    """Versions, devices, threads, flags and variables by name, to set launches side by side.
+
+    Where processes disagree, as ranks on unlike hosts may, each value is listed.
+    """
+    finished = [receipt for receipt in receipts if receipt.finished and not receipt.forked]
+    seen: dict[str, set[str]] = {}
+    for receipt in [receipt for receipt in finished if receipt.uses] or finished:
+        processor, *gpus = receipt.devices or [None]
+        hardware = {
+            "cpu": processor,
+            "gpu": ", ".join(sorted(set(filter(None, gpus)))),
+            "threads": receipt.threads,
+            "ranks": receipt.world_size,
+        }
+        settings = {**receipt.versions, **hardware, **receipt.flags, **receipt.environment}
+        for name, value in settings.items():
+            if value:
+                seen.setdefault(name, set()).add(str(value))
+    return {name: " | ".join(sorted(values)) for name, values in seen.items()}

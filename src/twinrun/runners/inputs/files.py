@@ -1,0 +1,77 @@
+"""Samples stored one a file: images, or tensors keyed by input name."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from twinrun.base.errors import TwinrunError
+from twinrun.tensors.dtypes import Array
+
+IMAGE_SUFFIXES = frozenset(
+    {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+TENSOR_SUFFIXES = frozenset({".npy", ".npz", ".pb", ".pt", ".pth", ".safetensors"})
+
+
+def list_samples(folder: Path) -> list[Path]:
+    """The image or tensor files under `folder`, in natural order, without hidden ones."""
+    files = [
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in IMAGE_SUFFIXES | TENSOR_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    ]
+    if not files:
+        known = " ".join(sorted(IMAGE_SUFFIXES) + sorted(TENSOR_SUFFIXES))
+        raise TwinrunError(
+            f"{folder} holds no images or tensor files ({known}). For a video, name the file."
+        )
+    files.sort(key=_natural_order)
+    if odd := next((path for path in files if is_image(path) != is_image(files[0])), None):
+        raise TwinrunError(
+            f"{folder} mixes images and tensor files, such as {files[0].name} and {odd.name}. "
+            "Keep one kind in the folder."
+        )
+    return files
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    parts = re.split(r"([0-9]+)", str(path))
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], str(path)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def read_image(path: Path) -> Array:
+    """Height x width x 3 RGB, turned upright as its EXIF tag says."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path) as image:
+            if image.mode.startswith(("I", "F")):
+                raise TwinrunError(
+                    f"{path} has more than 8 bits a channel, and RGB would clip it. "
+                    "Save the samples as tensor files."
+                )
+            return np.array(ImageOps.exif_transpose(image).convert("RGB"))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise TwinrunError(
+            f"cannot read the image {path}: {error}. Replace or remove it."
+        ) from None
+
+
+def read_tensors(path: Path) -> dict[str, Array]:
+    """The file's tensors by key. A bare tensor is keyed by ""."""
+    from twinrun.sources import collect
+
+    collection = collect(path)
+    if collection.unreadable:
+        raise TwinrunError(collection.unreadable[0].message)
+    arrays = {tensor.key: tensor.read() for tensor in collection.tensors if not tensor.is_number}
+    if not arrays:
+        raise TwinrunError(f"{path} holds no tensors. Save one sample in it, or remove it.")
+    return arrays

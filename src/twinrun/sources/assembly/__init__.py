@@ -1,0 +1,1 @@
+"""From the tensors of each file to one collection with unique names."""

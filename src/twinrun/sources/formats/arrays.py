@@ -1,0 +1,112 @@
+"""Element types that are not plain numbers, treated alike in memory and in every file."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from twinrun.sources.formats import limits
+from twinrun.sources.formats.converted import MappedValues, NibbleValues, widen_complex32
+from twinrun.sources.formats.entries import Entry, Refusal, Text
+from twinrun.sources.formats.nests import join_keys
+from twinrun.sources.formats.records import Record
+from twinrun.sources.formats.stored import Layout, fortran_strides
+from twinrun.tensors.dtypes import Array, dtype_name
+from twinrun.tensors.tensor import ArrayValues, Tensor, Values
+
+_TYPE_CODE = re.compile(r"[<>|=]?[biufcmMSUVO][0-9]{0,9}(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?")
+DTENSOR_LABEL = "local shard of a DTensor"
+TORCH_STAND_INS = {
+    "complex32": "uint32",
+    "bits16": "uint16",
+    **dict.fromkeys(("float4_e2m1fn_x2", "bits8", "bits1x8", "bits2x4", "bits4x2"), "uint8"),
+    "qint8": "int8",
+    "quint8": "uint8",
+    "qint32": "int32",
+}
+"""How the elements of torch's types that NumPy lacks are first read."""
+
+
+def torch_values(
+    name: str, shape: tuple[int, ...], values: Values
+) -> tuple[str, tuple[int, ...], Values]:
+    """The dtype, shape and values of a tensor that was read as its stand-in type."""
+    if name == "complex32":
+        return name, shape, MappedValues(values, widen_complex32)
+    if name == "float4_e2m1fn_x2":  # torch counts bytes; safetensors and ONNX count values.
+        unpacked = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
+        return "float4_e2m1fn", unpacked, NibbleValues(values, "float4_e2m1fn")
+    return name, shape, values
+
+
+def checked_code(code: object) -> str:
+    """A NumPy type code from a file. `M8[0s]` and `M8[s/0]` would crash the interpreter."""
+    if not isinstance(code, str) or not _TYPE_CODE.fullmatch(code):
+        raise ValueError(code)
+    return code
+
+
+def is_untyped(dtype: np.dtype[Any]) -> bool:
+    return dtype.type is np.void and dtype.names is None
+
+
+def _as_numbers(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if is_untyped(dtype) or dtype.hasobject:
+        raise Refusal(f"its elements, of type {dtype}, are not numbers. Convert it before saving.")
+    return np.dtype(np.int64).newbyteorder(dtype.byteorder) if dtype.kind in "mM" else dtype
+
+
+def array_entries(array: Array, key: str) -> list[Entry]:
+    """One tensor, or one for each field of a structured array."""
+    if names := array.dtype.names:
+        return [e for name in names for e in array_entries(array[name], join_keys(key, name))]
+    if array.dtype.kind in "SUT":
+        return [Text(key)]
+    values = ArrayValues(array.view(_as_numbers(array.dtype)))
+    return [Tensor(dtype_name(array.dtype), array.shape, values, key=key)]
+
+
+def stored_entries(
+    record: Record,
+    offset: int,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    fortran: bool,
+    key: str,
+) -> list[Entry]:
+    """As `array_entries`, for a NumPy array that lies in a record."""
+    strides = fortran_strides(shape, dtype.itemsize) if fortran else None
+    return stored_fields(record, offset, dtype, shape, strides, key)
+
+
+def stored_fields(
+    record: Record,
+    offset: int,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: Sequence[int] | None,
+    key: str,
+) -> list[Entry]:
+    if dtype.kind in "SU":
+        return [Text(key)]
+    if dtype.fields is None:
+        values = Layout(offset, _as_numbers(dtype), shape, strides).values(record)
+        return [Tensor(dtype_name(dtype), shape, values, key=key)]
+    outer = c_strides(shape, dtype.itemsize) if strides is None else strides
+    entries: list[Entry] = []
+    for name in dtype.names or ():
+        field, start = dtype.fields[name][:2]
+        entries += stored_fields(
+            record,
+            offset + start,
+            field.base,
+            limits.checked_shape(shape + field.shape),
+            (*outer, *c_strides(field.shape, field.base.itemsize)),
+            join_keys(key, name),
+        )
+    return entries
+
+
+def c_strides(shape: tuple[int, ...], width: int) -> list[int]:
+    return fortran_strides(shape[::-1], width)[::-1]

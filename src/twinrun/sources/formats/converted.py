@@ -1,0 +1,102 @@
+"""Values that differ from their stored bytes: conjugated, packed, quantised or encoded."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrun.sources.formats.entries import Refusal, damaged
+from twinrun.tensors.dtypes import Array, canonical, numpy_dtype
+from twinrun.tensors.slabs import reblock
+from twinrun.tensors.tensor import Tensor, Values
+
+
+@dataclass(slots=True)
+class _Derived:
+    stored: Values
+
+    @property
+    def splittable(self) -> bool:
+        return self.stored.splittable
+
+    def verify(self) -> None:
+        self.stored.verify()
+
+
+@dataclass(slots=True)
+class MappedValues(_Derived):
+    convert: Callable[[Array], Array]
+    """Element by element. A module-level function, so that it can be pickled."""
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        return map(self.convert, self.stored.blocks(start, stop, size))
+
+
+def widen_complex32(block: Array) -> Array:
+    return block.view(np.float16).astype(np.float32).view(np.complex64)
+
+
+@dataclass(slots=True)
+class NibbleValues(_Derived):
+    """Two 4-bit values in each stored byte, the first in the low bits."""
+
+    dtype: str
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        return reblock(self._pieces(start, stop, size), size)
+
+    def _pieces(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        position = start - start % 2
+        for packed in self.stored.blocks(start // 2, (stop + 1) // 2, size):
+            codes = np.stack([packed & 0xF, packed >> 4], axis=1).reshape(-1)
+            yield codes[max(0, start - position) : stop - position].view(numpy_dtype(self.dtype))
+            position += codes.size
+
+
+@dataclass(slots=True)
+class DequantisedValues(_Derived):
+    """(stored - zero point) * scale, with one of each for the tensor or for each channel."""
+
+    scales: Tensor
+    zero_points: Tensor
+    channel_stride: int
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        scales = self.scales.read().reshape(-1).astype(np.float32)
+        zero_points = self.zero_points.read().reshape(-1).astype(np.float64)
+        for block in self.stored.blocks(start, stop, size):
+            channels: Array | int = 0
+            if scales.size > 1:
+                channels = np.arange(start, start + block.size) // self.channel_stride % scales.size
+            with np.errstate(all="ignore"):
+                values = (block - zero_points[channels]).astype(np.float32) * scales[channels]
+            yield values
+            start += block.size
+
+
+@dataclass(slots=True)
+class LoadedValues:
+    """Values that a library decodes whole, or frame by frame, each time they are wanted."""
+
+    load: Callable[[], Iterable[Array]]
+    file: str
+    shape: tuple[int, ...]
+    splittable: bool = False
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        return reblock(self._pieces(start, stop), size)
+
+    def _pieces(self, start: int, stop: int) -> Iterator[Array]:
+        position = 0
+        try:
+            for array in self.load():
+                yield canonical(array.ravel()[max(0, start - position) : max(0, stop - position)])
+                position += array.size
+            if position != math.prod(self.shape):
+                raise damaged("its data does not fit the shape in its header")
+        except Refusal as refusal:
+            raise refusal.naming(self.file) from None
+
+    def verify(self) -> None:
+        """Decoding has checked all that can be."""

@@ -1,0 +1,51 @@
+"""What a reader finds in one file, and how it declines."""
+
+from dataclasses import dataclass, replace
+
+from twinrun.base.errors import UnreadableError
+from twinrun.tensors.tensor import Tensor
+
+UNORDERED = "it is a set of tensors, which have no names or order to pair by. Use a list."
+
+
+class Refusal(Exception):
+    """The cause and the next step. Whoever catches it adds the file's name."""
+
+    def naming(self, subject: str) -> UnreadableError:
+        return UnreadableError(f"cannot read {subject}: {self}")
+
+
+def damaged(cause: str) -> Refusal:
+    return Refusal(f"{cause}. Copy or write the file again.")
+
+
+def cut_short(what: str, needed: int, present: int) -> Refusal:
+    return damaged(f"it is cut short: {what} needs {needed:,} bytes, and there are {present:,}")
+
+
+def no_values(cause: str) -> Refusal:
+    return Refusal(f"it holds no values: {cause}. Save real values, or use --exclude.")
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """One tensor that gives no values, in a file whose others may."""
+
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Strings or raw bytes: never judged, though the user may expect them to be."""
+
+    key: str
+    value: str | None = None
+    """A plain string. None for an array of them, and for what is too long to hold."""
+
+
+Entry = Tensor | Refused | Text
+
+
+def rekeyed(entry: Entry, key: str) -> Entry:
+    return replace(entry, key=key)

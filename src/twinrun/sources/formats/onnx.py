@@ -1,0 +1,105 @@
+"""ONNX TensorProto files, such as the `output_0.pb` of a test data set."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from twinrun.base.errors import import_extra
+from twinrun.sources.formats import limits
+from twinrun.sources.formats.converted import LoadedValues
+from twinrun.sources.formats.entries import Entry, Refusal, Text, damaged
+from twinrun.sources.formats.hints import NARROW_TYPES
+from twinrun.sources.formats.records import File, Record, os_refusal
+from twinrun.sources.formats.source import Source
+from twinrun.sources.formats.stored import Layout
+from twinrun.tensors.dtypes import Array, dtype_name
+from twinrun.tensors.tensor import Tensor, Values
+
+
+def read_onnx(source: Source) -> list[Entry]:
+    limits.PROTOBUF_BYTES.check(source.size)
+    data = source.read(0, source.size)
+    onnx, proto = _parse(data)
+    if proto.data_type == onnx.TensorProto.STRING:
+        return [Text("")]
+    shape = limits.checked_shape(list(proto.dims))
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(proto.data_type))
+    name = dtype_name(dtype)
+    values: Values
+    if proto.data_location == onnx.TensorProto.EXTERNAL:
+        values = _external(source.record, proto, dtype, shape)
+    elif (raw := proto.raw_data) and name not in NARROW_TYPES:
+        if len(raw) != math.prod(shape) * dtype.itemsize:
+            raise _misfit()
+        # Writers put the data last. Wherever these bytes are found, they are the same values.
+        offset = len(data) - len(raw) if data.endswith(raw) else data.find(raw)
+        values = Layout(offset, dtype, shape).values(source.record)
+    else:
+        _to_array(onnx, proto)
+        values = LoadedValues(_Typed(source.record), source.record.name, shape)
+    return [Tensor(name, shape, values)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Typed:
+    """Values in protobuf's own number fields, parsed again when they are wanted."""
+
+    record: Record
+
+    def __call__(self) -> list[Array]:
+        return [_to_array(*_parse(self.record.read(0, self.record.size)))]
+
+
+def _parse(data: bytes) -> tuple[Any, Any]:
+    onnx = import_extra("onnx", "onnx", "an ONNX tensor file")
+    from google.protobuf.message import DecodeError
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    proto = onnx.TensorProto()
+    try:
+        proto.ParseFromString(data)
+    except DecodeError:
+        raise damaged("it is cut short, damaged, or not an ONNX tensor") from None
+    # Protobuf has no signature: models, sequences and optionals all parse as tensors.
+    known = proto.data_type in onnx.helper.get_all_tensor_dtypes()
+    if not known or proto.HasField("segment") or len(UnknownFieldSet(proto)):
+        raise Refusal(
+            "it is not one ONNX tensor: it may be a model or a sequence, or damaged. "
+            "Save each tensor with onnx.save_tensor, or use --exclude."
+        )
+    return onnx, proto
+
+
+def _to_array(onnx: Any, proto: Any) -> Array:
+    count = math.prod(proto.dims)
+    if count > 4 * proto.ByteSize() or proto.data_location == onnx.TensorProto.EXTERNAL:
+        raise _misfit()
+    try:
+        array: Array = onnx.numpy_helper.to_array(proto)
+    except (ValueError, TypeError, OverflowError, IndexError):
+        raise _misfit() from None
+    return array
+
+
+def _misfit() -> Refusal:
+    return damaged("it is cut short or damaged: its data does not fit its shape")
+
+
+def _external(record: Record, proto: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Values:
+    fields = {entry.key: entry.value for entry in proto.external_data}
+    relative, offset = fields.get("location", ""), fields.get("offset", "0")
+    size = str(math.prod(shape) * dtype.itemsize)
+    if dtype_name(dtype) in NARROW_TYPES:
+        raise Refusal("packed values in an external file are not supported. Save them inline.")
+    if not (isinstance(offset, str) and offset.isdecimal() and len(offset) < 20):
+        raise _misfit()
+    if fields.get("length", size) != size or not isinstance(record, File):
+        raise _misfit()
+    try:
+        return Layout(int(offset), dtype, shape).values(record.sibling(relative))
+    except OSError as error:
+        path = os.path.join(os.path.dirname(record.name), relative)
+        raise Refusal(f"its data is in {path}: {os_refusal(error)}") from None

@@ -1,0 +1,225 @@
+"""What each node of a pickle is: a container, a number, a tensor, or of no interest."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from twinrun.sources.formats import nests
+from twinrun.sources.formats.nests import INLINE, Branch
+from twinrun.sources.formats.pickles.machine import Blob, Call, Global, Persistent, Table
+
+_BUILTINS = ("builtins", "__builtin__")
+_SETTINGS = {
+    *("set", "frozenset", "slice", "range", "xrange", "getattr", "bytes", "bytearray"),
+    *("device", "dtype", "_get_layout", "encode", "getLogger"),
+}
+_SETTING_MODULES = (*_BUILTINS, "torch", "torch.serialization", "numpy", "_codecs", "logging")
+_TEXT_MODULES = ("pathlib", "pathlib._local", "datetime", "re", "uuid")
+_DICTS = ("OrderedDict", "defaultdict", "Counter")
+_NUMPY_BUILDERS = ("_reconstruct", "_frombuffer", "scalar", "_mareconstruct")
+_TORCH_WRAPPERS = (
+    *("_rebuild_parameter", "_rebuild_parameter_with_state", "_rebuild_buffer"),
+    *("_rebuild_device_tensor_from_cpu_tensor", "_rebuild_device_tensor_from_numpy"),
+    *("_rebuild_xla_tensor", "Parameter"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TorchLeaf:
+    node: Call | Persistent
+    is_shard: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class NumpyLeaf:
+    node: Call
+
+
+def called(node: Any) -> str:
+    """The bare name of what a node calls, or nothing."""
+    return node.callee.name if type(node) is Call and type(node.callee) is Global else ""
+
+
+def expand(node: Any) -> Any:
+    kind = type(node)
+    if kind is Call:
+        return _expand_call(node)
+    if kind is Table:
+        return _dict(node.pairs())
+    if kind in (list, tuple):
+        return nests.sequence(node)
+    if kind in (bool, int, float):
+        return nests.number(node)
+    if kind is Persistent:
+        return None if type(node.id) is tuple and node.id[:1] == ("module",) else TorchLeaf(node)
+    if kind is Blob:
+        return nests.RAW_BYTES
+    return node if kind in (TorchLeaf, str) else None
+
+
+def _expand_call(call: Call) -> Any:
+    if type(call.callee) is not Global:
+        return _object(call)
+    module, name = call.callee.module, call.callee.name
+    package = module.partition(".")[0]
+    if package == "torch" and (name.startswith("_rebuild") or name in _TORCH_WRAPPERS):
+        return _torch_tensor(call)
+    if package == "numpy" and name in _NUMPY_BUILDERS:
+        return _numpy_array(call)
+    if package == "PIL" and type(call.state) is list:
+        return NumpyLeaf(call)
+    if name in _SETTINGS and module in _SETTING_MODULES:
+        return _setting(call)
+    return None if module in _TEXT_MODULES else _known_class(call, module, name)
+
+
+def _setting(call: Call) -> Any:
+    match called(call), call.args:
+        case "set" | "frozenset", args:
+            members = args[0] if args and type(args[0]) is list else call.items
+            return TorchLeaf(call) if any(map(_is_tensor, members[:64])) else None
+        case "encode", (data, *_):
+            is_long = type(data) is Blob or (type(data) is str and len(data) > nests.SHORT_BYTES)
+            return nests.RAW_BYTES if is_long else None
+        case "bytearray", (data, *_):
+            return _inline(data)
+    return None
+
+
+def _known_class(call: Call, module: str, name: str) -> Any:
+    match module, name, call.args:
+        case "torch.storage", "_load_from_bytes", _:
+            return TorchLeaf(call)
+        case _, "complex", (float(real), float(imaginary)) if module in _BUILTINS:
+            return nests.number(complex(real, imaginary))
+        case "torch", "Size", (sizes,):
+            return _inline(sizes)
+        case _, _, (tuple(fields), Table()) if module == "torch.return_types":
+            return _inline(fields)
+        case "torch.jit._pickle", _, (wrapped, *_):
+            return _inline(wrapped)
+        case "copyreg" | "copy_reg", "_reconstructor", (cls, _, base):  # Protocols 0 and 1.
+            plain = replace(call, callee=cls, args=())
+            return _expand_call(plain) if base is None else _object(plain, base)
+        case "collections", "deque", _:
+            return _inline(call.items)
+        case "jax._src.array", "_reconstruct_array", (builder, tuple(args), state, _):
+            return _inline(Call(builder, args, state))
+    return _plain_dict(call) if module == "collections" and name in _DICTS else _object(call)
+
+
+def _inline(node: Any) -> Branch:
+    return Branch([(INLINE, node)])
+
+
+def _dict(pairs: list[tuple[Any, Any]], sifted: int = 0) -> Branch:
+    return Branch(((_plain_key(key), value) for key, value in pairs), sifted)
+
+
+def _plain_key(key: Any) -> Any:
+    """NumPy scalars, enums and paths are named by their values, as they are in memory."""
+    if type(key) is not Call or not key.args:
+        return key
+    if called(key) == "scalar":
+        from twinrun.sources.formats.pickles.numpy_arrays import scalar_key
+
+        return scalar_key(key)
+    if called(key).endswith("Path") and all(type(part) is str for part in key.args[:64]):
+        return "/".join(key.args[:64]).replace("//", "/")
+    if called(key) == "encode" and type(key.args[0]) is str:
+        return key.args[0].encode("latin-1", "replace")
+    return key.args[0] if len(key.args) == 1 else key.args
+
+
+def _plain_dict(call: Call) -> Branch:
+    """Its state is left out: a state dict keeps its version numbers there."""
+    pairs = Table(call.flat).pairs()
+    match call.args:
+        case (Table() as table,):
+            pairs += table.pairs()
+        case (list(listed),):  # As Python 2 wrote an OrderedDict.
+            pairs += [tuple(pair) for pair in listed if type(pair) is list and len(pair) == 2]
+            return _dict(pairs, len(listed))
+    return _dict(pairs)
+
+
+def _object(call: Call, base: Any = None) -> Branch:
+    """An instance of an unknown class, as its items, its attributes and its arguments."""
+    children = [*_dict(Table(call.flat).pairs()).children]
+    if call.items:
+        children.append((INLINE, call.items))
+    if base is not None:
+        children.append((INLINE, base))
+    # A transformers ModelOutput holds each tensor as an item, an attribute and an argument.
+    items = {(key, id(value)) for key, value in children if type(key) is str}
+    state = _state(call.state) + (call.keywords.pairs() if call.keywords else [])
+    named = [
+        (key, value)
+        for key, value in state
+        if type(key) is not str or (key, id(value)) not in items
+    ]
+    children += nests.attributes(named)
+    if not children:
+        return _inline(call.args)
+    held = {id(value) for _, value in children}
+    children += [pair for pair in enumerate(call.args) if id(pair[1]) not in held]
+    return Branch(children, len(call.args) + len(state) - len(named))
+
+
+def _state(state: Any) -> list[tuple[Any, Any]]:
+    match state:
+        case None:
+            return []
+        case Table():
+            return state.pairs()
+        case (Table() | None as attributes, Table() as slots):
+            return _state(attributes) + slots.pairs()
+    return [(INLINE, state)]
+
+
+def _torch_tensor(call: Call) -> Any:
+    name = called(call)
+    match name, call.args:
+        case "_rebuild_parameter_with_state", (inner, _, _, state):
+            return _with_attached(inner, _state(state))
+        case _, (inner, *_) if name in _TORCH_WRAPPERS:
+            return _inline(inner)
+        case "_rebuild_from_type" | "_rebuild_from_type_v2", (builder, _, tuple(args), state):
+            inner = Call(builder, args)
+            if called(inner) != "_rebuild_wrapper_subclass":
+                return _with_attached(inner, _state(state))
+            return _wrapper_subclass(inner, _state(state))
+        case "_rebuild_nested_tensor", (_, _, _, _):
+            return Branch(zip(("values", "sizes", "strides", "offsets"), call.args, strict=True))
+        case "_rebuild_njt", (Table() as parts,):
+            return Branch(
+                [pair for pair in parts.pairs() if type(pair[1]) is Call], len(parts.flat)
+            )
+    return TorchLeaf(call)
+
+
+def _is_tensor(node: Any) -> bool:
+    return called(node).startswith("_rebuild")
+
+
+def _with_attached(tensor: Any, attributes: list[tuple[Any, Any]]) -> Branch:
+    """A tensor, and the tensors set on it as attributes, such as its scale."""
+    attached = [pair for pair in attributes if _is_tensor(pair[1])]
+    return Branch([(INLINE, tensor), *attached], len(attributes))
+
+
+def _wrapper_subclass(call: Call, attributes: list[tuple[Any, Any]]) -> Branch:
+    """Such a tensor has no storage: its values are in the tensors among its attributes."""
+    for name, value in attributes:
+        if name == "_local_tensor" and type(value) is Call:
+            return Branch([(INLINE, TorchLeaf(value, is_shard=True))], len(attributes))
+    if any(_is_tensor(value) for _, value in attributes):
+        return Branch(attributes)
+    return Branch([(INLINE, TorchLeaf(call))], len(attributes))
+
+
+def _numpy_array(call: Call) -> Any:
+    match call.state:
+        case (*_, list(objects)) if called(call) == "_reconstruct":
+            is_scalar = call.state[1:2] == ((),) and len(objects) == 1
+            return _inline(objects[0] if is_scalar else objects)
+    return NumpyLeaf(call)

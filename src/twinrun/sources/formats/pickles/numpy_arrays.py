@@ -1,0 +1,148 @@
+"""NumPy arrays and scalars, and Pillow's pictures, inside pickles."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from twinrun.sources.formats import limits
+from twinrun.sources.formats.arrays import c_strides, checked_code, stored_entries, stored_fields
+from twinrun.sources.formats.decoded import Latin1
+from twinrun.sources.formats.entries import Entry, Refusal, Text, damaged
+from twinrun.sources.formats.hints import ML_TYPES
+from twinrun.sources.formats.nests import join_keys
+from twinrun.sources.formats.pickles.machine import Blob, Call, Global, Table
+from twinrun.sources.formats.pickles.meaning import called
+from twinrun.sources.formats.records import Memory, Part, Record
+from twinrun.tensors.dtypes import numpy_dtype
+
+_PICTURE_BANDS = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
+
+
+def read_numpy(call: Call, pickle: Record, key: str) -> list[Entry]:
+    match called(call), call.args, call.state:
+        case "_reconstruct", _, (_, shape, dtype, fortran, data):
+            return _array(pickle, data, dtype, shape, fortran is True, key)
+        case "_frombuffer", (data, dtype, shape, "C" | "F" as order), _:
+            return _array(pickle, data, dtype, shape, order == "F", key)
+        case "_frombuffer", (data, dtype, shape, "K", tuple(axes)), _:
+            return _permuted(pickle, data, dtype, shape, axes, key)
+        case "scalar", (dtype, data), _:
+            return _array(pickle, data, dtype, (), False, key)
+        case "_mareconstruct", _, (_, shape, dtype, fortran, data, mask, _):
+            flags = Call(Global("numpy", "dtype"), ("b1",))
+            return [
+                *_array(pickle, data, dtype, shape, fortran is True, join_keys(key, "data")),
+                *_array(pickle, mask, flags, shape, fortran is True, join_keys(key, "mask")),
+            ]
+        case _, (), [_, str(mode), (width, height), None, data] if mode in _PICTURE_BANDS:
+            pixels = Call(Global("numpy", "dtype"), ("u1",))
+            return _array(pickle, data, pixels, (height, width, *_PICTURE_BANDS[mode]), False, key)
+    raise _unknown_form()
+
+
+def _unknown_form() -> Refusal:
+    return Refusal("it is an array or a picture pickled in an unknown form. Use numpy.save for it.")
+
+
+def scalar_key(call: Call) -> Any:
+    """The value of a NumPy scalar that is a dict's key."""
+    match call.args:
+        case (dtype, data) if not isinstance(data := _unwrap(data), Blob):
+            record = bytes_record(Memory("", b""), data)
+            if (element := _dtype(dtype)).itemsize == record.size > 0 and element.kind in "biufSU":
+                try:
+                    return np.frombuffer(record.read(0, record.size), element)[0].item()
+                except (ValueError, SystemError):
+                    raise damaged("a key is damaged") from None
+    return call
+
+
+def _array(
+    pickle: Record, data: Any, dtype: Any, shape: Any, fortran: bool, key: str
+) -> list[Entry]:
+    element, sizes = _dtype(dtype), limits.checked_shape(shape)
+    if element.kind in "SU":
+        return [Text(key)]
+    size = math.prod(sizes) * element.itemsize
+    record = bytes_record(pickle, data, size)
+    if record.size != size or element.shape:
+        raise damaged("a pickled array's data does not fit its shape")
+    return stored_entries(record, 0, element, sizes, fortran, key)
+
+
+def _permuted(
+    pickle: Record, data: Any, dtype: Any, shape: Any, axes: tuple[Any, ...], key: str
+) -> list[Entry]:
+    """Protocol 5 stores a transposed array as it lies, with the order of its axes."""
+    element, sizes = _dtype(dtype), limits.checked_shape(shape)
+    if sorted(limits.checked_shape(axes)) != list(range(len(sizes))):
+        raise _unknown_form()
+    record = bytes_record(pickle, data)
+    strides = c_strides(sizes, element.itemsize)
+    return stored_fields(
+        record, 0, element, tuple(sizes[a] for a in axes), [strides[a] for a in axes], key
+    )
+
+
+def _unwrap(data: Any) -> Any:
+    if called(data) == "bytearray" and data.args:
+        data = data.args[0]
+    if called(data) in ("encode", "bytes", "bytearray"):
+        return data.args[0] if data.args else b""
+    return data
+
+
+def bytes_record(pickle: Record, data: Any, size: int | None = None) -> Record:
+    """Pickled bytes, however the protocol spelled them. Text must be counted without `size`."""
+    data = _unwrap(data)
+    if type(data) is Blob:
+        part = Part(pickle, data.offset, data.size)
+        if not data.is_text:
+            return part
+        if size is None:
+            size = sum(map(len, Latin1(part, 0).pieces()))
+        if not size <= data.size <= 2 * size:
+            raise damaged("a pickled array's data does not fit its shape")
+        return Latin1(part, size)
+    try:
+        if type(data) in (str, bytes):
+            return Memory(pickle.name, data.encode("latin-1") if type(data) is str else data)
+    except UnicodeError:
+        pass
+    raise damaged("a pickled array's data is damaged")
+
+
+def _dtype(node: Any, depth: int = 0) -> np.dtype[Any]:
+    if called(node) != "dtype" or not node.args or depth > 3:
+        raise _unknown_form()
+    code = node.args[0]
+    if type(code) is Global and code.name in ML_TYPES:
+        return numpy_dtype(code.name)
+    if type(code) is not str or not code:
+        raise _unknown_form()
+    try:
+        return _with_state(code, node.state, depth)
+    except (TypeError, ValueError, OverflowError):
+        raise _unknown_form() from None
+
+
+def _with_state(code: str, state: Any, depth: int) -> np.dtype[Any]:
+    match state:
+        case (_, _, (base, shape), *_):
+            return np.dtype((_dtype(base, depth + 1), limits.checked_shape(shape)))
+        case (_, _, None, tuple(), Table() as fields, int(width), *_) if len(fields.flat) <= 512:
+            names, specs = zip(*fields.pairs(), strict=True)
+            if not all(type(spec) is tuple and len(spec) == 2 for spec in specs):
+                raise _unknown_form()
+            formats = [_dtype(spec[0], depth + 2) for spec in specs]
+            offsets = [spec[1] for spec in specs]
+            layout: Any = {"names": names, "formats": formats, "offsets": offsets}
+            structured: np.dtype[Any] = np.dtype(layout | {"itemsize": width})
+            return structured
+        case (_, "<" | ">" as order, *_, (_, (unit, int(step), *_))) if code[0] in "mM":
+            record = bytes_record(Memory("", b""), unit)
+            code = f"{order}{code}[{step}{record.read(0, record.size).decode()}]"
+        case (_, "<" | ">" as order, *_):
+            code = order + code
+    return np.dtype(checked_code(code))

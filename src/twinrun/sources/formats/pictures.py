@@ -1,0 +1,80 @@
+"""PNG, JPEG, WebP, BMP and GIF files, as height x width x channels."""
+
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageMode, ImageSequence, UnidentifiedImageError
+
+from twinrun.sources.formats import limits
+from twinrun.sources.formats.converted import LoadedValues
+from twinrun.sources.formats.entries import Entry, damaged
+from twinrun.sources.formats.records import Record
+from twinrun.sources.formats.source import Source
+from twinrun.tensors.dtypes import Array, dtype_name
+from twinrun.tensors.tensor import Tensor
+
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF")
+_PNG_END = b"IEND\xaeB`\x82"
+_DEEP_PNG_CHANNELS = {b"\x10\x02": 3, b"\x10\x04": 2, b"\x10\x06": 4}
+"""By bit depth and colour type. Pillow keeps only the high byte of these."""
+
+
+def read_picture(source: Source) -> tuple[str, list[Entry]]:
+    with warnings.catch_warnings(action="ignore"), _opened(source.stream()) as image:
+        (width, height), kind = image.size, str(image.format).lower()
+        limits.PIXELS.check(width * height)
+        frames = getattr(image, "n_frames", 1)
+        limits.INFLATED_BYTES.check(4 * frames * width * height)
+        mode = ImageMode.getmode(_true_mode(image))
+    if end := {"png": _PNG_END, "gif": b";"}.get(kind):
+        tail = min(source.size, 4096)  # Pillow gives the frames before a cut without complaint.
+        if end not in source.read(source.size - tail, tail)[-1 if kind == "gif" else 0 :]:
+            raise damaged("it is cut short: the picture's end is missing")
+    if kind == "png" and (channels := _DEEP_PNG_CHANNELS.get(source.head[24:26])):
+        from twinrun.sources.formats.videos import deep_png
+
+        return kind, [deep_png(source.record, (height, width, channels))]
+    shape = (frames,) * (frames > 1) + (height, width) + (len(mode.bands),) * (len(mode.bands) > 1)
+    values = LoadedValues(_Frames(source.record, mode.mode), source.record.name, shape)
+    return kind, [Tensor(dtype_name(np.dtype(mode.typestr)), shape, values)]
+
+
+def _true_mode(image: Image.Image) -> str:
+    """Colours, never a palette's indices: equal indices can be different colours."""
+    if image.mode in ("P", "PA") or image.format == "GIF":
+        return "RGBA" if image.has_transparency_data else "RGB"
+    return image.mode
+
+
+@dataclass(frozen=True, slots=True)
+class _Frames:
+    record: Record
+    mode: str
+
+    def __call__(self) -> Iterator[Array]:
+        data = self.record.read(0, self.record.size)
+        with _opened(io.BytesIO(data)) as image:
+            image.verify()  # Decoding alone does not check a PNG's CRCs.
+        with _opened(io.BytesIO(data)) as image:
+            for frame in ImageSequence.Iterator(image):
+                limits.PIXELS.check(frame.width * frame.height)
+                yield np.asarray(frame if frame.mode == self.mode else frame.convert(self.mode))
+
+
+@contextmanager
+def _opened(stream: BinaryIO) -> Iterator[Image.Image]:
+    try:
+        with Image.open(stream, formats=_FORMATS) as image:
+            yield image
+    except Image.DecompressionBombError:
+        raise limits.PIXELS.refusal() from None
+    except UnidentifiedImageError:
+        raise damaged("the picture's header is damaged or cut short") from None
+    except (OSError, SyntaxError, ValueError, EOFError, LookupError, struct.error) as error:
+        raise damaged(f"the picture is damaged or cut short ({error})") from None

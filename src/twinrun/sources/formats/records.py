@@ -1,0 +1,234 @@
+"""Runs of bytes that are read on demand: a file, memory, or a part of either.
+
+Records hold no open file and can be pickled. They stack: a deflated zip member is a
+`Part` (with the CRC) of an `Inflated` of a `Part` of a `File`.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Protocol
+
+from zlib_ng import zlib_ng
+
+from twinrun.sources.formats.entries import Refusal, cut_short, damaged
+
+CHUNK = 256 << 10
+_Span = tuple[int, int, int]
+"""The start, stop and CRC of a range of bytes."""
+
+
+class Reader(Protocol):
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        """Fill the whole buffer with the bytes from `offset` on, or raise UnreadableError."""
+
+    def close(self) -> None: ...
+
+
+class Record:
+    __slots__ = ("name", "seekable", "size")
+
+    def __init__(self, name: str, size: int, seekable: bool = True) -> None:
+        self.name = name
+        """The file, for messages."""
+        self.size = size
+        self.seekable = seekable
+        """False where going back, or skipping ahead, means decoding from the start."""
+
+    def open(self) -> Reader:
+        raise NotImplementedError
+
+    def verify(self) -> None:
+        """Raise UnreadableError if a checksum shows damage."""
+
+    def shortcut(self, offset: int) -> tuple["Record", int]:
+        """The same place, through fewer layers where they have nothing left to do."""
+        return self, offset
+
+    def read(self, offset: int, size: int) -> bytes:
+        buffer = bytearray(size)
+        with closing(self.open()) as reader:
+            reader.fill(memoryview(buffer), offset)
+        return bytes(buffer)
+
+    def chunks(self, start: int, stop: int) -> Iterator[memoryview]:
+        """The bytes in order, each chunk valid until the next."""
+        buffer = memoryview(bytearray(min(CHUNK, stop - start)))
+        with closing(self.open()) as reader:
+            for offset in range(start, stop, CHUNK):
+                chunk = buffer[: stop - offset]
+                reader.fill(chunk, offset)
+                yield chunk
+
+
+def os_refusal(error: OSError) -> Refusal:
+    return Refusal(f"{error.strerror or error}. Check that it exists and may be read.")
+
+
+def stays_inside(relative: object) -> bool:
+    """Whether a path found in a file leads into that file's own folder."""
+    return (
+        isinstance(relative, str)
+        and relative.isprintable()
+        and not {"", ".."} & set(relative.split("/"))
+    )
+
+
+class File(Record):
+    __slots__ = ("location",)
+
+    def __init__(self, name: str, size: int, location: str) -> None:
+        self.name, self.size, self.seekable = name, size, True
+        self.location = location
+        """Absolute, so that the record outlives a change of folder or of process."""
+
+    def sibling(self, relative: object) -> "File":
+        """A file that this one names. Raises OSError."""
+        if not isinstance(relative, str) or not stays_inside(relative):
+            raise damaged("it names a data file outside its own folder")
+        name, location = (
+            os.path.join(os.path.dirname(path), relative) for path in (self.name, self.location)
+        )
+        status = os.stat(location)
+        return File(name, status.st_size if stat.S_ISREG(status.st_mode) else 0, location)
+
+    def open(self) -> Reader:
+        try:
+            return FileReader(self.name, os.open(self.location, os.O_RDONLY))
+        except OSError as error:
+            raise os_refusal(error).naming(self.name) from None
+
+
+class FileReader:
+    __slots__ = ("descriptor", "name")
+
+    def __init__(self, name: str, descriptor: int) -> None:
+        self.name = name
+        self.descriptor = descriptor
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        try:
+            while (count := os.preadv(self.descriptor, (buffer,), offset)) < len(buffer):
+                if not count:
+                    raise damaged("it shrank while it was being read").naming(self.name)
+                buffer, offset = buffer[count:], offset + count
+        except OSError as error:
+            raise os_refusal(error).naming(self.name) from None
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class Memory(Record):
+    __slots__ = ("data",)
+
+    def __init__(self, name: str, data: bytes) -> None:
+        super().__init__(name, len(data))
+        self.data = data
+
+    def open(self) -> Reader:
+        return self
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        buffer[:] = memoryview(self.data)[offset : offset + len(buffer)]
+
+    def close(self) -> None:
+        """Nothing was opened."""
+
+
+class Part(Record):
+    """A range of another record, whose CRC-32 is taken on the bytes as they are read."""
+
+    __slots__ = ("crc", "mismatch", "offset", "parent", "spans")
+
+    def __init__(self, parent: Record, offset: int, size: int, crc: int | None = None) -> None:
+        if offset + size > parent.size:
+            raise cut_short("a record", offset + size, parent.size)
+        self.name, self.size, self.seekable = parent.name, size, parent.seekable
+        self.parent = parent
+        self.offset = offset
+        self.crc = crc
+        """What the file promises; None when it promises nothing, or once that is checked."""
+        self.spans: list[_Span] = []
+        """What has been read so far."""
+        self.mismatch = False
+
+    def open(self) -> Reader:
+        return _PartReader(self)
+
+    def shortcut(self, offset: int) -> tuple[Record, int]:
+        if self.crc is None and not self.mismatch and self.seekable:
+            return self.parent, self.offset + offset
+        return self, offset
+
+    def verify(self) -> None:
+        # Threads may race here. Each then reaches the same answer, so no lock is needed.
+        spans = sorted(self.spans)
+        if (promised := self.crc) is not None:
+            self.mismatch = self._whole_crc(spans) != promised
+            self.crc = None
+            self.spans.clear()
+        if self.mismatch:
+            raise damaged("it is damaged: its data does not match its CRC-32").naming(self.name)
+        self.parent.verify()
+
+    def _whole_crc(self, spans: list[_Span]) -> int:
+        crc = position = 0
+        for start, stop, span_crc in _disjoint(spans):
+            crc = self._extend_crc(crc, position, start)
+            crc = zlib_ng.crc32_combine(crc, span_crc, stop - start)
+            position = stop
+        return self._extend_crc(crc, position, self.size)
+
+    def _extend_crc(self, crc: int, start: int, stop: int) -> int:
+        if start < stop:
+            for chunk in self.parent.chunks(self.offset + start, self.offset + stop):
+                crc = zlib_ng.crc32(chunk, crc)
+        return crc
+
+
+def _disjoint(ordered: list[_Span]) -> list[_Span]:
+    """Of two spans that overlap, the longer: a header's read runs on into the data's."""
+    kept: list[_Span] = []
+    for span in ordered:
+        if not kept or span[0] >= kept[-1][1]:
+            kept.append(span)
+        elif span[1] - span[0] > kept[-1][1] - kept[-1][0]:
+            kept[-1] = span
+    return kept
+
+
+class _PartReader:
+    """Keeps the CRC for as long as each read begins where the last one ended."""
+
+    __slots__ = ("crc", "inner", "part", "start", "stop", "summing")
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.inner = part.parent.open()
+        self.summing = part.crc is not None
+        self.start = self.stop = self.crc = 0
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        self.inner.fill(buffer, self.part.offset + offset)
+        if not self.summing:
+            return
+        if self.start == self.stop:
+            self.start = self.stop = offset
+        if offset != self.stop:
+            self.summing = False
+            return
+        self.crc = zlib_ng.crc32(buffer, self.crc)
+        self.stop += len(buffer)
+        if self.stop == self.part.size:  # `verify` may come before the reader is closed.
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        if self.start < self.stop and self.part.crc is not None:
+            self.part.spans.append((self.start, self.stop, self.crc))
+        self.start = self.stop = self.crc = 0
+
+    def close(self) -> None:
+        self._hand_over()
+        self.inner.close()

@@ -1,0 +1,88 @@
+"""A record that is open for its headers to be parsed."""
+
+import io
+import os
+from typing import Any, BinaryIO, Self
+
+from twinrun.sources.formats.entries import cut_short
+from twinrun.sources.formats.records import File, FileReader, Reader, Record
+
+_HEAD = 4096
+_SMALL = 32 << 10  # Below this, one read of the whole file beats a second system call.
+
+
+def _head_size(size: int) -> int:
+    return size if size <= _SMALL else _HEAD
+
+
+class Source:
+    __slots__ = ("head", "reader", "record", "size")
+
+    def __init__(self, record: Record, reader: Reader | None = None, head: bytes = b"") -> None:
+        self.record = record
+        self.size = record.size
+        self.reader = reader or record.open()
+        self.head = head
+        """The first bytes, by which the format is told."""
+        if len(head) < (wanted := _head_size(self.size)):
+            try:
+                self.head = self.read(0, wanted)
+            except BaseException:
+                self.reader.close()
+                raise
+
+    @classmethod
+    def of_file(cls, name: str, location: str) -> Self:
+        descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)  # Never wait for a pipe.
+        try:
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+            head = os.pread(descriptor, _head_size(size), 0)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return cls(File(name, size, location), FileReader(name, descriptor), head)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.reader.close()
+
+    def read(self, offset: int, size: int) -> bytes:
+        stop = offset + size
+        if stop <= len(self.head):
+            return self.head[offset:stop]
+        if stop > self.size:
+            raise cut_short("its header", stop, self.size)
+        buffer = bytearray(size)
+        self.reader.fill(memoryview(buffer), offset)
+        return bytes(buffer)
+
+    def stream(self) -> BinaryIO:
+        """A file object at the first byte, valid while the source is open."""
+        if len(self.head) == self.size:
+            return io.BytesIO(self.head)
+        return io.BufferedReader(_RawStream(self), 64 << 10)
+
+
+class _RawStream(io.RawIOBase):
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.source.size)[whence]
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer)[: max(0, self.source.size - self.position)]
+        if view:
+            self.source.reader.fill(view, self.position)
+        self.position += len(view)
+        return len(view)

@@ -1,0 +1,137 @@
+"""Transposed, stepped and expanded views of a record, gathered in bounded memory.
+
+A view is read in slabs that follow C order. Where each slab would touch much of the record,
+as in a large transpose, the cost would be quadratic. Such a view is first copied to a scratch
+file in C order, by tiles that make long runs on both sides.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from twinrun.sources.formats.records import Reader, Record
+from twinrun.sources.formats.scratch import Scratch, seekable
+from twinrun.tensors.dtypes import Array, canonical
+from twinrun.tensors.slabs import Box, boxes, reblock, slab_extents, slabs
+
+SLAB_BYTES = 8 << 20
+READ_BYTES = 1 << 20
+CALL_BYTES = 4096
+"""A system call costs about as much as copying this many bytes, so smaller gaps are read."""
+_STAGING_COST = 8
+"""Of writing a byte to the scratch file and reading it back, in bytes read."""
+
+
+@dataclass(slots=True)
+class StridedValues:
+    record: Record
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    splittable: bool = False
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        return reblock(map(canonical, self._pieces(start, stop)), size)
+
+    def verify(self) -> None:
+        self.record.verify()
+
+    def _pieces(self, start: int, stop: int) -> Iterator[Array]:
+        width = self.dtype.itemsize
+        most = max(1, SLAB_BYTES // width)
+        buffer = np.empty(min(most, math.prod(self.shape)), self.dtype)
+        with closing(seekable(self.record).open()) as reader:
+            if stop - start <= most or not self._staging_pays(most):
+                for box, wanted in slabs(self.shape, most, start, stop):
+                    yield self._gather(reader, box, buffer).reshape(-1)[wanted]
+                return
+            ordered = self._stage(reader, buffer)
+        for chunk in ordered.chunks(start * width, stop * width):
+            yield np.frombuffer(chunk, self.dtype)
+
+    def _gather(self, reader: Reader, box: Box, buffer: Array) -> Array:
+        extents = [axis.stop - axis.start for axis in box]
+        out = buffer[: math.prod(extents)].reshape(extents)
+        corner = sum(axis.start * stride for axis, stride in zip(box, self.strides, strict=True))
+        order = self._stored_order()
+        # As plain words: NumPy copies ml_dtypes' types one call at a time.
+        words = out.view(f"u{out.itemsize}") if out.itemsize in (1, 2, 4, 8) else out
+        _fill(reader, words.transpose(order), self.offset + corner, sorted(self.strides)[::-1])
+        return out
+
+    def _stored_order(self) -> list[int]:
+        return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+
+    def _cost(self, extents: Sequence[int]) -> float:
+        """Bytes read, or their worth in calls, for each byte of a box."""
+        order = self._stored_order()
+        sizes = [extents[axis] for axis in order]
+        outer, run = _runs(sizes, sorted(self.strides)[::-1], self.dtype.itemsize)
+        return (run + CALL_BYTES) / (math.prod(sizes[outer:]) * self.dtype.itemsize)
+
+    def _staging_pays(self, most: int) -> bool:
+        staged = self._cost(self._tile(most)) + _STAGING_COST
+        return self._cost(slab_extents(self.shape, most)) > staged
+
+    def _tile(self, most: int) -> list[int]:
+        """Grown in turn along the innermost unfilled axis of the record, and of C order."""
+        tile = [1] * len(self.shape)
+        orders = (self._stored_order()[::-1], list(range(len(tile)))[::-1])
+        while True:
+            for order in orders:
+                axis = next((axis for axis in order if tile[axis] < self.shape[axis]), None)
+                if axis is None or 2 * math.prod(tile) > most:
+                    return tile
+                tile[axis] = min(2 * tile[axis], self.shape[axis])
+
+    def _stage(self, reader: Reader, buffer: Array) -> Record:
+        width = self.dtype.itemsize
+        ordered = Scratch(self.record.name, math.prod(self.shape) * width)
+        steps = [width * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        for box in boxes(self.shape, self._tile(buffer.size)):
+            tile = self._gather(reader, box, buffer)
+            outer = max((a for a, size in enumerate(tile.shape) if size < self.shape[a]), default=0)
+            corner = sum(axis.start * step for axis, step in zip(box, steps, strict=True))
+            data, run = tile.reshape(-1).view(np.uint8).data, math.prod(tile.shape[outer:]) * width
+            for index, offset in enumerate(_offsets(corner, tile.shape[:outer], steps[:outer])):
+                ordered.write(data[index * run : (index + 1) * run], offset)
+        return ordered
+
+
+def _runs(sizes: Sequence[int], strides: Sequence[int], width: int) -> tuple[int, int]:
+    """How many leading axes need a read for each index, and the bytes in one such read."""
+    outer, run = len(sizes), width
+    while outer and (sizes[outer - 1] == 1 or strides[outer - 1] - run <= CALL_BYTES):
+        outer -= 1
+        run += (sizes[outer] - 1) * strides[outer]
+    return outer, run
+
+
+def _offsets(corner: int, sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
+    offsets = [corner]
+    for size, stride in zip(sizes, strides, strict=True):
+        offsets = [offset + index * stride for offset in offsets for index in range(size)]
+    return offsets
+
+
+def _fill(reader: Reader, out: Array, offset: int, strides: Sequence[int]) -> None:
+    """Read a box whose axes are in order of falling stride."""
+    outer, run = _runs(out.shape, strides, out.itemsize)
+    count = math.prod(out.shape[:outer])
+    if count * run > READ_BYTES and out.size > 1:
+        axis = next(axis for axis, size in enumerate(out.shape) if size > 1)
+        first, second = np.array_split(out, 2, axis)
+        _fill(reader, first, offset, strides)
+        _fill(reader, second, offset + first.shape[axis] * strides[axis], strides)
+        return
+    raw = np.empty(count * run, np.uint8)
+    data = raw.data
+    for index, start in enumerate(_offsets(offset, out.shape[:outer], strides[:outer])):
+        reader.fill(data[index * run : (index + 1) * run], start)
+    packed = [run * math.prod(out.shape[axis + 1 : outer]) for axis in range(outer)]
+    out[...] = np.ndarray(out.shape, out.dtype, raw, strides=(*packed, *strides[outer:]))

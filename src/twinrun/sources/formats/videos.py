@@ -1,0 +1,136 @@
+"""Videos, as one RGB tensor a frame. Audio is not compared."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from twinrun.base.errors import import_extra
+from twinrun.sources.formats import limits
+from twinrun.sources.formats.converted import LoadedValues
+from twinrun.sources.formats.entries import Entry, Refusal, damaged
+from twinrun.sources.formats.records import File, Record
+from twinrun.sources.formats.source import Source
+from twinrun.sources.formats.video_boxes import require_whole
+from twinrun.tensors.dtypes import Array
+from twinrun.tensors.tensor import Tensor
+
+_RECENT_BYTES = 32 << 20
+_DECODERS_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class _Clip:
+    location: str
+    demuxer: str
+    """Named outright, so that FFmpeg never takes a file for a playlist of others."""
+    version: tuple[int, int]
+    """Size and time of change, so that a rewritten file never meets an old decoder."""
+
+    @classmethod
+    def of(cls, record: Record, demuxer: str) -> "_Clip":
+        assert isinstance(record, File)
+        return cls(record.location, demuxer, (record.size, os.stat(record.location).st_ctime_ns))
+
+
+def read_video(source: Source, demuxer: str) -> list[Entry]:
+    """Decodes it once, which is the only way to know its frames, and that it is whole."""
+    require_whole(source, demuxer)
+    record = source.record
+    clip = _Clip.of(record, demuxer)
+    entries: list[Entry] = []
+    size = 0
+    for index, frame in enumerate(_decode(clip)):
+        deep = frame.format.components[0].bits > 8
+        alpha = any(component.is_alpha for component in frame.format.components)
+        layout = (("rgb24", "rgba"), ("rgb48le", "rgba64le"))[deep][alpha]
+        shape = (frame.height, frame.width, 3 + alpha)
+        values = LoadedValues(_Frame(clip, index, layout), record.name, shape)
+        entries.append(Tensor("uint16" if deep else "uint8", shape, values, key=f"frame_{index}"))
+        size += frame.height * frame.width
+        limits.TENSORS.check(len(entries))
+        limits.VIDEO_PIXELS.check(size)
+    return entries
+
+
+def deep_png(record: Record, shape: tuple[int, int, int]) -> Tensor:
+    """A PNG of 16-bit colour, which FFmpeg reads at its full depth."""
+    import_extra("av", "av", "a PNG of 16-bit colour")
+    if shape[2] == 2:
+        raise Refusal("16-bit grey with alpha is not supported. Save it as grey or as RGBA.")
+    frame = _Frame(_Clip.of(record, "png_pipe"), 0, "rgb48be" if shape[2] == 3 else "rgba64be")
+    return Tensor("uint16", shape, LoadedValues(frame, record.name, shape))
+
+
+@dataclass(frozen=True, slots=True)
+class _Frame:
+    clip: _Clip
+    index: int
+    layout: str
+
+    def __call__(self) -> list[Array]:
+        with _DECODERS_LOCK:
+            decoder = _decoder(self.clip)
+        return [decoder.pixels(self.index, self.layout)]
+
+
+class _Decoder:
+    """Goes forward through a clip. Threads ask a little out of order, so it keeps some frames."""
+
+    def __init__(self, clip: _Clip) -> None:
+        self.clip = clip
+        self.lock = threading.Lock()
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self.frames = _decode(self.clip)
+        self.recent: deque[Any] = deque()
+        self.decoded = 0
+
+    def pixels(self, index: int, layout: str) -> Array:
+        with self.lock:
+            if index < self.decoded - len(self.recent):
+                self._rewind()
+            while self.decoded <= index:
+                self._advance()
+            pixels: Array = self.recent[index - self.decoded].to_ndarray(format=layout)
+            return pixels
+
+    def _advance(self) -> None:
+        frame = next(self.frames, None)
+        if frame is None:
+            raise damaged("it lost frames while it was being read")
+        self.recent.append(frame)
+        self.decoded += 1
+        if len(self.recent) > max(4, _RECENT_BYTES // (3 * frame.width * frame.height)):
+            self.recent.popleft()
+
+
+_decoder = lru_cache(maxsize=4)(_Decoder)
+
+
+def _decode(clip: _Clip) -> Generator[Any, None, None]:
+    av = import_extra("av", "av", "a video")
+    try:
+        with av.open(clip.location, format=clip.demuxer, metadata_errors="replace") as container:
+            if len(container.streams.video) > 1:
+                raise Refusal("it holds several video streams. Save each to a file of its own.")
+            if container.streams.video:
+                yield from _frames(container, container.streams.video[0])
+    except av.FFmpegError as error:
+        raise damaged(f"the video is damaged or cut short ({error.strerror})") from None
+
+
+def _frames(container: Any, stream: Any) -> Generator[Any, None, None]:
+    if stream.codec_context is None:
+        raise Refusal("its codec is not supported. Encode it with another, or use --exclude.")
+    limits.PIXELS.check(stream.width * stream.height)
+    stream.codec_context.options = {"err_detect": "crccheck+explode"}  # The default hides damage.
+    for packet in container.demux(stream):
+        frames = packet.decode()
+        if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+            raise damaged("the video is damaged or cut short")
+        yield from frames

@@ -1,0 +1,1 @@
+"""Tensors, their element types, and the blocks that they are read in."""

@@ -1,0 +1,139 @@
+"""Named tensors whose values are read block by block, and collections of them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from twinrun.tensors.dtypes import Array, canonical, dtype_name, numpy_dtype
+from twinrun.tensors.slabs import reblock, slabs
+
+
+class Values(Protocol):
+    """A tensor's logical elements in C order. Holds no open file, and can be pickled."""
+
+    @property
+    def splittable(self) -> bool:
+        """Whether separate ranges are cheap to read, from several threads at once."""
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        """Elements `start` to `stop`, as flat, contiguous, aligned, native-endian arrays.
+
+        Each has `size` elements but the last, and is valid only until the next is asked for.
+        Raises UnreadableError.
+        """
+
+    def verify(self) -> None:
+        """Raise UnreadableError if the stored bytes are damaged. Called after the last block."""
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayValues:
+    """Values that are already in memory, in any layout and byte order."""
+
+    array: Array
+    splittable: bool = True
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        array = self.array
+        if array.flags.c_contiguous:
+            flat = array.reshape(-1)
+            for first in range(start, stop, size):
+                yield canonical(flat[first : min(first + size, stop)])
+        else:
+            parts = slabs(array.shape, size, start, stop)
+            yield from reblock((canonical(array[box].ravel()[part]) for box, part in parts), size)
+
+    def verify(self) -> None:
+        """Memory carries no checksum."""
+
+
+@dataclass(slots=True)
+class Tensor:
+    dtype: str
+    """The stored type. Blocks may be wider: a quantised tensor yields float32."""
+    shape: tuple[int, ...]
+    values: Values
+    stem: str = ""
+    """The file's part of the name; empty in memory."""
+    key: str = ""
+    """The dotted key inside a container; empty for a bare tensor."""
+    path: str | None = None
+    format: str | None = None
+    """The kind of file, such as `torch` or `npy`."""
+    is_number: bool = False
+    """A Python number saved beside tensors."""
+    order: int | None = None
+    """The place in the order of execution, where the files record one."""
+    label: str | None = None
+    """What a reader of the report should know, such as `local shard of a DTensor`."""
+
+    @classmethod
+    def from_array(cls, array: Array, *, stem: str = "", key: str = "") -> "Tensor":
+        return cls(dtype_name(array.dtype), array.shape, ArrayValues(array), stem, key)
+
+    @property
+    def name(self) -> str:
+        return row_name(self.stem, self.key)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def read(self) -> Array:
+        """The whole tensor, verified, as an array that the caller owns."""
+        whole: Array | None = None
+        filled = 0
+        for block in self.values.blocks(0, self.size, 1 << 20):
+            if whole is None:
+                whole = np.empty(self.size, block.dtype)
+            whole[filled : filled + block.size] = block
+            filled += block.size
+        self.values.verify()
+        return (
+            np.empty(self.shape, self._empty_dtype())
+            if whole is None
+            else whole.reshape(self.shape)
+        )
+
+    def _empty_dtype(self) -> np.dtype[np.generic]:
+        try:
+            return numpy_dtype(self.dtype)
+        except TypeError:
+            return np.dtype(np.float32)
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """A whole file (no key), or one tensor in it, that gave no values."""
+
+    stem: str
+    key: str
+    path: str | None
+    message: str
+
+    @property
+    def name(self) -> str:
+        return row_name(self.stem, self.key)
+
+
+@dataclass(slots=True)
+class Collection:
+    """One side of a comparison. Names are unique across `tensors` and `unreadable`."""
+
+    origin: str | None = None
+    """The path as the user gave it; None in memory."""
+    single_file: bool = False
+    tensors: list[Tensor] = field(default_factory=list)
+    unreadable: list[Unreadable] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)
+    """Paths of files that hold no tensors."""
+    warnings: list[str] = field(default_factory=list)
+    strings: dict[str | None, dict[str, str]] = field(default_factory=dict)
+    """The strings saved beside tensors, by file and key. They are noted, and never judged."""
+
+
+def row_name(stem: str, key: str) -> str:
+    return f"{stem}:{key}" if stem and key else stem or key or "value"
