@@ -83,9 +83,9 @@ def contract_trial(seed, draw, folder):
     """The gate that the manual builds: a calibrated contract and a snapshot."""
     launches, rerun, changed = make_trial(seed, draw, times=10)
     runs = [collect(launch) for launch in launches]
-    contract = tomllib.loads(contract_text(calibrate(runs, margin=3, jobs=1)))
+    contract = tomllib.loads(contract_text(calibrate(runs, margin=3)))
     path = folder / "trial.snapshot.json"
-    path.write_text(snapshot_text(take_snapshot(runs[0], jobs=1)))
+    path.write_text(snapshot_text(take_snapshot(runs[0])))
     return outcome(twinrun.compare(path, rerun, contract=contract, jobs=1), changed)
 
 

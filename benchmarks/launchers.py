@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.chunks import write_runs
 from benchmarks.measuring import TWINRUN, interleaved_costs, print_table, run_process
 from tests.integration.clusters import ray_cluster, slurm_cluster
-from twinrun.comparison.metrics.measure import available_cores
+from twinrun.base.threads import available_cores
 
 COPY = "import shutil, sys; shutil.copy('x.npy', sys.argv[1])"
 

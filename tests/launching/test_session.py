@@ -101,7 +101,7 @@ def test_disagreement_across_unlike_hardware_is_pointed_out():
     moved = dataclasses.replace(second, account=replace(second.account, host="b", cpu="Other CPU"))
     warnings = []
     for other in (second, moved):
-        judge = StageJudge(spec, Path("runs"), Criteria(), LaunchOptions(), None)
+        judge = StageJudge(spec, Path("runs"), Criteria(), LaunchOptions())
         judge.add(first)
         judge.add(other)
         warnings.append(judge.result().warnings)

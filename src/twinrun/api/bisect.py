@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Unpack
 
+from twinrun.base.threads import thread_limit
 from twinrun.checks.bisect import bisect_plan, make_plan
 from twinrun.contract import ContractLike, make_criteria
 from twinrun.launching.options import CommandLike, LaunchArguments, PathLike, make_launch_options
@@ -48,4 +49,5 @@ def bisect(
     added = [controls] if isinstance(controls, str) else controls
     path = None if plan is None else Path(plan)
     planned = make_plan(command, path, launches, added, criteria, make_launch_options(**launching))
-    return bisect_plan(planned, max_launches, jobs)
+    with thread_limit(jobs):
+        return bisect_plan(planned, max_launches)

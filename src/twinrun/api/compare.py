@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from twinrun.base.errors import UnreadableError
+from twinrun.base.threads import thread_limit
 from twinrun.checks.compare.run import compare_sources
 from twinrun.comparison.compare import require_tensors
 from twinrun.comparison.pairing import in_listing_order
@@ -52,9 +53,8 @@ def compare(
         allow_dtype_change=allow_dtype_change,
     )
     runs = noise if isinstance(noise, list | tuple) else [noise]
-    return compare_sources(
-        baseline, candidate, criteria, noise=runs, hints=_hints(read_as), jobs=jobs
-    )
+    with thread_limit(jobs):
+        return compare_sources(baseline, candidate, criteria, noise=runs, hints=_hints(read_as))
 
 
 def assert_matches(baseline: object, candidate: object, **options: Any) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
+from twinrun.base.threads import thread_limit
 from twinrun.checks.engine import Request, check_engine, make_expected
 from twinrun.contract import ContractLike, make_criteria
 from twinrun.report.document import Report
@@ -74,9 +75,9 @@ def engine(
         expected=make_expected(expect_precision, expect_profile or {}, expect_shape or {}),
         save=None if save is None else Path(save),
         timeout=timeout,
-        jobs=jobs,
     )
-    return check_engine(request, criteria)
+    with thread_limit(jobs):
+        return check_engine(request, criteria)
 
 
 def _stated_steps(steps: Mapping[str, Any]) -> Preprocessing:

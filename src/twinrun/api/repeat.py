@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Unpack
 
+from twinrun.base.threads import thread_limit
 from twinrun.checks.repeat.run import repeat_launches
 from twinrun.contract import ContractLike, make_criteria
 from twinrun.launching.options import CommandLike, LaunchArguments, make_launch_options
@@ -44,4 +45,5 @@ def repeat(
     )
     names = [controls] if isinstance(controls, str) else controls
     options = make_launch_options(**launching)
-    return repeat_launches(command, launches, names, criteria, options, jobs)
+    with thread_limit(jobs):
+        return repeat_launches(command, launches, names, criteria, options)

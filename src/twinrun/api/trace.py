@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Unpack
 
+from twinrun.base.threads import thread_limit
 from twinrun.checks.trace.run import trace_launches
 from twinrun.contract import ContractLike, make_criteria
 from twinrun.launching.options import CommandLike, LaunchArguments, make_launch_options
@@ -45,4 +46,5 @@ def trace(
     )
     names = [controls] if isinstance(controls, str) else controls
     options = make_launch_options(**launching)
-    return trace_launches(command, launches, names, criteria, options, jobs, save_op=save_op)
+    with thread_limit(jobs):
+        return trace_launches(command, launches, names, criteria, options, save_op=save_op)

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from twinrun.base.errors import TwinrunError, require_known_version, suggestion
+from twinrun.base.errors import TwinrunError, suggestion
 from twinrun.base.unique_keys import RepeatedKeyError, load_json
+from twinrun.base.versioned import require_known_version
 
 T = TypeVar("T")
 Place = list[str | int]
@@ -53,7 +54,7 @@ class Document:
         try:
             return cls(_PARSERS[syntax](text), str(path), text)
         except (ValueError, RecursionError) as error:
-            raise TwinrunError(f"{path} is not valid {syntax}: {error}. Mend the {what}.") from None
+            raise TwinrunError(f"{path} is not valid {syntax}: {error}. Fix the {what}.") from None
 
     def require_version(self, newest: int) -> None:
         require_known_version(self.source, self.data.get("version"), newest)

@@ -24,15 +24,6 @@ def import_extra(module: str, extra: str, needed_for: str) -> ModuleType:
         ) from None
 
 
-def require_known_version(source: object, version: object, newest: int) -> None:
-    """Call before the rest is decoded, since a newer file may have keys that are unknown here."""
-    if isinstance(version, int) and version > newest:
-        raise TwinrunError(
-            f"{source} has format version {version}, and this twinrun reads up to {newest}. "
-            "Upgrade twinrun."
-        )
-
-
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known word, or all of them when none is near."""
     from difflib import get_close_matches

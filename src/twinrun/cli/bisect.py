@@ -53,7 +53,7 @@ def command(
     for destination in judging.destinations.values():
         check_destination(destination, [planned.contract_path])
     if not dry_run:
-        judging.deliver(bisect_plan(planned, max_launches, judging.jobs))
+        judging.deliver(bisect_plan(planned, max_launches))
     for heading, commands in known_launches(planned).items():
         emit(f"# {printable(heading)}\n" + "".join(f"{shell_line(each)}\n" for each in commands))
     if planned.stages:

@@ -38,7 +38,6 @@ def command(
     margin: float,
     exclude: tuple[str, ...],
     read_as: tuple[str, ...],
-    jobs: int | None,
 ) -> None:
     """Write a contract that reruns of a job meet, from several launches of it.
 
@@ -57,7 +56,7 @@ def command(
     hints = [parse_hint(text) for text in read_as]
     collections = [collect(run, hints) for run in runs]
     with progress_bar("comparing") as progress:
-        calibration = calibrate(collections, margin, exclude, jobs=jobs, progress=progress)
+        calibration = calibrate(collections, margin, exclude, progress=progress)
 
     rows = calibration.rows
     for warning in dict.fromkeys(warning for run in collections for warning in run.warnings):

@@ -64,7 +64,6 @@ def command(
             judging.criteria,
             noise=noise,
             hints=[parse_hint(text) for text in read_as],
-            jobs=judging.jobs,
             hash_files="json" in judging.destinations,
             progress=progress,
             measure=measure,

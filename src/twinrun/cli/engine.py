@@ -151,7 +151,7 @@ def command(judging: Judging, **options: Any) -> None:
         dict(options.pop("expect_profile")),
         dict(options.pop("expect_shape")),
     )
-    request = Request(expected=expected, jobs=judging.jobs, **options)
+    request = Request(expected=expected, **options)
     # A model that prints must not spoil the report on stdout.
     with redirect_stdout(sys.stderr), progress_bar("running frames") as progress:
         report = check_engine(request, judging.criteria, progress)

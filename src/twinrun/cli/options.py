@@ -13,6 +13,7 @@ import click
 
 from twinrun.base.atomic import is_stream, write_atomically
 from twinrun.base.errors import TwinrunError
+from twinrun.base.threads import thread_limit
 from twinrun.cli.console import complain, emit, explain, wants_colour
 from twinrun.contract import Criteria, make_criteria
 from twinrun.report.document import Report, new_report
@@ -64,6 +65,8 @@ jobs_option = click.option(
     "--jobs",
     type=click.IntRange(min=1),
     metavar="N",
+    expose_value=False,
+    callback=lambda context, _, jobs: context.with_resource(thread_limit(jobs)),
     help="Threads for comparing. Default: the available cores.",
 )
 _judging_options = stack(
@@ -91,7 +94,6 @@ class Judging:
     """The shared options, parsed and checked before any work starts."""
 
     criteria: Criteria
-    jobs: int | None
     destinations: dict[str, Path]
     """Where to write the report, by format."""
 
@@ -123,7 +125,7 @@ def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
         _leave_error("it did not finish", {f: p for f, p in files.items() if _holds_a_report(p)})
         try:
             criteria = make_criteria(**{key: options.pop(key) for key in _CRITERIA_KEYS})
-            return function(judging=Judging(criteria, options.pop("jobs"), files), **options)
+            return function(judging=Judging(criteria, files), **options)
         except (Exception, KeyboardInterrupt) as error:
             # Some inputs may not be known yet, so no file of the user's is replaced.
             spare = {f: p for f, p in files.items() if not p.is_file() or _holds_a_report(p)}

@@ -39,6 +39,4 @@ def command(
     """
     from twinrun.checks.repeat.run import repeat_launches
 
-    judging.deliver(
-        repeat_launches(job, launches, controls, judging.criteria, launching, judging.jobs)
-    )
+    judging.deliver(repeat_launches(job, launches, controls, judging.criteria, launching))

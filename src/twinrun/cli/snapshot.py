@@ -17,7 +17,7 @@ from twinrun.render.text.layout import counted, listed
 )
 @read_as_option
 @jobs_option
-def command(run: Path, output: Path, read_as: tuple[str, ...], jobs: int | None) -> None:
+def command(run: Path, output: Path, read_as: tuple[str, ...]) -> None:
     """Write a snapshot of RUN, a file or a folder, for `compare` to take as its baseline.
 
     It keeps about 3 KB a tensor. That decides equality exactly, and rmse and relative_l2 to
@@ -40,7 +40,7 @@ def command(run: Path, output: Path, read_as: tuple[str, ...], jobs: int | None)
         raise TwinrunError(f"{output} is not a snapshot, so it is not replaced. Give a new name.")
     collection = collect(run, [parse_hint(text) for text in read_as])
     with progress_bar("reading") as progress:
-        snapshot = take_snapshot(collection, jobs=jobs, progress=progress)
+        snapshot = take_snapshot(collection, progress=progress)
 
     for warning in collection.warnings:
         complain("warning", warning)

@@ -50,7 +50,6 @@ def command(
     """
     from twinrun.checks.trace.run import trace_launches
 
-    criteria, jobs = judging.criteria, judging.jobs
     judging.deliver(
-        trace_launches(job, launches, controls, criteria, launching, jobs, save_op=save_op)
+        trace_launches(job, launches, controls, judging.criteria, launching, save_op=save_op)
     )

@@ -1,12 +1,11 @@
 """Two collections in, one report out: pair, measure, judge."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from twinrun.base.errors import TwinrunError
 from twinrun.base.hashing import file_sha256
+from twinrun.base.threads import thread_pool
 from twinrun.comparison.judges.limits import judge, task_for
 from twinrun.comparison.metrics.block import kernel_in_use
-from twinrun.comparison.metrics.measure import Measure, Progress, available_cores, measure_all
+from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
 from twinrun.comparison.pairing import Pair, pair_up
 from twinrun.contract import Criteria, matches, may_match_inside
 from twinrun.report.detections import FrameDetections
@@ -20,7 +19,6 @@ def compare_collections(
     candidate: Collection,
     criteria: Criteria,
     *,
-    jobs: int | None = None,
     hash_files: bool = False,
     progress: Progress | None = None,
     measure: Measure | None = None,
@@ -29,14 +27,14 @@ def compare_collections(
     every_pair = checked_pairs(baseline, candidate, criteria)
     pairs = selected_pairs(every_pair, criteria)
     tasks = [task_for(pair, criteria) for pair in pairs]
-    outcomes = iter((measure or measure_all)([task for task in tasks if task], jobs, progress))
+    outcomes = iter((measure or measure_all)([task for task in tasks if task], progress))
     rows = [
         judge(pair, criteria, next(outcomes) if task else None)
         for pair, task in zip(pairs, tasks, strict=True)
     ]
     frames, suggested_contract = _judge_as_objects(pairs, rows, criteria)
     if hash_files:
-        _add_file_hashes(rows, jobs)
+        _add_file_hashes(rows)
     report = new_report(
         "compare",
         criteria,
@@ -65,7 +63,7 @@ def checked_pairs(baseline: Collection, candidate: Collection, criteria: Criteri
         if not any(_fits(pair, rule.match) for pair in pairs):
             raise TwinrunError(
                 f"rule {number} of the contract (match = '{rule.match}') fits no row. Rows are "
-                f"named like {_examples(pairs)}. Mend the pattern, or remove the rule."
+                f"named like {_examples(pairs)}. Fix the pattern, or remove the rule."
             )
     return pairs
 
@@ -135,9 +133,9 @@ def _judge_as_objects(
     return frames, None
 
 
-def _add_file_hashes(rows: list[Row], jobs: int | None) -> None:
+def _add_file_hashes(rows: list[Row]) -> None:
     paths = {path for row in rows for path in (row.baseline_path, row.candidate_path) if path}
-    with ThreadPoolExecutor(jobs or available_cores()) as pool:
+    with thread_pool() as pool:
         hashes: dict[str | None, str | None] = dict(
             zip(paths, pool.map(file_sha256, paths), strict=True)
         )

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from twinrun.base.ordering import natural_key
 from twinrun.tensors.tensor import Collection, Tensor, Unreadable
 
 Item = Tensor | Unreadable
-_DIGITS = re.compile(r"[0-9]+")
 _LAST_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,18})[^0-9/]*$")
 
 
@@ -70,11 +70,6 @@ def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
 
 def in_listing_order(tensors: Iterable[Tensor]) -> list[Tensor]:
     return sorted(tensors, key=lambda tensor: _place(tensor.name, tensor))
-
-
-def natural_key(name: str) -> tuple[str, str]:
-    """Sorts `x_2` before `x_10`."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(24), name), name
 
 
 def _place(name: str, tensor: Tensor | None) -> tuple[float, tuple[str, str]]:

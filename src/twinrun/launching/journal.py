@@ -16,7 +16,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from twinrun.base.errors import TwinrunError, require_known_version
+from twinrun.base.errors import TwinrunError
+from twinrun.base.versioned import decode_versioned
 from twinrun.launching.backends.supervised import Account
 
 JOURNAL_VERSION = 1
@@ -25,11 +26,8 @@ _NEW_FOLDER = "give a new --dir"
 _OPENING = f'{{"version": {JOURNAL_VERSION}, "id": "'.encode()
 
 
-class _Version(Struct):
+class _Header(Struct):
     version: int
-
-
-class _Header(_Version):
     id: str
     fingerprint: dict[str, str]
     """A digest for each thing that must not change between launches, by its name in messages."""
@@ -110,7 +108,6 @@ class Journal:
             header = _Header(JOURNAL_VERSION, os.urandom(6).hex(), fingerprint)
             self._append(header)
             return header.id
-        require_known_version(self._path, self._decode(lines, 0, _Version).version, JOURNAL_VERSION)
         stored: _Header = self._decode(lines, 0, _Header)
         self._refuse_changes(stored.fingerprint, fingerprint)
         for number in range(1, len(lines)):
@@ -124,6 +121,8 @@ class Journal:
 
     def _decode(self, lines: list[bytes], number: int, kind: Any) -> Any:
         try:
+            if number == 0:
+                return decode_versioned(lines[0], kind, self._path, JOURNAL_VERSION)
             return msgspec.convert(json.loads(lines[number]), kind)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise TwinrunError(

@@ -36,12 +36,11 @@ def compare_launches(
     candidate: Launch,
     criteria: Criteria,
     options: LaunchOptions,
-    jobs: int | None,
     *,
     hash_files: bool = False,
 ) -> Report:
     sides = collect_outputs(baseline, options), collect_outputs(candidate, options)
-    return compare_collections(*sides, criteria, jobs=jobs, hash_files=hash_files)
+    return compare_collections(*sides, criteria, hash_files=hash_files)
 
 
 class StageJudge:
@@ -53,14 +52,12 @@ class StageJudge:
         root: Path,
         criteria: Criteria,
         options: LaunchOptions,
-        jobs: int | None,
     ) -> None:
         self.launches: list[Launch] = []
         self._spec = spec
         self._path = root / spec.folder_name / "comparison.json"
         self._criteria = criteria
         self._options = options
-        self._jobs = jobs
         self._runs: list[Run] = []
         self._applications: list[Application] = []
         self._results = Results(self._likeness, _is_exact(criteria))
@@ -131,9 +128,7 @@ class StageJudge:
 
     def _compare(self, pair: Pair, *, hash_files: bool) -> Report:
         try:
-            return compare_launches(
-                *pair, self._criteria, self._options, self._jobs, hash_files=hash_files
-            )
+            return compare_launches(*pair, self._criteria, self._options, hash_files=hash_files)
         except TwinrunError as error:
             return new_report("compare", self._criteria, errors=[str(error)])
 

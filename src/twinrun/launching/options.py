@@ -174,7 +174,7 @@ def _split(wrapper: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(wrapper))
     except ValueError as error:
-        raise TwinrunError(f"cannot split the wrapper {wrapper!r}: {error}. Mend it.") from None
+        raise TwinrunError(f"cannot split the wrapper {wrapper!r}: {error}. Fix it.") from None
 
 
 def parse_duration(duration: str | float) -> float:

@@ -130,7 +130,7 @@ class Scheduler:
             place.probe.mkdir(parents=True)
         except OSError as error:
             raise TwinrunError(
-                f"cannot make {error.filename}: {error.strerror}. Mend that, {_RESUME}."
+                f"cannot make {error.filename}: {error.strerror}. Fix that, {_RESUME}."
             ) from None
         write_order(job.folder, make_order(spec, place, self._options))
         launcher.start(job)

@@ -34,13 +34,11 @@ class Session:
         scheduler: Scheduler,
         criteria: Criteria,
         options: LaunchOptions,
-        jobs: int | None,
     ) -> None:
         self.root = root
         self._scheduler = scheduler
         self._criteria = dataclasses.replace(criteria, equal_nan=True)
         self._options = options
-        self._jobs = jobs
         self._judges: dict[str, StageJudge] = {}
 
     def run_stage(self, spec: StageSpec, count: int, *, stop_early: bool = False) -> StageResult:
@@ -50,7 +48,7 @@ class Session:
         """
         judge = self._judges.get(spec.name)
         if judge is None or len(judge.launches) > count:
-            judge = StageJudge(spec, self.root, self._criteria, self._options, self._jobs)
+            judge = StageJudge(spec, self.root, self._criteria, self._options)
             self._judges[spec.name] = judge
         with closing(self._scheduler.launches(spec, count)) as launches:
             while not judge.is_over(stop_early) and (launch := next(launches, None)):
@@ -78,7 +76,7 @@ class Session:
 
     def compare(self, baseline: Launch, candidate: Launch) -> Report:
         """Any two launches that gave a result, of one stage or of two."""
-        return compare_launches(baseline, candidate, self._criteria, self._options, self._jobs)
+        return compare_launches(baseline, candidate, self._criteria, self._options)
 
 
 @contextmanager
@@ -89,7 +87,6 @@ def open_session(
     options: LaunchOptions,
     *,
     frozen: Mapping[str, object] | None = None,
-    jobs: int | None = None,
 ) -> Iterator[Session]:
     """Lock `options.dir` for one of twinrun's commands, named by `purpose`.
 
@@ -116,7 +113,7 @@ def open_session(
         else:
             _announce(options, f"launching in {folder}")
         try:
-            yield Session(root, scheduler, criteria, options, jobs)
+            yield Session(root, scheduler, criteria, options)
         except KeyboardInterrupt:
             _announce(options, f"to resume, run the same command with --dir {folder}")
             raise

@@ -5,11 +5,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from twinrun.base.atomic import write_atomically
-from twinrun.base.errors import require_known_version
+from twinrun.base.versioned import decode_versioned
 from twinrun.report.document import SettingChange
 
 SETTINGS_VERSION = 1
@@ -18,11 +17,7 @@ PRIVATE_FOLDER = ".twinrun"
 _SETTINGS_FILE = Path(PRIVATE_FOLDER, "settings.json")
 
 
-class _Version(Struct):
-    version: int
-
-
-class _Settings(_Version):
+class _Settings(Struct):
     settings: dict[str, str]
 
 
@@ -51,8 +46,6 @@ def _read_settings(path: str | os.PathLike[str]) -> dict[str, str] | None:
     if (file := next(filter(os.path.isfile, files), None)) is None:
         return None
     try:
-        document = json.loads(file.read_bytes())
-        require_known_version(file, msgspec.convert(document, _Version).version, SETTINGS_VERSION)
-        return msgspec.convert(document, _Settings).settings
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError):
+        return decode_versioned(file.read_bytes(), _Settings, file, SETTINGS_VERSION).settings
+    except (OSError, ValueError):
         return None  # Background to a verdict, which must not cost the verdict itself.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from twinrun.base.errors import TwinrunError, UnreadableError
-from twinrun.comparison.pairing import natural_key
+from twinrun.base.ordering import natural_key
 from twinrun.sources import collect
 from twinrun.sources.formats.safetensors import DTYPES
 from twinrun.tensors.tensor import Collection

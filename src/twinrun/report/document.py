@@ -8,8 +8,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from twinrun.base.errors import TwinrunError, require_known_version
+from twinrun.base.errors import TwinrunError
 from twinrun.base.version import VERSION
+from twinrun.base.versioned import decode_versioned
 from twinrun.contract import Contract, Criteria
 from twinrun.report.bisect import BISECT_VERDICTS, BisectFindings, BisectStatus
 from twinrun.report.detections import FrameDetections, detections_verdict
@@ -157,19 +158,12 @@ def _encodable(value: Any) -> Any:
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
-class _Header(Struct):
-    schema_version: int
-
-
 def read_report(path: Path) -> Report:
     try:
-        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        version = msgspec.json.decode(data, type=_Header).schema_version
-        require_known_version(path, version, SCHEMA_VERSION)
-        return msgspec.json.decode(data, type=Report)
+        return decode_versioned(path.read_bytes(), Report, path, SCHEMA_VERSION, "schema_version")
     except OSError as error:
         raise TwinrunError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except ValueError as error:
         raise TwinrunError(
             f"{path} is not a twinrun report ({error}). Give a file written by --json."
         ) from None

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import twinrun
+from twinrun.base.threads import thread_limit
 from twinrun.checks.snapshot.document import snapshot_text
 from twinrun.checks.snapshot.run import take_snapshot
 from twinrun.render.text import render_text
@@ -20,7 +21,8 @@ ERRORS = np.random.default_rng(1).standard_normal(5000)
 
 
 def text_of(run, jobs=None):
-    return snapshot_text(take_snapshot(collect(run), jobs=jobs))
+    with thread_limit(jobs):
+        return snapshot_text(take_snapshot(collect(run)))
 
 
 @pytest.fixture
@@ -228,7 +230,7 @@ def test_the_report_survives_json(against, tmp_path):
     [
         (lambda text: text[:900], "not a valid snapshot"),
         (lambda text: "", "not a valid snapshot"),
-        (lambda text: "[]", "no twinrun_snapshot version"),
+        (lambda text: "[]", "no format version"),
         (lambda text: text.replace('"sketch": "', '"sketch": "AAAA'), "wrong length"),
         (lambda text: text.replace('"key": "b"', '"key": "a"'), "one name"),
         (lambda text: text.replace('snapshot": 1', 'snapshot": 2'), "Upgrade twinrun"),

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.comparison.metrics.exact import ALL_DTYPES, array_pairs, close, fractions, tolerances
+from twinrun.base.threads import thread_limit
 from twinrun.comparison.metrics import block, measure
 from twinrun.comparison.metrics.figures import Tolerance
 from twinrun.tensors.tensor import ArrayValues, Tensor
@@ -16,8 +17,9 @@ def measured(baseline, candidate, tolerance, *, block_bytes=1 << 18, jobs=1, ker
     with (
         mock.patch.multiple(measure, BLOCK_BYTES=block_bytes, SPAN_BLOCKS=3, _THREADED_BYTES=0),
         mock.patch.object(block, "kernel", block.kernel if kernel else None),
+        thread_limit(jobs),
     ):
-        return measure.measure_all([task], jobs)[0]
+        return measure.measure_all([task])[0]
 
 
 @settings(max_examples=500)

@@ -50,7 +50,7 @@ def _control_from(text: str, own: Iterable[Control]) -> Control:
         try:
             return Control(text, args=tuple(shlex.split(text)))
         except ValueError as error:
-            raise TwinrunError(f"cannot split the control {text!r}: {error}. Mend it.") from None
+            raise TwinrunError(f"cannot split the control {text!r}: {error}. Fix it.") from None
     key, equals, value = text.partition("=")
     if key and equals:
         return Control(text, env={key: value})

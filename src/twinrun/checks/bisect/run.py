@@ -19,7 +19,7 @@ from twinrun.report.document import Report, amend
 DEFAULT_BUDGET = 150
 
 
-def bisect_plan(plan: Plan, max_launches: int | None = None, jobs: int | None = None) -> Report:
+def bisect_plan(plan: Plan, max_launches: int | None = None) -> Report:
     """The rows are those of the cure's stage, or else of the first stage."""
     launches = plan.launches or DEFAULT_LAUNCHES
     if max_launches is not None and max_launches < 2:
@@ -29,7 +29,7 @@ def bisect_plan(plan: Plan, max_launches: int | None = None, jobs: int | None = 
     started = time.time()
     skipped: dict[str, str] = {}
     with open_session(
-        "bisect", plan.command, plan.criteria, plan.options, frozen={"vars": plan.vars}, jobs=jobs
+        "bisect", plan.command, plan.criteria, plan.options, frozen={"vars": plan.vars}
     ) as session:
         lab = StageLab(session, plan)
         while not isinstance(step := next_step(question, lab.history), Answer):

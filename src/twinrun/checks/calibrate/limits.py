@@ -49,7 +49,6 @@ def calibrate(
     margin: float,
     exclude: tuple[str, ...] = (),
     *,
-    jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Calibration:
     for one, other in combinations(runs, 2):
@@ -57,7 +56,7 @@ def calibrate(
             raise TwinrunError(f"{other.origin} is given twice. Give separate launches of one job.")
     labels = [run.origin or f"run {number}" for number, run in enumerate(runs, 1)]
     rows = _line_up(runs, labels, Criteria(exclude=exclude))
-    measure_launches(rows, labels, Criteria(), jobs=jobs, progress=progress)
+    measure_launches(rows, labels, Criteria(), progress=progress)
     for row in rows:
         for trouble in row.troubles:
             if trouble.status == "error":
@@ -95,7 +94,7 @@ def _line_up(
         every_pair = pair_up(runs[0], run)
         for glob in criteria.exclude:
             if all(Criteria(exclude=(glob,)).selects(pair.name) for pair in every_pair):
-                raise TwinrunError(f"--exclude '{glob}' fits no row. Mend it, or leave it out.")
+                raise TwinrunError(f"--exclude '{glob}' fits no row. Fix it, or leave it out.")
         for pair in selected_pairs(every_pair, criteria):
             if pair.errors:
                 raise TwinrunError(pair.errors[0].message)

@@ -37,7 +37,6 @@ class Request:
     expected: Expected
     save: Path | None
     timeout: float
-    jobs: int | None
 
     def __post_init__(self) -> None:
         if self.batches is not None and not all(

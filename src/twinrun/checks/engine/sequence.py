@@ -51,7 +51,7 @@ class _Sequence:
         self._criteria = criteria
         self._engines = engines
         self._output_criteria = for_output_names(criteria)
-        self._judge = Judge(self._output_criteria, request.jobs)
+        self._judge = Judge(self._output_criteria)
         self._errors: list[str] = []
         self._warnings: list[str] = []
         self._frames: list[Frame] = []

@@ -44,9 +44,8 @@ class Noise:
 class Judge:
     """Compares outputs, and gathers the rows and warnings of the trials that it records."""
 
-    def __init__(self, criteria: Criteria, jobs: int | None) -> None:
+    def __init__(self, criteria: Criteria) -> None:
         self._criteria = criteria
-        self._jobs = jobs
         self.rows: list[Row] = []
         self.warnings: dict[str, None] = {}
         self.suggested_contract: str | None = None
@@ -60,13 +59,13 @@ class Judge:
         return table is None or set(output_names(table)).isdisjoint(outputs)
 
     def compare(self, old: Arrays, new: Arrays) -> Report:
-        return compare_collections(collect(old), collect(new), self._criteria, jobs=self._jobs)
+        return compare_collections(collect(old), collect(new), self._criteria)
 
     def compare_runs(self, first: Arrays, second: Arrays, leave_out: Sequence[str] = ()) -> Report:
         """One engine against itself. NaNs that stay in place are for the signature to report."""
         exclude = (*self._criteria.exclude, *leave_out)
         criteria = replace(self._criteria, exclude=exclude, equal_nan=True)
-        report = compare_collections(collect(first), collect(second), criteria, jobs=self._jobs)
+        report = compare_collections(collect(first), collect(second), criteria)
         return amend(report, warnings=[text for text in report.warnings if "NaN" not in text])
 
     def record(

@@ -100,7 +100,6 @@ def measure_launches(
     labels: Sequence[str],
     criteria: Criteria,
     *,
-    jobs: int | None = None,
     progress: Progress | None = None,
     measure: Measure | None = None,
 ) -> None:
@@ -115,7 +114,7 @@ def measure_launches(
         for first, second in combinations(row.tensors, 2):
             places.append((row, first, second))
             tasks.append(Task(row.tensors[first], row.tensors[second], task.tolerance))
-    outcomes = (measure or measure_all)(tasks, jobs, progress)
+    outcomes = (measure or measure_all)(tasks, progress)
     for (row, first, second), outcome in zip(places, outcomes, strict=True):
         row.record(first, second, labels[second], outcome)
 

@@ -16,12 +16,11 @@ def repeat_launches(
     controls: Iterable[str],
     criteria: Criteria,
     options: LaunchOptions,
-    jobs: int | None = None,
 ) -> Report:
     """The rows are those of the pair that decided: the first to differ, or the furthest apart."""
     require_two_launches(launches)
     spec = StageSpec("repeat", as_command(command), find_controls(controls))
-    with open_session("repeat", spec.command, criteria, options, jobs=jobs) as session:
+    with open_session("repeat", spec.command, criteria, options) as session:
         result = session.run_stage(spec, launches)
     return amend(
         result.comparison,

@@ -5,13 +5,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from twinrun.base.errors import TwinrunError, UnreadableError, require_known_version
+from twinrun.base.errors import TwinrunError, UnreadableError
+from twinrun.base.versioned import decode_versioned
 from twinrun.checks.snapshot.fingerprint import Fingerprint
 from twinrun.checks.snapshot.sketch import WIDTH
 from twinrun.tensors.dtypes import Array
@@ -103,23 +104,13 @@ def snapshot_text(snapshot: Snapshot) -> str:
 
 def read_snapshot(path: Path) -> Snapshot:
     try:
-        data = json.loads(path.read_bytes())
+        return decode_versioned(
+            path.read_bytes(), Snapshot, path, FORMAT_VERSION, "twinrun_snapshot"
+        )
     except OSError as error:
         raise TwinrunError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, RecursionError) as error:
-        _refuse(path, str(error))
-    version = data.get("twinrun_snapshot") if isinstance(data, dict) else None
-    if not isinstance(version, int):
-        _refuse(path, "it has no twinrun_snapshot version")
-    require_known_version(path, version, FORMAT_VERSION)
-    try:
-        return msgspec.convert(data, Snapshot)
-    except msgspec.ValidationError as error:
-        _refuse(path, str(error))
-
-
-def _refuse(path: Path, cause: str) -> NoReturn:
-    raise TwinrunError(
-        f"{path} is not a valid snapshot: {cause}. Restore it from version control, "
-        "or write it again with twinrun snapshot."
-    ) from None
+    except ValueError as error:
+        raise TwinrunError(
+            f"{path} is not a valid snapshot: {error}. Restore it from version control, "
+            "or write it again with twinrun snapshot."
+        ) from None

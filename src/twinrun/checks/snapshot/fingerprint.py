@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Annotated
 
@@ -11,10 +10,11 @@ import xxhash
 from msgspec import Meta, Struct
 
 from twinrun.base.errors import UnreadableError
+from twinrun.base.threads import thread_pool
 from twinrun.checks.snapshot.sketch import CHUNK, Slots
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Tolerance
-from twinrun.comparison.metrics.measure import Progress, available_cores
+from twinrun.comparison.metrics.measure import Progress
 from twinrun.tensors.dtypes import Array, dtype_name
 from twinrun.tensors.tensor import Tensor
 
@@ -50,12 +50,12 @@ class Fingerprint(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def fingerprint_all(
-    tensors: Sequence[tuple[Tensor, str]], jobs: int | None, progress: Progress | None
+    tensors: Sequence[tuple[Tensor, str]], progress: Progress | None
 ) -> list[Fingerprint | UnreadableError]:
     """`fingerprint` of each tensor and dtype, in order."""
     total, done = sum(tensor.size for tensor, _ in tensors), 0
     outcomes: list[Fingerprint | UnreadableError] = []
-    pool = ThreadPoolExecutor(jobs or available_cores())
+    pool = thread_pool()
     try:
         started = [pool.submit(fingerprint, tensor, dtype) for tensor, dtype in tensors]
         for (tensor, _), future in zip(tensors, started, strict=True):

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError, UnreadableError
+from twinrun.base.ordering import natural_key
 from twinrun.checks.snapshot.document import Entry, Recorded, Snapshot, read_snapshot
 from twinrun.checks.snapshot.estimate import Estimate, estimate
 from twinrun.checks.snapshot.fingerprint import Fingerprint, fingerprint_all
 from twinrun.comparison.compare import compare_collections, require_tensors
 from twinrun.comparison.metrics.figures import Found, Metrics, Oddity, Spot
 from twinrun.comparison.metrics.measure import Outcome, Progress, Task
-from twinrun.comparison.pairing import natural_key
 from twinrun.contract import Criteria, Rule
 from twinrun.report.document import Report, amend
 from twinrun.report.rows import Broken, Row, Status
@@ -22,14 +22,12 @@ _ESTIMATED = ("rmse", "relative_l2")
 _UNKNOWN = dict.fromkeys(("max_abs", "differing", "outside", "atol_needed", "psnr", "cosine"))
 
 
-def take_snapshot(
-    run: Collection, *, jobs: int | None = None, progress: Progress | None = None
-) -> Snapshot:
+def take_snapshot(run: Collection, *, progress: Progress | None = None) -> Snapshot:
     """Raises UnreadableError rather than leave out a tensor, which would then go unguarded."""
     require_tensors(run, "run")
     problems = [item.message for item in run.unreadable]
     tensors = [] if problems else sorted(run.tensors, key=lambda tensor: natural_key(tensor.name))
-    outcomes = fingerprint_all([(tensor, tensor.dtype) for tensor in tensors], jobs, progress)
+    outcomes = fingerprint_all([(tensor, tensor.dtype) for tensor in tensors], progress)
     problems += [str(outcome) for outcome in outcomes if isinstance(outcome, UnreadableError)]
     if problems:
         raise UnreadableError("\n".join([*dict.fromkeys(problems), "No snapshot was written."]))
@@ -60,12 +58,10 @@ def compare_with_snapshot(
     baseline = read_snapshot(path).as_collection(path)
     measured: dict[str, tuple[Task, Fingerprint]] = {}
 
-    def measure(
-        tasks: Sequence[Task], jobs: int | None, progress: Progress | None
-    ) -> list[Outcome]:
+    def measure(tasks: Sequence[Task], progress: Progress | None) -> list[Outcome]:
         wanted = [(task.candidate, task.baseline.dtype) for task in tasks]
         outcomes: list[Outcome] = []
-        for task, found in zip(tasks, fingerprint_all(wanted, jobs, progress), strict=True):
+        for task, found in zip(tasks, fingerprint_all(wanted, progress), strict=True):
             if isinstance(found, Fingerprint):
                 measured[task.baseline.name] = task, found
                 outcomes.append(Metrics(oddities=_oddities(_recorded(task), found)))

@@ -28,14 +28,13 @@ def trace_launches(
     controls: Iterable[str],
     criteria: Criteria,
     options: LaunchOptions,
-    jobs: int | None = None,
     *,
     save_op: bool = False,
 ) -> Report:
     """The verdict and the rows are those of the untraced launches."""
     require_two_launches(launches)
     spec = StageSpec("untraced", as_command(command), find_controls(controls))
-    with open_session("trace", spec.command, criteria, options, jobs=jobs) as session:
+    with open_session("trace", spec.command, criteria, options) as session:
         results = [session.run_stage(spec, launches, stop_early=True)]
         if outcome := _settled_without_tracing(results[0]):
             analysis = Analysis(TraceFindings(outcome=outcome))

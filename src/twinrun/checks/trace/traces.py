@@ -9,7 +9,8 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 import numpy as np
 
-from twinrun.base.errors import TwinrunError, require_known_version
+from twinrun.base.errors import TwinrunError
+from twinrun.base.versioned import decode_versioned
 from twinrun.checks.trace import records
 from twinrun.checks.trace.records import Header, Layout, Operand, Site, Step
 from twinrun.probe.tracer.writer import SUFFIX, VERSION
@@ -165,16 +166,11 @@ class Trace:
                 self.used_compile = True
 
 
-class _Version(msgspec.Struct):
-    version: int
-
-
 def _read_header(path: Path, file: BinaryIO) -> Header:
     line = file.readline(1 << 16)
     try:
-        require_known_version(path, msgspec.json.decode(line, type=_Version).version, VERSION)
-        return msgspec.json.decode(line, type=Header)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+        return decode_versioned(line, Header, path, VERSION)
+    except ValueError:
         raise TwinrunError(
             f"{path} is cut short or is not a trace. Check for free space, and use a new --dir."
         ) from None

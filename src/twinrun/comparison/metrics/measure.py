@@ -1,12 +1,12 @@
 """Measuring many pairs of tensors, on several threads, in bounded memory."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import NamedTuple
 
 from twinrun.base.errors import UnreadableError
+from twinrun.base.threads import thread_pool
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Metrics, Tolerance, merge
 from twinrun.tensors.dtypes import numpy_dtype
@@ -31,21 +31,15 @@ class Task(NamedTuple):
     tolerance: Tolerance = Tolerance()
 
 
-Measure = Callable[[Sequence[Task], int | None, Progress | None], list[Outcome]]
+Measure = Callable[[Sequence[Task], Progress | None], list[Outcome]]
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def measure_all(
-    tasks: Sequence[Task], jobs: int | None = None, progress: Progress | None = None
-) -> list[Outcome]:
+def measure_all(tasks: Sequence[Task], progress: Progress | None = None) -> list[Outcome]:
     """One outcome a task, in order. `progress` hears of elements done, out of all."""
     sizes = [task.baseline.size for task in tasks]
     total, done = sum(sizes), 0
     outcomes: list[Outcome] = []
-    pool = ThreadPoolExecutor(jobs or available_cores())
+    pool = thread_pool()
     try:
         started = [_start(task, size, pool) for task, size in zip(tasks, sizes, strict=True)]
         for task, size, spans in zip(tasks, sizes, started, strict=True):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
+from twinrun.base.threads import thread_limit
 from twinrun.base.version import VERSION
 from twinrun.comparison.metrics.measure import Measure, Outcome, Progress, Task, measure_all
 from twinrun.launching.backends.ray_cluster import (
@@ -29,7 +30,7 @@ def measure_on_ray(address: str | None) -> Measure:
 
 
 def _measure(
-    address: str | None, tasks: Sequence[Task], jobs: int | None, progress: Progress | None
+    address: str | None, tasks: Sequence[Task], progress: Progress | None
 ) -> list[Outcome]:
     far = {index: task for index, task in enumerate(tasks) if _is_in_files(task)}
     near = {index: task for index, task in enumerate(tasks) if index not in far}
@@ -40,7 +41,7 @@ def _measure(
         files = _files(list(far.values()))
         check_nodes(ray, nodes, files[:: len(files) // _FILES_CHECKED_FIRST + 1] + files[-1:])
         cores = int(sum(node["Resources"]["CPU"] for node in nodes))
-        outcomes = dict(zip(near, measure_all(list(near.values()), jobs), strict=True))
+        outcomes = dict(zip(near, measure_all(list(near.values())), strict=True))
         outcomes.update(_on_workers(ray, far, cores, progress))
     return [outcomes[index] for index in range(len(tasks))]
 
@@ -99,4 +100,5 @@ def measure_batch(
     tasks: list[Task], version: str, folder: str, files: Stamps
 ) -> list[Outcome] | str:
     """The task. Another file under the same path must not be measured in place of ours."""
-    return difference_here(version, folder, files) or measure_all(tasks, jobs=1)
+    with thread_limit(1):
+        return difference_here(version, folder, files) or measure_all(tasks)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from twinrun.base.errors import TwinrunError, require_known_version
+from twinrun.base.errors import TwinrunError
+from twinrun.base.versioned import decode_versioned
 from twinrun.launching.controls.control import Control, Need
 from twinrun.probe.startup import RECEIPT_VERSION, RECEIPTS
 
@@ -56,10 +56,6 @@ class Application(Struct, frozen=True):
     reason: str | None = None
 
 
-class _Header(Struct):
-    version: int
-
-
 def read_receipts(probe_dir: Path) -> list[Receipt]:
     """The receipts of one launch, in the order in which its processes started."""
     receipts = [_read(path) for path in (probe_dir / RECEIPTS).glob("*.json")]
@@ -68,11 +64,8 @@ def read_receipts(probe_dir: Path) -> list[Receipt]:
 
 def _read(path: Path) -> Receipt:
     try:
-        data = path.read_bytes()
-        version = msgspec.json.decode(data, type=_Header).version
-        require_known_version(path, version, RECEIPT_VERSION)
-        return msgspec.json.decode(data, type=Receipt)
-    except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        return decode_versioned(path.read_bytes(), Receipt, path, RECEIPT_VERSION)
+    except (OSError, ValueError) as error:
         raise TwinrunError(
             f"cannot read the receipt {path}: {error}. Launch again in a new --dir."
         ) from None

@@ -35,7 +35,7 @@ _WITHOUT_BLAME: dict[Outcome, tuple[str, str]] = {
     ),
     "not_traced": (
         "the traces cannot show where",
-        "Mend that, and trace again. The same --dir tries a crashed launch again; for anything "
+        "Fix that, and trace again. The same --dir tries a crashed launch again; for anything "
         "else, give a new one.",
     ),
 }

@@ -1,11 +1,11 @@
 """Samples stored one a file: images, or tensors keyed by input name."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from twinrun.base.errors import TwinrunError
+from twinrun.base.ordering import natural_key
 from twinrun.tensors.dtypes import Array
 
 IMAGE_SUFFIXES = frozenset(
@@ -28,18 +28,13 @@ def list_samples(folder: Path) -> list[Path]:
         raise TwinrunError(
             f"{folder} holds no images or tensor files ({known}). For a video, name the file."
         )
-    files.sort(key=_natural_order)
+    files.sort(key=lambda path: natural_key(str(path)))
     if odd := next((path for path in files if is_image(path) != is_image(files[0])), None):
         raise TwinrunError(
             f"{folder} mixes images and tensor files, such as {files[0].name} and {odd.name}. "
             "Keep one kind in the folder."
         )
     return files
-
-
-def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    parts = re.split(r"([0-9]+)", str(path))
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], str(path)
 
 
 def is_image(path: Path) -> bool:
