@@ -2,28 +2,29 @@
 
 import json
 import re
-import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from twinrun.base.errors import TwinrunError, suggestion
-from twinrun.base.unique_keys import RepeatedKeyError, load_json
+from twinrun.base.syntaxes import KeyPath, Syntax, syntax_of
 from twinrun.base.versioned import require_known_version
 
 T = TypeVar("T")
-Place = list[str | int]
 _DEEPEST = 5  # No document nests deeper, and YAML aliases can nest without end.
 
 
 class Document:
     """Parsed data that remembers its text, so that a complaint can give the line."""
 
-    def __init__(self, data: Any, source: str, text: str = "") -> None:
+    def __init__(
+        self, data: Any, source: str, syntax: Syntax | None = None, text: str = ""
+    ) -> None:
         self.data = data
         self.source = source
+        self._syntax = syntax
         self._text = text
 
     @classmethod
@@ -50,11 +51,13 @@ class Document:
         except UnicodeDecodeError as error:
             line = raw.count(b"\n", 0, error.start) + 1
             raise TwinrunError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from None
-        syntax = {".json": "JSON", ".yaml": "YAML", ".yml": "YAML"}.get(path.suffix.lower(), "TOML")
+        syntax = syntax_of(path)
         try:
-            return cls(_PARSERS[syntax](text), str(path), text)
+            return cls(syntax.parse(text), str(path), syntax, text)
         except (ValueError, RecursionError) as error:
-            raise TwinrunError(f"{path} is not valid {syntax}: {error}. Fix the {what}.") from None
+            raise TwinrunError(
+                f"{path} is not valid {syntax.name}: {error}. Fix the {what}."
+            ) from None
 
     def require_version(self, newest: int) -> None:
         require_known_version(self.source, self.data.get("version"), newest)
@@ -84,35 +87,12 @@ class Document:
                 cause += f". Make it a list; in TOML, write [[{steps[-1]}]]."
         return f"{self._at(steps)}: {cause}"
 
-    def _at(self, steps: Place) -> str:
-        line = self._line_of(steps)
+    def _at(self, steps: KeyPath) -> str:
+        line = self._syntax.line_of(self._text, steps) if self._syntax and steps else None
         return f"{self.source}, line {line}" if line else self.source
 
-    def _line_of(self, steps: Place) -> int | None:
-        """The parsers keep no positions: count earlier uses of the key, and find that one."""
-        while steps and isinstance(steps[-1], int) and not self._find(f"[[{steps[-2]}]]"):
-            steps = steps[:-1]
-        if not steps:
-            return None
-        if isinstance(steps[-1], int):
-            lines, earlier = self._find(f"[[{steps[-2]}]]"), steps[-1]
-        else:
-            same_key = [place for place, _ in _entries(self.data) if place[-1] == steps[-1]]
-            lines = self._find(steps[-1])
-            earlier = same_key.index(steps) if steps in same_key else 0
-        return lines[earlier] if earlier < len(lines) else None
 
-    def _find(self, key: str) -> list[int]:
-        ending = "" if key.startswith("[[") else r"""["']?\s*[=:\]]"""
-        pattern = re.compile(rf"(?<![\w-]){re.escape(key)}{ending}")
-        return [
-            number
-            for number, line in enumerate(self._text.split("\n"), 1)
-            for _ in pattern.findall(line.partition("#")[0])
-        ]
-
-
-def _entries(data: Any, above: tuple[str | int, ...] = ()) -> Iterator[tuple[Place, Any]]:
+def _entries(data: Any, above: tuple[str | int, ...] = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Every value with its place, in the order written."""
     if isinstance(data, dict | list) and len(above) < _DEEPEST:
         for step, value in data.items() if isinstance(data, dict) else enumerate(data):
@@ -144,35 +124,3 @@ def _keys(kind: type, place: str) -> list[str]:
     for key in re.findall(r"\.(\w+)", place):
         struct = struct_in(next(f.type for f in struct.fields if f.encode_name == key))
     return [field.encode_name for field in struct.fields] if struct else []
-
-
-def _parse_yaml(text: str) -> Any:
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-            keys = [key.value for key, _ in node.value]
-            for place, (key, _) in enumerate(node.value):
-                if key.value in keys[:place]:
-                    problem = str(RepeatedKeyError(key.value))
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            return super().construct_mapping(node, deep)
-
-    # YAML 1.1 reads 1e-3 as text.
-    exponent_form = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
-    Loader.add_implicit_resolver("tag:yaml.org,2002:float", exponent_form, list("-+.0123456789"))
-    try:
-        return yaml.load(text, Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f" (at line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        hint = "; put a glob that starts with * in quotes" if "alias" in str(error) else ""
-        raise ValueError(f"{error.problem}{line}{hint}") from None
-    except yaml.YAMLError as error:
-        raise ValueError(str(error)) from None
-
-
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "TOML": tomllib.loads,
-    "JSON": load_json,
-    "YAML": _parse_yaml,
-}
