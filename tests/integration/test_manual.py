@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 
 from tests.runners.models import save_graph
 from twinrun import cli, demo
+from twinrun.report.verdict import EXIT_CODES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -66,9 +67,15 @@ def blocks(page, language):
 
 
 def commands(page):
-    """Each command, with the first line of the output that the page shows for it."""
+    """Each command, with the verdict that the page shows for it. With none, it must succeed."""
     text = "".join(blocks(page, "console")).replace("\\\n", "")
-    return re.findall(r"^\$ (.*)\n(PASS|FAIL)?", text, re.MULTILINE)
+    found = re.findall(r"^\$ (.*)\n((?:[^$\n].*\n|\n)*)", text, re.MULTILINE)
+    return [(command, verdict_in(shown)) for command, shown in found]
+
+
+def verdict_in(output):
+    verdict = re.search(r"^(PASS|FAIL|ERROR|INCONCLUSIVE)  ", output, re.MULTILINE)
+    return verdict and verdict[1].lower()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -81,8 +88,9 @@ def test_the_examples_run(page, template, tmp_path):
     for command, verdict in commands(page):
         if not ELSEWHERE.search(command):
             result = subprocess.run(["bash", "-c", command], **options)
-            assert result.returncode in (0, 1), f"{command}\n{result.stdout}{result.stderr}"
-            assert result.stdout.startswith(verdict), f"{command}\n{result.stdout}"
+            seen = f"{command}\n{result.stdout}{result.stderr}"
+            assert result.returncode == EXIT_CODES[verdict or "pass"], seen
+            assert verdict in (None, verdict_in(result.stdout)), seen
         elif command.startswith("twinrun "):
             name, *arguments = shlex.split(command)[1:]
             cli.twinrun.get_command(None, name).make_context(name, arguments)

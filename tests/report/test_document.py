@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import jsonschema
@@ -13,6 +14,7 @@ from twinrun.report.document import read_report, strict_json
 from twinrun.report.verdict import gravest
 
 SCHEMA = json.loads(SCHEMA_FILE.read_text())
+VERDICT = r"\b(?:PASS|FAIL|ERROR|INCONCLUSIVE)\b"
 SAMPLES = sorted((Path(__file__).parents[1] / "samples").glob("report-*.json"))
 
 
@@ -39,8 +41,11 @@ def test_a_stored_report_opens_whole(path):
     stored, report = json.loads(path.read_text()), read_report(path)
     assert contains(json.loads(strict_json(report)), stored)
     jsonschema.validate(stored, SCHEMA)
-    for form in ("text", "markdown", "html"):
-        assert stored["verdict"].upper() in render(report, form).upper()
+    word = stored["verdict"].upper()
+    assert render(report, "text").startswith(f"{word}  ")
+    assert re.findall(VERDICT, render(report, "markdown").partition("\n")[0])[:1] == [word]
+    title = re.search("<title>(.*?)</title>", render(report, "html"))[1]
+    assert re.findall(VERDICT, title.upper())[:1] == [word]
 
 
 def test_figures_that_are_not_finite_are_null(tmp_path):
