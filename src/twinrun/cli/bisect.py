@@ -8,8 +8,8 @@ from twinrun.cli.console import emit
 from twinrun.cli.launch_options import LAUNCH_SETTINGS, launch_options
 from twinrun.cli.options import PATH, Judging, check_destination, judging_options
 from twinrun.launching.options import LaunchOptions
-from twinrun.render.text.bisect import shell_line
-from twinrun.render.text.layout import printable
+from twinrun.render.wording.bisect import shell_line
+from twinrun.render.wording.phrases import printable
 
 
 @click.command(context_settings=LAUNCH_SETTINGS)

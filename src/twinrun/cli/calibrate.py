@@ -9,8 +9,8 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.snapshot import is_snapshot
 from twinrun.cli.console import complain, emit, progress_bar
 from twinrun.cli.options import PATH, STDOUT, check_destination, jobs_option, read_as_option
-from twinrun.render.text.layout import counted, figure, listed, printable
-from twinrun.render.text.rows import labelled
+from twinrun.render.wording.phrases import counted, figure, listed, printable
+from twinrun.render.wording.rows import labelled
 from twinrun.report.verdict import EXIT_CODES
 
 _MOST_REFUSALS = 8

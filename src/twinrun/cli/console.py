@@ -27,7 +27,7 @@ def emit(text: str, stream: TextIO | None = None) -> None:
 
 
 def complain(level: str, message: str) -> None:
-    from twinrun.render.text.layout import printable
+    from twinrun.render.wording.phrases import printable
 
     emit(f"{level}: " + "\n".join(map(printable, message.split("\n"))) + "\n", sys.stderr)
 

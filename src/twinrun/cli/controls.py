@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from twinrun.cli.console import emit
-from twinrun.render.text.layout import columns
+from twinrun.render.text import columns
 
 if TYPE_CHECKING:
     from twinrun.launching.controls import Control

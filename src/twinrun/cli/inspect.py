@@ -7,7 +7,8 @@ import click
 from twinrun.base.errors import UnreadableError
 from twinrun.cli.console import complain, emit
 from twinrun.cli.options import PATH, read_as_option
-from twinrun.render.text.layout import columns, counted, figure, listed, printable
+from twinrun.render.text import columns
+from twinrun.render.wording.phrases import counted, figure, listed, printable
 
 if TYPE_CHECKING:
     from twinrun.checks.inspect.run import Extent

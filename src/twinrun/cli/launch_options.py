@@ -13,8 +13,8 @@ from twinrun.base.errors import TwinrunError
 from twinrun.cli.console import emit
 from twinrun.cli.options import PATH, stack
 from twinrun.launching.options import LAUNCHERS, LaunchArguments, Progress, make_launch_options
-from twinrun.render.text.layout import printable
-from twinrun.render.text.stages import duration
+from twinrun.render.wording.phrases import printable
+from twinrun.render.wording.stages import duration
 
 LAUNCH_SETTINGS = {"allow_interspersed_args": False}
 """Context settings under which the flags that follow COMMAND are COMMAND's own."""

@@ -7,7 +7,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.snapshot import SUFFIX, is_snapshot
 from twinrun.cli.console import complain, emit, progress_bar
 from twinrun.cli.options import PATH, STDOUT, check_destination, jobs_option, read_as_option
-from twinrun.render.text.layout import counted, listed
+from twinrun.render.wording.phrases import counted, listed
 
 
 @click.command(short_help="Write a golden file of a run, small enough to commit.")

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from twinrun.render.text import text_lines
-from twinrun.render.text.detections import detection_headline, detection_lines
-from twinrun.render.text.engine import check_sections
-from twinrun.render.text.layout import printable
-from twinrun.render.text.rows import reasons
+from twinrun.render.blocks import CheckResult
+from twinrun.render.text import draw, text_lines
+from twinrun.render.wording import describe
+from twinrun.render.wording.detections import detection_headline, detection_lines
+from twinrun.render.wording.engine import check_sections
+from twinrun.render.wording.phrases import printable
+from twinrun.render.wording.rows import reasons
 from twinrun.report.document import Report
 from twinrun.report.verdict import Verdict
 
@@ -59,15 +61,20 @@ def render_junit(report: Report) -> str:
 
 def _parts(report: Report) -> Iterator[_Case]:
     """The parts that the verdict is the gravest of. A search's failing stages are not such."""
-    if report.engine:
+    results = [block for block in describe(report)[1] if isinstance(block, CheckResult)]
+    for each in results:
+        yield _Case("checks", each.name, each.verdict, [each.summary, *draw(each.blocks, "")])
+    if report.engine and not results:
         sections = check_sections(report) if report.engine.frames else []
         texts = {section.name: [section.summary, *section.details] for section in sections}
         for name, check in report.engine.checks.by_name().items():
             yield _Case("checks", name, check.verdict, texts.get(name, ()))
     if report.command == "compare":
         for frame in report.detections:
-            lines = [detection_headline([frame]), *detection_lines([frame])]
-            yield _Case("detections", frame.name, frame.verdict, lines * (frame.verdict != "pass"))
+            lines = [detection_headline([frame]), *draw(detection_lines([frame]))]
+            yield _Case(
+                "detections", frame.name, frame.verdict, () if frame.verdict == "pass" else lines
+            )
         for row in report.rows:
             yield _Case("rows", row.name, row.verdict, () if row.passed else reasons(report, row))
 

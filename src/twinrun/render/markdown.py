@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import cast
 
+from twinrun.render.blocks import Block, Paste
 from twinrun.render.figures import FIGURES, row_figures
-from twinrun.render.text import text_lines
-from twinrun.render.text.layout import counted, printable
+from twinrun.render.text import closing, draw
+from twinrun.render.wording import describe
+from twinrun.render.wording.phrases import counted, printable
 from twinrun.report.document import Report
 from twinrun.report.ranking import worst_first
 from twinrun.report.rows import Row
@@ -20,16 +24,40 @@ _PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*|[0-9][0-9,.]*[%x]?|=|)
 
 
 def render_markdown(report: Report) -> str:
-    headline, *details = text_lines(report)
+    headline, details = describe(report)
     # Warnings lead, since the end of a long text is cut.
-    details[:0] = [printable(f"  warning: {warning}") for warning in report.warnings]
-    blocks = [
-        f"### {_MARKS[report.verdict]} {report.verdict.upper()}: {_sentence(headline)}",
+    warnings = [f"warning: {warning}" for warning in report.warnings]
+    paragraphs = [
+        f"### {_MARKS[report.verdict]} {report.verdict.upper()}: {_sentence(printable(headline))}",
         _subject(report),
-        _fenced([line.removeprefix("  ") for line in details]),
+        *_details([*warnings, *details, *closing(report)]),
         _rows_table(report),
     ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _details(blocks: Iterable[Block]) -> Iterator[str]:
+    """Most blocks keep their columns in one fence. What is to be copied has a fence of its own."""
+    room = _MOST_TEXT
+    for title, language, lines in _fences(blocks):
+        shown = list(_fitting(map(_shortened, lines), room))
+        room -= sum(len(line) + 1 for line in shown)
+        if len(shown) < len(lines):
+            shown.append(f"and {counted(len(lines) - len(shown), 'more line')}")
+        text = "\n".join(shown).strip("\n")
+        fence = _more_ticks(text, 3)
+        if text:
+            yield from (title, f"{fence}{language}\n{text}\n{fence}")
+
+
+def _fences(blocks: Iterable[Block]) -> Iterator[tuple[str, str, list[str]]]:
+    for to_copy, run in groupby(blocks, lambda block: isinstance(block, Paste)):
+        if not to_copy:
+            yield "", "text", draw(run, "")
+            continue
+        for paste in cast(Iterator[Paste], run):
+            title = paste.title and _sentence(printable(f"{paste.title}:"))
+            yield title, paste.language, draw([Paste(paste.lines)], "")
 
 
 def _subject(report: Report) -> str:
@@ -73,17 +101,9 @@ def _code_word(word: str) -> str:
 
 def _code(text: str) -> str:
     text = _shortened(printable(text))
-    ticks, gap = _more_ticks(text, 1), " " * ("`" in text or text != text.strip())
+    ticks = _more_ticks(text, 1)
+    gap = " " if "`" in text or text != text.strip() else ""
     return f"{ticks}{gap}{text}{gap}{ticks}"
-
-
-def _fenced(lines: list[str]) -> str:
-    shown = list(_fitting(map(_shortened, lines), _MOST_TEXT))
-    if len(shown) < len(lines):
-        shown.append(f"and {counted(len(lines) - len(shown), 'more line')}")
-    text = "\n".join(shown)
-    fence = _more_ticks(text, 3)
-    return f"{fence}text\n{text}\n{fence}" if lines else ""
 
 
 def _more_ticks(text: str, least: int) -> str:

@@ -10,7 +10,7 @@ import twinrun
 from tests.launching.jobs import job, launched
 from tests.workloads.answers import bisect_workload, is_right, launch_count
 from twinrun.render.text import render_text
-from twinrun.render.text.bisect import shell_line
+from twinrun.render.wording.bisect import shell_line
 
 CLOCK = "save(time.time())"
 

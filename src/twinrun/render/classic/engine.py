@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from twinrun.render.text.engine import what_was_judged
+from twinrun.render.wording.engine import what_was_judged
 from twinrun.report.document import Report
 from twinrun.report.engine import Engine, EngineFindings, Port, Profile
 

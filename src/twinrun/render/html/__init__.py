@@ -2,14 +2,19 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from twinrun.render.html import charts, coverage, findings, scenes, table
-from twinrun.render.text import text_lines
-from twinrun.render.text.layout import counted, figure, printable
+from twinrun.render.blocks import Block, Fact, PageOnly, Subjects, TextOnly
+from twinrun.render.html import charts, coverage, scenes, table
+from twinrun.render.text import render_text
+from twinrun.render.wording import describe
+from twinrun.render.wording.bisect import shell_line
+from twinrun.render.wording.phrases import counted, figure, printable
+from twinrun.render.wording.stages import duration, outcome
 from twinrun.report.document import Report
 from twinrun.report.pictures import HEAT_COLOURS, NOT_FINITE_COLOUR, Picture, Pictures
 
@@ -20,17 +25,36 @@ def render_html(report: Report, pictures: Pictures) -> str:
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
         f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
     )
-    headline, *details = text_lines(report)
+    headline, details = describe(report)
     page = _environment().get_template("page.html")
     return page.render(
         report=report,
         pictures=pictures,
-        headline=headline,
-        details=details,
+        headline=printable(headline),
+        subjects=_subjects(report, details),
+        findings=[each for each in details if not isinstance(each, Subjects | PageOnly | TextOnly)],
+        sections=[each for each in details if isinstance(each, PageOnly)],
+        text=render_text(report).splitlines(),
+        origin=_origin(report),
         policy=policy,
         style=Markup(style),
         script=Markup(script),
     )
+
+
+def _subjects(report: Report, details: Sequence[Block]) -> Sequence[Fact]:
+    if named := [fact for each in details if isinstance(each, Subjects) for fact in each.facts]:
+        return named
+    if runs := [run for stage in report.stages for run in stage.runs]:
+        return [Fact("command", shell_line(runs[0].command))]
+    sides = {"baseline": report.baseline, "candidate": report.candidate}
+    return [Fact(side, path) for side, path in sides.items() if path]
+
+
+def _origin(report: Report) -> list[Fact]:
+    contract = f"SHA-256 {report.contract_sha256}"
+    where = {"host": report.host, "folder": report.working_directory, "contract": contract}
+    return [Fact(*pair) for pair in (report.versions | where).items()]
 
 
 def _environment() -> Environment:
@@ -44,10 +68,11 @@ def _environment() -> Environment:
         optimized=False,  # Each template runs once, so optimising it only costs time.
     )
     environment.filters.update(figure=figure, counted=counted, printable=printable, uri=_uri)
+    environment.filters.update(duration=duration, outcome=outcome, letter=_letter)
+    environment.tests["a"] = lambda block, kind: type(block).__name__ == kind
     environment.globals.update(
         charts=charts,
         coverage=coverage,
-        findings=findings,
         scenes=scenes,
         table=table,
         heat_colours=HEAT_COLOURS,
@@ -61,6 +86,13 @@ def _visible(value: object) -> object:
     if type(value) is str and not value.isprintable():
         return "\n".join(map(printable, value.split("\n")))
     return value
+
+
+def _letter(result: int | None) -> str:
+    """Launches that agree share a letter."""
+    if result is None:
+        return "!"
+    return chr(ord("A") + result) if result < 26 else str(result + 1)
 
 
 def _asset(*names: str) -> str:

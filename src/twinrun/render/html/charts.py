@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from twinrun.contract import Rule
-from twinrun.render.text.layout import figure
-from twinrun.render.text.series import describe_series, differing_series
+from twinrun.render.wording.phrases import figure
+from twinrun.render.wording.series import describe_series, differing_series
 from twinrun.report.document import Report
 from twinrun.report.pictures import Profile
 from twinrun.report.rows import Row

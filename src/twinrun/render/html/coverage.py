@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from twinrun.contract import Rule
-from twinrun.render.text.layout import counted, listed
-from twinrun.render.text.stages import outcome
+from twinrun.render.wording.phrases import counted, listed
+from twinrun.render.wording.stages import outcome
 from twinrun.report.document import Report
 from twinrun.report.ranking import STATUSES, all_images
 

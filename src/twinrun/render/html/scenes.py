@@ -1,16 +1,18 @@
 """Detections laid out as boxes on their frame."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from twinrun.render.text.detections import change_lines, object_counts, raw_difference
+from twinrun.render.text import draw
+from twinrun.render.wording.detections import change_lines, object_counts, raw_difference
 from twinrun.report.detections import Detection, FrameDetections
 from twinrun.report.document import Report
 from twinrun.report.engine import Frame
 from twinrun.report.pictures import Picture, Pictures
 from twinrun.report.ranking import all_images, worst_images
 
-__all__ = ["all_images", "change_lines", "object_counts", "raw_difference", "scenes"]
+__all__ = ["all_images", "changes", "object_counts", "raw_difference", "scenes"]
 
 WIDTH = 480
 _MOST_OBJECTS = 150
@@ -45,6 +47,10 @@ def scenes(report: Report, pictures: Pictures) -> Iterator[Scene]:
         height = round(WIDTH * aspect)
         scale = WIDTH / extent[0], height / extent[1]
         yield Scene(image, picture, height, list(_boxes(image, scale)))
+
+
+def changes(images: Sequence[FrameDetections]) -> list[str]:
+    return draw(change_lines(images, sys.maxsize), "")
 
 
 def _sides(image: FrameDetections) -> list[Detection]:

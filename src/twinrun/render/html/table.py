@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import msgspec
 
 from twinrun.render.figures import FIGURES, row_figures
-from twinrun.render.text.layout import printable
-from twinrun.render.text.rows import reasons
+from twinrun.render.wording.phrases import printable
+from twinrun.render.wording.rows import reasons
 from twinrun.report.document import Report
 from twinrun.report.ranking import STATUSES
 from twinrun.report.rows import Row

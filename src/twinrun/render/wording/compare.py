@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from twinrun.render.text.advice import advice_lines
-from twinrun.render.text.layout import columns, counted, listed, printable
-from twinrun.render.text.rows import failure_lines, figures_text, labelled
-from twinrun.render.text.series import describe_series, differing_series
+from twinrun.render.text import columns, draw
+from twinrun.render.wording.advice import advice_lines
+from twinrun.render.wording.phrases import counted, listed, printable
+from twinrun.render.wording.rows import failure_lines, figures_text, labelled
+from twinrun.render.wording.series import describe_series, differing_series
 from twinrun.report.document import Report
 from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
 
@@ -20,7 +21,7 @@ def lines(report: Report, most: int | None = 5) -> Iterator[str]:
         by_status[row.status].append(row)
     yield _headline(report, by_status)
     if report.detections:
-        from twinrun.render.text.detections import detection_lines
+        from twinrun.render.wording.detections import detection_lines
 
         yield from detection_lines(report.detections)
     for status in ("differs", "missing", "error", "inconclusive"):
@@ -31,7 +32,7 @@ def lines(report: Report, most: int | None = 5) -> Iterator[str]:
         yield f"  and {counted(len(series) - _MOST_SERIES, 'more series', 'more series')} differ"
     yield from _passing_lines(report, by_status)
     if report.noise:
-        from twinrun.render.text.noise import report_lines
+        from twinrun.render.wording.noise import report_lines
 
         yield from report_lines(report)
     by_value = [row for row in report.rows if row.message != JUDGED_AS_DETECTIONS]
@@ -48,13 +49,14 @@ def lines(report: Report, most: int | None = 5) -> Iterator[str]:
 
 def assertion_text(report: Report) -> str:
     """The report with every failure in full."""
-    return f"{report.verdict.upper()}  " + "\n".join(map(printable, lines(report, most=None)))
+    headline, *details = lines(report, most=None)
+    return "\n".join([f"{report.verdict.upper()}  {printable(headline)}", *draw(details)])
 
 
 def _headline(report: Report, by_status: dict[str, list[Row]]) -> str:
     parts = []
     if report.detections:
-        from twinrun.render.text.detections import detection_headline
+        from twinrun.render.wording.detections import detection_headline
 
         parts.append(detection_headline(report.detections))
     everything = counted(len(report.rows), "tensor")

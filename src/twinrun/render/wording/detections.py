@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from twinrun.render.text.layout import columns, counted, figure, listed
+from twinrun.render.text import columns
+from twinrun.render.wording.phrases import counted, figure, listed
 from twinrun.report.detections import (
     FAILING_OUTCOMES,
     Detection,

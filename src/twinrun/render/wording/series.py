@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import correlation, linear_regression
 
-from twinrun.render.text.layout import figure
+from twinrun.render.wording.phrases import figure
 from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
 
 _FLAT_SPREAD = 2.0

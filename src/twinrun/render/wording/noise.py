@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from twinrun.render.text.layout import counted, figure, figure_beside, listed
+from twinrun.render.wording.phrases import counted, figure, figure_beside, listed
 from twinrun.report.document import Report
 from twinrun.report.noise import RowNoise
 from twinrun.report.rows import Row

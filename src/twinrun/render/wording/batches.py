@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from twinrun.render.text.layout import columns, figure, listed
-from twinrun.render.text.trials import trial_lines, trials_summary
+from twinrun.render.text import columns
+from twinrun.render.wording.phrases import figure, listed
+from twinrun.render.wording.trials import trial_lines, trials_summary
 from twinrun.report.document import Report
 from twinrun.report.engine import Batch, BatchCheck, Cause, Dependence, EngineFindings, Trial
 

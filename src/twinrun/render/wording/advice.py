@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from twinrun.contract import Rule, matches
-from twinrun.render.text.layout import columns
+from twinrun.render.text import columns
 from twinrun.report.document import Report
 from twinrun.report.rows import Row
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from twinrun.contract import Rule
-from twinrun.render.text.layout import counted, figure, figure_beside
+from twinrun.render.wording.phrases import counted, figure, figure_beside
 from twinrun.report.document import Report
 from twinrun.report.rows import Broken, Row
 
@@ -45,11 +45,11 @@ def reasons(report: Report, row: Row) -> list[str]:
     broken = [text for each in row.broken if (text := _broken_text(each, row, rule))]
     lines = [*(row.message or "").splitlines(), *(["; ".join(broken)] if broken else [])]
     if row.noise:
-        from twinrun.render.text import noise
+        from twinrun.render.wording import noise
 
         lines += noise.row_lines(row)
     if row.estimate:
-        from twinrun.render.text import snapshot
+        from twinrun.render.wording import snapshot
 
         lines += snapshot.row_lines(row)
     if row.differing and row.measured:

@@ -1,6 +1,6 @@
-"""Numbers, counts and columns as people read them."""
+"""Numbers, counts and lists as people read them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -36,11 +36,3 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 def listed(items: Sequence[str], most: int = 4) -> str:
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
-
-
-def columns(table: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
-    """Left-aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for cells in table:
-        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
-        yield (indent + "  ".join(padded)).rstrip()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from twinrun.render.text.layout import counted, listed
+from twinrun.render.wording.phrases import counted, listed
 from twinrun.report.stages import Stage
 
 _CONFIDENCE = 0.95

@@ -4,8 +4,9 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator
 
-from twinrun.render.text.layout import columns, counted, figure, listed
-from twinrun.render.text.stages import duration, log_lines, outcome, proof_lines
+from twinrun.render.text import columns
+from twinrun.render.wording.phrases import counted, figure, listed
+from twinrun.render.wording.stages import duration, log_lines, outcome, proof_lines
 from twinrun.report.bisect import BisectFindings, Cure, Movement
 from twinrun.report.document import Report
 from twinrun.report.stages import Stage

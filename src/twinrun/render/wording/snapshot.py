@@ -1,6 +1,6 @@
 """The error bars of figures that were estimated from a snapshot."""
 
-from twinrun.render.text.layout import figure
+from twinrun.render.wording.phrases import figure
 from twinrun.report.rows import Row
 
 

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from twinrun.render.text import compare
-from twinrun.render.text.layout import columns, counted, listed
-from twinrun.render.text.stages import log_lines, outcome, proof_lines
+from twinrun.render.text import columns, draw
+from twinrun.render.wording import describe
+from twinrun.render.wording.phrases import counted, listed
+from twinrun.render.wording.stages import log_lines, outcome, proof_lines
 from twinrun.report.document import Report, amend
 from twinrun.report.stages import Stage
 
@@ -25,9 +26,9 @@ def lines(report: Report) -> Iterator[str]:
         yield from _result_lines(stage)
     if report.rows:
         others = list(dict.fromkeys(_inside_out(path, stage) for path in report.not_compared))
-        headline, *details = compare.lines(amend(report, command="compare", not_compared=others))
+        headline, details = describe(amend(report, command="compare", not_compared=others))
         yield f"  {' against '.join(stage.compared)}: {headline}"
-        yield from (f"  {line}" for line in details)
+        yield from draw(details, "    ")
     if stage.problem and stage.repeatable is False:
         yield f"  then {stage.problem}"
     yield from log_lines(stage)

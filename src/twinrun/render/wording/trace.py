@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from twinrun.render.text.layout import counted, listed
-from twinrun.render.text.stages import log_lines, outcome
+from twinrun.render.wording.phrases import counted, listed
+from twinrun.render.wording.stages import log_lines, outcome
 from twinrun.report.document import Report
 from twinrun.report.trace import Cause, Divergence, Outcome, TraceFindings
 

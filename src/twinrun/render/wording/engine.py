@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from twinrun.render.text.advice import advice_lines
-from twinrun.render.text.batches import batch_lines, batch_summary, causes_text
-from twinrun.render.text.layout import columns, counted, listed
-from twinrun.render.text.trials import (
+from twinrun.render.text import columns, draw
+from twinrun.render.wording.advice import advice_lines
+from twinrun.render.wording.batches import batch_lines, batch_summary, causes_text
+from twinrun.render.wording.phrases import counted, listed
+from twinrun.render.wording.trials import (
     max_abs_text,
     only_not_finite,
     rows_of,
@@ -57,7 +58,7 @@ def check_sections(report: Report) -> list[Section]:
     for name, check in findings.checks.by_name().items():
         summary, details = texts[name]
         summary += "" if check.finished else "; stopped by an error"
-        unindented = [line.removeprefix("  ") for line in details]
+        unindented = draw(details, "")
         sections.append(Section(name, check.verdict, summary, unindented))
     return sections
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from twinrun.render.text.detections import detection_lines, largest_by_output
-from twinrun.render.text.layout import counted, figure, listed
-from twinrun.render.text.rows import labelled, reasons
+from twinrun.render.wording.detections import detection_lines, largest_by_output
+from twinrun.render.wording.phrases import counted, figure, listed
+from twinrun.render.wording.rows import labelled, reasons
 from twinrun.report.document import Report, amend
 from twinrun.report.engine import Trial
 from twinrun.report.rows import Row
