@@ -1,16 +1,19 @@
 """Two collections in, one report out: pair, measure, judge."""
 
-from twinrun.base.errors import TwinrunError
+from collections.abc import Sequence
+from typing import Any
+
+from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.base.hashing import file_sha256
 from twinrun.base.threads import thread_pool
-from twinrun.comparison.judges.limits import judge, task_for
+from twinrun.comparison.judges import Context, Judge, Judgement, judge_named, judges_of
+from twinrun.comparison.judges.limits import LimitsJudge
 from twinrun.comparison.metrics.block import kernel_in_use
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
 from twinrun.comparison.pairing import Pair, pair_up
-from twinrun.contract import Criteria, matches, may_match_inside
-from twinrun.report.detections import FrameDetections
-from twinrun.report.document import Report, amend, new_report
-from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
+from twinrun.contract import JUDGES, Criteria, matches, may_match_inside
+from twinrun.report.document import Report, new_report
+from twinrun.report.rows import Row
 from twinrun.tensors.tensor import Collection
 
 
@@ -19,36 +22,36 @@ def compare_collections(
     candidate: Collection,
     criteria: Criteria,
     *,
+    judge: Judge | None = None,
     hash_files: bool = False,
     progress: Progress | None = None,
     measure: Measure | None = None,
 ) -> Report:
-    """Raises TwinrunError when there is nothing to compare, or a rule fits no row."""
+    """`judge` takes the place of the limits, for pairs that the contract names no judge for.
+
+    Raises TwinrunError when there is nothing to compare, or a rule fits no row.
+    """
     every_pair = checked_pairs(baseline, candidate, criteria)
     pairs = selected_pairs(every_pair, criteria)
-    tasks = [task_for(pair, criteria) for pair in pairs]
-    outcomes = iter((measure or measure_all)([task for task in tasks if task], progress))
-    rows = [
-        judge(pair, criteria, next(outcomes) if task else None)
-        for pair, task in zip(pairs, tasks, strict=True)
-    ]
-    frames, suggested_contract = _judge_as_objects(pairs, rows, criteria)
+    judges = [*judges_of(criteria.contract), judge or LimitsJudge()]
+    judged = _judge_all(pairs, judges, Context(criteria, progress, measure or measure_all))
+    rows = judged.rows
+    if len(judges) == 1 and any(row.status == "differs" for row in rows):
+        judged.findings["suggested_contract"] = _suggested_contract(pairs)
     if hash_files:
         _add_file_hashes(rows)
+    warnings = [*baseline.warnings, *candidate.warnings]
+    warnings += [*_warnings(every_pair, rows, criteria), *judged.warnings]
     report = new_report(
         "compare",
         criteria,
         baseline=baseline.origin,
         candidate=candidate.origin,
         rows=rows,
-        detections=frames,
-        suggested_contract=suggested_contract,
         excluded=len(every_pair) - len(pairs),
         not_compared=list(dict.fromkeys(baseline.not_compared + candidate.not_compared)),
-        warnings=[
-            *dict.fromkeys(baseline.warnings + candidate.warnings),
-            *_warnings(every_pair, rows, criteria),
-        ],
+        warnings=list(dict.fromkeys(warnings)),
+        **judged.findings,
     )
     report.versions["kernel"] = kernel_in_use()
     return report
@@ -112,25 +115,25 @@ def _examples(pairs: list[Pair]) -> str:
     return ", ".join(dict.fromkeys(f"'{pairs[i].name}'" for i in (0, len(pairs) // 2, -1)))
 
 
-def _judge_as_objects(
-    pairs: list[Pair], rows: list[Row], criteria: Criteria
-) -> tuple[list[FrameDetections], str | None]:
-    """The detections, whose rows keep only their raw figures; or a table that would judge them."""
-    rule = criteria.contract.detections
-    if rule is None and not any(row.status == "differs" for row in rows):
-        return [], None
-    from twinrun.comparison.judges.detections import compare_detections, suggest_table
+def _judge_all(pairs: Sequence[Pair], judges: Sequence[Judge], context: Context) -> Judgement:
+    """Each judge in turn takes its pairs from those that are left. Rows keep the pairs' order."""
+    rows: dict[str, Row] = {}
+    warnings: list[str] = []
+    findings: dict[str, Any] = {}
+    for judge in judges:
+        left = [pair for pair in pairs if pair.name not in rows]
+        judged = judge.judge(judge.claim(left, context.criteria), context)
+        rows.update((row.name, row) for row in judged.rows)
+        warnings += judged.warnings
+        findings |= judged.findings
+    return Judgement([rows[pair.name] for pair in pairs], warnings, findings)
 
-    if rule is None:
-        return [], suggest_table(pairs)
-    frames, names = compare_detections(pairs, rule)
-    for index, row in enumerate(rows):
-        if row.name in names and row.status not in ("missing", "error"):
-            still_broken = tuple(b for b in row.broken if b.limit in ("dtype", "nan", "finite"))
-            status = "differs" if still_broken else "not_judged"
-            message = None if still_broken else JUDGED_AS_DETECTIONS
-            rows[index] = amend(row, status=status, broken=still_broken, message=message)
-    return frames, None
+
+def _suggested_contract(pairs: Sequence[Pair]) -> str | None:
+    try:
+        return next(filter(None, (judge_named(name).suggest(pairs) for name in JUDGES)), None)
+    except UnreadableError:
+        return None
 
 
 def _add_file_hashes(rows: list[Row]) -> None:
@@ -165,7 +168,8 @@ def _warnings(pairs: list[Pair], rows: list[Row], criteria: Criteria) -> list[st
             for index, rule in enumerate(rules)
             if index not in used and not any(pair.hides_names for pair in pairs)
         ]
-    if with_nans := [row.name for row in rows if row.passed and row.baseline_nans]:
+    with_nans = [row.name for row in rows if row.passed and row.baseline_nans]
+    if with_nans and not criteria.equal_nan:
         more = f" and {len(with_nans) - 1} more" if len(with_nans) > 1 else ""
         warnings.append(f"NaNs in the same places were taken as equal, in {with_nans[0]}{more}")
     return warnings

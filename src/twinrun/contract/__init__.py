@@ -10,21 +10,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from twinrun.base.documents import Document
 from twinrun.base.errors import TwinrunError
+from twinrun.contract.table import Limit, Share, Table
 
-Limit = Annotated[float, Meta(ge=0)]
-Share = Annotated[float, Meta(ge=0, le=1)]
+JUDGES = ("detections",)
+"""The judges that a contract can ask for."""
 LIMIT_KEYS = ("atol", "rtol", "max_abs", "rmse", "relative_l2", "psnr_min", "cosine_min")
 
 
-class _Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Defaults are left out when encoded, so a key added later changes no stored digest."""
-
-
-class Rescale(_Table, frozen=True):
+class Rescale(Table, frozen=True):
     source: tuple[float, float] = msgspec.field(name="from")
     to: tuple[float, float]
     floats: bool | Literal["as-is"] = False
@@ -48,7 +45,7 @@ class Rescale(_Table, frozen=True):
         return low % 1 == high % 1 == 0 and high - low > 2
 
 
-class Rule(_Table, frozen=True):
+class Rule(Table, frozen=True):
     match: str = "*"
     kind: str | None = None
     atol: Limit | None = None
@@ -83,7 +80,7 @@ class Rule(_Table, frozen=True):
         return not (self.atol is None and self.rtol is None and self.mismatch_fraction is None)
 
 
-class DetectionRule(_Table, frozen=True):
+class DetectionRule(Table, frozen=True):
     boxes: str
     box_format: Literal["cxcywh", "xyxy", "xywh"]
     logits: str | None = None
@@ -104,7 +101,7 @@ class DetectionRule(_Table, frozen=True):
             raise ValueError('logits need activation = "sigmoid" or "softmax"')
 
 
-class Contract(_Table, frozen=True):
+class Contract(Table, frozen=True):
     version: Literal[1] = 1
     scope: str | None = None
     rules: tuple[Rule, ...] = msgspec.field(default=(), name="rule")
@@ -114,6 +111,11 @@ class Contract(_Table, frozen=True):
     def sha256(self) -> str:
         """A digest of the meaning: layout, comments and file format do not change it."""
         return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+
+    @property
+    def judges(self) -> list[str]:
+        """Those of JUDGES that it asks for."""
+        return ["detections"] if self.detections else []
 
     def rule_index(self, name: str) -> int | None:
         return next((i for i, rule in enumerate(self.rules) if matches(name, rule.match)), None)
@@ -180,18 +182,18 @@ def load_contract(source: ContractLike) -> Contract:
     return document.convert(Contract)
 
 
-class _ClassicLatent(_Table, frozen=True):
+class _ClassicLatent(Table, frozen=True):
     atol: Limit
     rtol: Limit
     relative_l2: Limit = msgspec.field(name="relative_l2_max")
 
 
-class _ClassicPixels(_Table, frozen=True):
+class _ClassicPixels(Table, frozen=True):
     max_abs: Limit
     rmse: Limit
 
 
-class ClassicContract(_Table, frozen=True):
+class ClassicContract(Table, frozen=True):
     """The `contract` object of a classic chunk report."""
 
     latent: _ClassicLatent

@@ -58,6 +58,8 @@ class Row(Struct, kw_only=True, gc=False):
     """The name with `*` in place of the step."""
     rule: int | None = None
     """The index of the contract's rule that judged the row."""
+    judge: str | None = None
+    """The judge that set the status. The first release did not record it."""
     message: str | None = None
     """Why the row is missing, an error, inconclusive or not judged."""
     notes: tuple[str, ...] = ()
@@ -79,6 +81,10 @@ class Row(Struct, kw_only=True, gc=False):
     candidate_nans: int | None = None
     broken: tuple[Broken, ...] = ()
     worst: Worst | None = None
+    figures: dict[str, Number | None] | None = None
+    """What a judge measured beyond the raw difference, such as `mean_kl`."""
+    findings: tuple[str, ...] = ()
+    """What a judge saw, in words for the reader: the worst position, a lost class."""
     noise: RowNoise | None = None
     estimate: RowEstimate | None = None
     baseline_path: str | None = None
@@ -94,6 +100,13 @@ class Row(Struct, kw_only=True, gc=False):
 
     def __post_init__(self) -> None:
         self.passed = self.verdict == "pass"
+        if self.judge is None and self.message == JUDGED_AS_DETECTIONS:  # A first-release report.
+            self.judge = "detections"
+
+    @property
+    def judged_as_objects(self) -> bool:
+        """The verdict lies in the report's `detections`, and the row keeps only raw figures."""
+        return self.judge == "detections" and self.status == "not_judged"
 
     @property
     def verdict(self) -> Verdict | None:

@@ -11,6 +11,7 @@ from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_laun
 from twinrun.checks.noise.rounding import intermittent_races, rounding_allowance
 from twinrun.checks.noise.statistics import WIDEST_LIMIT, Noise, allowances
 from twinrun.comparison.compare import require_tensors, selected_pairs
+from twinrun.comparison.judges import Context
 from twinrun.comparison.metrics.measure import Progress
 from twinrun.comparison.pairing import pair_up
 from twinrun.contract import Criteria
@@ -56,7 +57,7 @@ def calibrate(
             raise TwinrunError(f"{other.origin} is given twice. Give separate launches of one job.")
     labels = [run.origin or f"run {number}" for number, run in enumerate(runs, 1)]
     rows = _line_up(runs, labels, Criteria(exclude=exclude))
-    measure_launches(rows, labels, Criteria(), progress=progress)
+    measure_launches(rows, labels, Context(Criteria(), progress))
     for row in rows:
         for trouble in row.troubles:
             if trouble.status == "error":

@@ -43,12 +43,10 @@ def compare_sources(
 
     sides = collect(baseline, hints), collect(candidate, hints)
     if noise:
-        from twinrun.checks.noise import compare_with_noise
+        from twinrun.checks.noise.judge import NoiseJudge
 
-        runs = [collect(run, hints) for run in noise]
-        report = compare_with_noise(*sides, runs, criteria, **options)
-    else:
-        report = compare_collections(*sides, criteria, **options)
+        options["judge"] = NoiseJudge(*sides, [collect(run, hints) for run in noise])
+    report = compare_collections(*sides, criteria, **options)
     if baseline_path and candidate_path and baseline_path.samefile(candidate_path):
         report.warnings.insert(0, f"{baseline_path} is compared with itself, which proves nothing")
     elif report.passed and all(row.elements == 0 for row in report.rows):

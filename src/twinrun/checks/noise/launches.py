@@ -13,11 +13,11 @@ from twinrun.base.errors import UnreadableError
 from twinrun.checks.noise.contrast import Contrast, contrast_of
 from twinrun.checks.noise.gaps import Evidence, Gaps
 from twinrun.checks.noise.rounding import rounding_step
-from twinrun.comparison.judges.limits import task_for
+from twinrun.comparison.judges import Context
+from twinrun.comparison.judges.rescaling import tolerance_for
 from twinrun.comparison.metrics.figures import Metrics
-from twinrun.comparison.metrics.measure import Measure, Outcome, Progress, Task, measure_all
+from twinrun.comparison.metrics.measure import Outcome, Task
 from twinrun.comparison.pairing import Pair
-from twinrun.contract import Criteria
 from twinrun.tensors.tensor import Collection, Tensor
 
 
@@ -98,23 +98,20 @@ class RowLaunches:
 def measure_launches(
     rows: Sequence[RowLaunches],
     labels: Sequence[str],
-    criteria: Criteria,
-    *,
-    progress: Progress | None = None,
-    measure: Measure | None = None,
+    context: Context,
 ) -> None:
     """Fill in the rows' metrics, on the scale of each row's rule."""
     places: list[tuple[RowLaunches, int, int]] = []
     tasks: list[Task] = []
+    contract = context.criteria.contract
     for row in rows:
-        baseline = row.tensors[0]
-        task = task_for(Pair(row.name, baseline.stem, baseline, baseline), criteria)
-        assert task, "only rows that can be measured have launches"
-        row.scale = task.tolerance.scale
+        rule = contract.rule_at(contract.rule_index(row.name))
+        tolerance = tolerance_for(rule, row.tensors[0].dtype)
+        row.scale = tolerance.scale
         for first, second in combinations(row.tensors, 2):
             places.append((row, first, second))
-            tasks.append(Task(row.tensors[first], row.tensors[second], task.tolerance))
-    outcomes = (measure or measure_all)(tasks, progress)
+            tasks.append(Task(row.tensors[first], row.tensors[second], tolerance))
+    outcomes = context.measure(tasks, context.progress)
     for (row, first, second), outcome in zip(places, outcomes, strict=True):
         row.record(first, second, labels[second], outcome)
 

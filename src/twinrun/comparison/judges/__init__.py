@@ -1,1 +1,65 @@
-"""The judges. Each gives one meaning to a difference."""
+"""The judges. Each claims some pairs, measures what it needs, and gives their rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, ClassVar
+
+from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
+from twinrun.comparison.pairing import Pair
+from twinrun.contract import Contract, Criteria
+from twinrun.report.rows import Row
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the judges of one comparison share."""
+
+    criteria: Criteria
+    progress: Progress | None = None
+    measure: Measure = measure_all
+
+
+@dataclass
+class Judgement:
+    rows: list[Row]
+    """One for each pair that was claimed. Nothing changes their status afterwards."""
+    warnings: list[str] = field(default_factory=list)
+    findings: dict[str, Any] = field(default_factory=dict)
+    """Fields of the report, for what spans several rows."""
+
+
+class Judge(ABC):
+    name: ClassVar[str]
+
+    def claim(self, pairs: Sequence[Pair], criteria: Criteria) -> Sequence[Pair]:
+        """The pairs to judge, out of those that no earlier judge took."""
+        return pairs
+
+    @abstractmethod
+    def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement: ...
+
+    def needs_together(self, criteria: Criteria) -> set[str]:
+        """The names of outputs that mean nothing one at a time."""
+        return set()
+
+    def suggest(self, pairs: Sequence[Pair]) -> str | None:
+        """Lines for a contract that would bring this judge in, if the pairs look like its own."""
+        return None
+
+
+def judge_named(name: str) -> Judge:
+    """A judge that a contract can ask for is the `JUDGE` of the module with its name."""
+    judge: Judge = import_module(f"{__name__}.{name.replace('detections', 'as_objects')}").JUDGE
+    return judge
+
+
+def judges_of(contract: Contract) -> list[Judge]:
+    return [judge_named(name) for name in contract.judges]
+
+
+def judged_together(criteria: Criteria) -> set[str]:
+    """The names of outputs that cannot be left out without the others."""
+    judges = judges_of(criteria.contract)
+    return {name for judge in judges for name in judge.needs_together(criteria)}

@@ -9,7 +9,7 @@ from twinrun.render.wording.phrases import counted, listed, printable
 from twinrun.render.wording.rows import failure_lines, figures_text, labelled
 from twinrun.render.wording.series import describe_series, differing_series
 from twinrun.report.document import Report
-from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
+from twinrun.report.rows import Row
 
 _MOST_SERIES = 6
 
@@ -35,7 +35,7 @@ def lines(report: Report, most: int | None = 5) -> Iterator[str]:
         from twinrun.render.wording.noise import report_lines
 
         yield from report_lines(report)
-    by_value = [row for row in report.rows if row.message != JUDGED_AS_DETECTIONS]
+    by_value = [row for row in report.rows if not row.judged_as_objects]
     yield from _left_out_lines(report, [row for row in by_value if row.status == "not_judged"])
     if report.setting_changes:
         yield "  What else changed between the two launches:"

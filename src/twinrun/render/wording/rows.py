@@ -61,7 +61,7 @@ def reasons(report: Report, row: Row) -> list[str]:
             f"{'first' if first else 'worst'}{place}: "
             f"baseline {worst.baseline_text}, candidate {worst.candidate_text}"
         )
-    return [*lines, *row.notes]
+    return [*lines, *row.findings, *row.notes]
 
 
 def figures_text(rows: Sequence[Row]) -> str:
