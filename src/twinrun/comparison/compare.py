@@ -169,7 +169,7 @@ def _warnings(pairs: list[Pair], rows: list[Row], criteria: Criteria) -> list[st
             if index not in used and not any(pair.hides_names for pair in pairs)
         ]
     with_nans = [row.name for row in rows if row.passed and row.baseline_nans]
-    if with_nans and not criteria.equal_nan:
+    if with_nans and criteria.warn_of_nans:
         more = f" and {len(with_nans) - 1} more" if len(with_nans) > 1 else ""
         warnings.append(f"NaNs in the same places were taken as equal, in {with_nans[0]}{more}")
     return warnings

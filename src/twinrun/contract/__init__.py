@@ -137,6 +137,8 @@ class Criteria:
     exclude: tuple[str, ...] = ()
     allow_dtype_change: bool = False
     equal_nan: bool = False
+    warn_of_nans: bool = True
+    """Off where the caller reports NaNs that stay in place by itself."""
 
     def selects(self, name: str) -> bool:
         included = not self.include or any(matches(name, glob) for glob in self.include)

@@ -124,10 +124,8 @@ class Draft:
         if self.error:
             status, message, broken = "error", self.error, ()
         elif pair.baseline is None or pair.candidate is None:
-            status, message = (
-                "missing",
-                f"not in the {'candidate' if pair.baseline else 'baseline'}",
-            )
+            lacking = "candidate" if pair.baseline else "baseline"
+            status, message = "missing", f"not in the {lacking}"
         elif broken:
             status, message = "differs", None
         elif not_judged or not gate:
