@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from twinrun.render.text import columns
+from twinrun.render.blocks import Advice, Block, Fact, Facts, More, Table
 from twinrun.render.wording.phrases import counted, figure, listed
 from twinrun.report.detections import (
     FAILING_OUTCOMES,
@@ -32,13 +32,16 @@ def detection_headline(frames: Sequence[FrameDetections]) -> str:
             return f"detections were not judged (gate = false): {objects} in {images}"
 
 
-def detection_lines(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) -> list[str]:
-    compared = [frame for frame in frames if not (frame.fault or frame.error)]
-    summary = [("objects", object_counts(compared)), ("raw", raw_difference(compared))]
-    lines = list(columns(summary)) if compared else []
+def detection_lines(
+    frames: Sequence[FrameDetections], most: int = _MOST_FAILURES
+) -> Iterator[Block]:
+    if compared := [frame for frame in frames if not (frame.fault or frame.error)]:
+        yield Facts(
+            [Fact("objects", object_counts(compared)), Fact("raw", raw_difference(compared))]
+        )
     if detections_verdict(frames) == "inconclusive":
-        lines.append("  Choose images with objects in them, or check activation and min_score.")
-    return [*lines, *change_lines(frames, most)]
+        yield Advice("Choose images with objects in them, or check activation and min_score.")
+    yield from change_lines(frames, most)
 
 
 def object_counts(frames: Sequence[FrameDetections]) -> str:
@@ -87,18 +90,19 @@ def largest_by_output(figures: Iterable[Mapping[str, float | None]]) -> dict[str
     return largest
 
 
-def change_lines(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) -> list[str]:
+def change_lines(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) -> Iterator[Block]:
     """Each image that could not be compared, and each object that changed."""
     troubles: dict[str, list[str]] = {}
     for frame in frames:
         if trouble := frame.fault or frame.error:
             troubles.setdefault(trouble, []).append(frame.name)
-    lines = [f"  {listed(names, 3)}: {trouble}" for trouble, names in troubles.items()]
+    for trouble, names in list(troubles.items())[:most]:
+        yield f"{listed(names, 3)}: {trouble}"
     changes = [(frame, match) for frame in frames for match in frame.objects if match.failed]
-    shown = changes[: max(most - len(lines), 0)]
-    hidden = max(len(lines) - most, 0) + len(changes) - len(shown)
-    lines = [*lines[:most], *columns([(frame.name, *_cells(match)) for frame, match in shown])]
-    return [*lines, f"  and {hidden:,} more; --json and --html list them all"] if hidden else lines
+    if shown := changes[: max(most - len(troubles), 0)]:
+        yield Table([(frame.name, *_cells(match)) for frame, match in shown])
+    if (hidden := len(troubles) + len(changes) - most) > 0:
+        yield More(f"and {hidden:,} more; --json and --html list them all", anchor="detections")
 
 
 def _cells(match: ObjectMatch) -> Iterator[str]:

@@ -1,6 +1,67 @@
 """Judging a detector's outputs as sets of objects, in place of element by element."""
 
-from twinrun.comparison.judges.detections.frames import compare_detections
-from twinrun.comparison.judges.detections.suggesting import suggest_table
+from collections.abc import Sequence
 
-__all__ = ["compare_detections", "suggest_table"]
+from twinrun.base.errors import TwinrunError, suggestion
+from twinrun.comparison.judges import Context, Judge, Judgement
+from twinrun.comparison.judges.detections.frames import compare_group
+from twinrun.comparison.judges.detections.grouping import group_outputs
+from twinrun.comparison.judges.detections.outputs import output_names
+from twinrun.comparison.judges.detections.suggesting import suggest_table
+from twinrun.comparison.judges.drafts import measured_drafts
+from twinrun.comparison.pairing import Pair
+from twinrun.contract import Contract, Criteria, DetectionRule
+from twinrun.report.detections import FrameDetections
+
+
+class DetectionsJudge(Judge):
+    """The verdicts are the images'. A row keeps its raw figures, and fails for its form alone."""
+
+    name = "detections"
+
+    def claim(self, pairs: Sequence[Pair], criteria: Criteria) -> Sequence[Pair]:
+        outputs = output_names(_table(criteria))
+        groups = group_outputs(pairs, outputs)
+        if not groups and not any(pair.hides_names for pair in pairs):
+            raise TwinrunError(_why_no_group(pairs, outputs))
+        return [pair for group in groups for pair in group.pairs.values()]
+
+    def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
+        rule = _table(context.criteria)
+        drafts = measured_drafts(pairs, context, forgiven=("shape", "infinity"))
+        rows = [draft.row(self.name, not_judged="judged as detections") for draft in drafts]
+        groups = group_outputs(pairs, output_names(rule))
+        images = [image for group in groups for image in compare_group(group, rule)]
+        return Judgement(rows, findings={"detections": images})
+
+    def needs_together(self, criteria: Criteria) -> set[str]:
+        return set(output_names(_table(criteria)))
+
+    def suggest(self, pairs: Sequence[Pair]) -> str | None:
+        return suggest_table(pairs)
+
+
+def _table(criteria: Criteria) -> DetectionRule:
+    assert criteria.contract.detections
+    return criteria.contract.detections
+
+
+def _why_no_group(pairs: Sequence[Pair], outputs: Sequence[str]) -> str:
+    known = dict.fromkeys(pair.name.rpartition(":")[2].rpartition("/")[2] for pair in pairs)
+    for name in outputs:
+        if not group_outputs(pairs, [name]):
+            hint = suggestion(name, list(known)[:20])
+            return f"[detections] names '{name}', and no output has that name. {hint}"
+    return (
+        f"[detections] names {' and '.join(map(repr, outputs))}, but no image has them "
+        "all. Save them in one file, or under names that differ in nothing else."
+    )
+
+
+JUDGE = DetectionsJudge()
+
+
+def compare_detections(pairs: Sequence[Pair], rule: DetectionRule) -> tuple[list[FrameDetections]]:
+    JUDGE.claim(pairs, Criteria(Contract(detections=rule)))
+    groups = group_outputs(pairs, output_names(rule))
+    return ([image for group in groups for image in compare_group(group, rule)],)

@@ -1,55 +1,27 @@
 """Comparing paired outputs as detections, image by image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from twinrun.base.errors import TwinrunError, UnreadableError, suggestion
-from twinrun.comparison.judges.detections.grouping import Group, group_outputs
+from twinrun.base.errors import UnreadableError
+from twinrun.comparison.judges.detections.grouping import Group
 from twinrun.comparison.judges.detections.matching import assign
 from twinrun.comparison.judges.detections.outcomes import outcomes
 from twinrun.comparison.judges.detections.outputs import (
+    DetectorOutputs,
     Image,
-    Outputs,
     check_reading,
     output_names,
     predictions,
     unusable_values,
 )
-from twinrun.comparison.pairing import Pair
 from twinrun.contract import DetectionRule
 from twinrun.report.detections import FrameDetections
 from twinrun.tensors.dtypes import Array
 
 
-def compare_detections(
-    pairs: Sequence[Pair], rule: DetectionRule
-) -> tuple[list[FrameDetections], set[str]]:
-    """The images found among the pairs, and the names of the rows that they stand for."""
-    groups = group_outputs(pairs, output_names(rule))
-    if not groups and not any(pair.hides_names for pair in pairs):
-        raise TwinrunError(_why_no_group(pairs, rule))
-    frames: list[FrameDetections] = []
-    names: set[str] = set()
-    for group in groups:
-        frames += _compare_group(group, rule)
-        names.update(pair.name for pair in group.pairs.values())
-    return frames, names
-
-
-def _why_no_group(pairs: Sequence[Pair], rule: DetectionRule) -> str:
-    known = dict.fromkeys(pair.name.rpartition(":")[2].rpartition("/")[2] for pair in pairs)
-    for name in output_names(rule):
-        if not group_outputs(pairs, [name]):
-            hint = suggestion(name, list(known)[:20])
-            return f"[detections] names '{name}', and no output has that name. {hint}"
-    return (
-        f"[detections] names {' and '.join(map(repr, output_names(rule)))}, but no image has them "
-        "all. Save them in one file, or under names that differ in nothing else."
-    )
-
-
-def _compare_group(group: Group, rule: DetectionRule) -> list[FrameDetections]:
+def compare_group(group: Group, rule: DetectionRule) -> list[FrameDetections]:
     name = group.name or "image"
     try:
         if fault := _one_sided(group):
@@ -71,7 +43,7 @@ def _one_sided(group: Group) -> str | None:
     return None
 
 
-def _outputs(group: Group, side: str, rule: DetectionRule) -> Outputs:
+def _outputs(group: Group, side: str, rule: DetectionRule) -> DetectorOutputs:
     tensors = {}
     for output in output_names(rule):
         if output not in group.pairs:
@@ -83,12 +55,12 @@ def _outputs(group: Group, side: str, rule: DetectionRule) -> Outputs:
             raise UnreadableError(f"the {side}'s '{output}' is unreadable")
         tensors[output] = tensor
     try:
-        return Outputs(tensors, rule)
+        return DetectorOutputs(tensors, rule)
     except UnreadableError as error:
         raise UnreadableError(f"in the {side}, {error}") from None
 
 
-def _unlike(old: Outputs, new: Outputs, rule: DetectionRule) -> str | None:
+def _unlike(old: DetectorOutputs, new: DetectorOutputs, rule: DetectionRule) -> str | None:
     """Only the number of rows may differ."""
     counts = {"images": (old.images, new.images)}
     if rule.logits is not None:
@@ -101,7 +73,7 @@ def _unlike(old: Outputs, new: Outputs, rule: DetectionRule) -> str | None:
     return None
 
 
-def _image_names(group: str, outputs: Outputs) -> Iterator[str]:
+def _image_names(group: str, outputs: DetectorOutputs) -> Iterator[str]:
     for index in range(outputs.images):
         if group and outputs.images == 1:
             yield group

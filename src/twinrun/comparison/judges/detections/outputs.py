@@ -21,7 +21,7 @@ def output_names(rule: DetectionRule) -> list[str]:
     return [name for name in named if name is not None]
 
 
-class Outputs:
+class DetectorOutputs:
     """One side's tensors, whose shapes agree with each other. Raises UnreadableError if not."""
 
     def __init__(self, tensors: Mapping[str, Tensor], rule: DetectionRule) -> None:

@@ -7,7 +7,6 @@ from itertools import islice, zip_longest
 
 import numpy as np
 
-from twinrun.base.errors import UnreadableError
 from twinrun.comparison.judges.detections.grouping import group_outputs
 from twinrun.comparison.pairing import Pair
 from twinrun.tensors.dtypes import Array
@@ -20,15 +19,10 @@ _BOX_WORDS = re.compile(r"box|det|roi", re.IGNORECASE)
 def suggest_table(pairs: Sequence[Pair]) -> str | None:
     """A [detections] table for these outputs, or None. Reads the start of a few tensors."""
     boxes = (pair for pair in pairs if _shape(pair)[-1:] == (4,) and len(_shape(pair)) in (2, 3))
-    try:
-        for pair in islice(boxes, _PAIRS_LOOKED_AT):
-            if table := _table_for(pair, pairs):
-                return "[detections]\n" + "".join(
-                    f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
-                    for key, value in table.items()
-                )
-    except UnreadableError:
-        pass  # The comparison reports it.
+    for pair in islice(boxes, _PAIRS_LOOKED_AT):
+        if table := _table_for(pair, pairs):
+            lines = (f"{key} = {json.dumps(table[key], ensure_ascii=False)}\n" for key in table)
+            return "[detections]\n" + "".join(lines)
     return None
 
 
