@@ -162,7 +162,7 @@ def test_a_detector_has_boxes_on_its_frame_and_a_grid(show):
 def test_the_cure_can_be_copied(show):
     page = show(reports.bisect())
     expect(page.locator("th.cure")).to_have_text("hash-seed")
-    button = page.locator("#cure button").first
+    button = page.locator("#findings button").first
     button.press("Enter")
     expect(button).to_have_text("Copied")
     assert "PYTHONHASHSEED=0" in page.evaluate("navigator.clipboard.readText()")
@@ -173,4 +173,4 @@ def test_the_guilty_line_is_marked(show):
         "import sys, torch\nx = torch.rand(4)  # <b>\ntorch.save(x, sys.argv[1] + '/x.pt')\n"
     )
     page = show(twinrun.trace([sys.executable, "job.py", "{out}"], dir="traced"))
-    expect(page.locator("#source mark")).to_have_text("2x = torch.rand(4)  # <b>")
+    expect(page.locator(".source mark")).to_have_text("2x = torch.rand(4)  # <b>")

@@ -27,7 +27,7 @@ class Heat(Struct, frozen=True):
     """False when some cell has a NaN or an infinity on one side only."""
 
 
-class Profile(Struct, frozen=True):
+class AxisProfile(Struct, frozen=True):
     """The largest difference along one axis. Infinite where one side is not finite."""
 
     axis: int
@@ -46,7 +46,7 @@ class FramePair(Struct, frozen=True):
 
 class RowPictures(Struct, frozen=True):
     name: str
-    profiles: list[Profile]
+    profiles: list[AxisProfile]
     plane: Heat | None
     frames: list[FramePair]
 

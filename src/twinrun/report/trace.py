@@ -1,4 +1,4 @@
-"""Where two launches part."""
+"""Where two launches diverge."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from twinrun.report.verdict import Verdict
 
 Cause = Literal["race", "random", "outside_input", "uninitialised", "control_flow"]
-Outcome = Literal[
+TraceOutcome = Literal[
     "repeatable",
     "found",
     "vanished",
@@ -24,7 +24,7 @@ class SourceLine(Struct, frozen=True):
     text: str
 
 
-class Place(Struct, frozen=True):
+class RelatedLine(Struct, frozen=True):
     """Another line that bears on a divergence."""
 
     role: str
@@ -52,7 +52,7 @@ class Divergence(Struct, kw_only=True):
     """Which run of this op from this place, counting from 1."""
     source: list[SourceLine] = field(default_factory=list)
     """The lines around `line`, or around `forward_line` if there is one."""
-    places: list[Place] = field(default_factory=list)
+    places: list[RelatedLine] = field(default_factory=list)
     finding: str = ""
     """What was observed, as the rest of a sentence that starts with the op."""
     advice: str = ""
@@ -61,7 +61,7 @@ class Divergence(Struct, kw_only=True):
 
 
 class TraceFindings(Struct, kw_only=True):
-    outcome: Outcome
+    outcome: TraceOutcome
     """Every outcome from `found` to `not_traced` means that the untraced launches differ."""
     followed: list[str] = field(default_factory=list)
     """The differing rows that were found in the traces, and followed back."""

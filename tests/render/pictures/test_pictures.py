@@ -80,7 +80,7 @@ def test_pools_agree_with_numpy(monkeypatch, shape, slab, cells, data):
     monkeypatch.setattr(scanning, "_SLAB", slab)
     before, after = np.random.default_rng(0).integers(-128, 128, (2, *shape), np.int8)
     axis = data.draw(st.integers(0, len(shape) - 1))
-    pool = scanning.Pool(shape, [axis], cells)
+    pool = scanning.MaxPool(shape, [axis], cells)
     for box, *sides in scanning.paired_slabs(Tensor.from_array(before), Tensor.from_array(after)):
         pool.add(box, scanning.difference(*sides))
     sizes, span = np.moveaxis(abs(before.astype(int) - after), axis, 0), pool.spans[0]

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from twinrun.checks.trace.matching import counterparts, differing_exits
-from twinrun.checks.trace.roots import CAUSES, Pair, Root, detail_of
+from twinrun.checks.trace.roots import CAUSES, Root, StepPair, detail_of
 from twinrun.checks.trace.search import Search
 from twinrun.checks.trace.traces import At, LaunchTraces, Trace
 from twinrun.comparison.pairing import pair_up
@@ -75,7 +75,7 @@ def differing_outputs(comparison: Report, first: Collection, second: Collection)
 
 def find_blame(first: LaunchTraces, second: LaunchTraces, outputs: Sequence[Output]) -> Blame:
     search = Search(first, second)
-    blame = Blame(followed=[output.name for output in outputs if _take_up(search, output)])
+    blame = Blame(followed=[output.name for output in outputs if _follow_output(search, output)])
     if not blame.followed:
         # Outputs are often scaled or packed in NumPy on their way to the file.
         saved = any(o.first and o.first.format in _FORMATS_OF_TORCH for o in outputs)
@@ -89,14 +89,14 @@ def find_blame(first: LaunchTraces, second: LaunchTraces, outputs: Sequence[Outp
     return blame
 
 
-def _take_up(search: Search, output: Output) -> bool:
+def _follow_output(search: Search, output: Output) -> bool:
     """Find the output in the traces by its bytes, however it was saved."""
     first, second = (
         _makers(launch, tensor)
         for launch, tensor in zip(search.launches, (output.first, output.second), strict=True)
     )
     if output.first is None or output.second is None:
-        return _take_up_extra(search, first or second)
+        return _follow_extra_output(search, first or second)
     exits = [[at for at in side if at.site.kind in ("exit", "save")] for side in (first, second)]
     pair = counterparts(*exits) or counterparts(first, second) or _by_number(search, output)
     if pair is None and all(exits):
@@ -106,7 +106,7 @@ def _take_up(search: Search, output: Output) -> bool:
     return pair is not None
 
 
-def _take_up_extra(search: Search, makers: list[At]) -> bool:
+def _follow_extra_output(search: Search, makers: list[At]) -> bool:
     for pair in _paired_processes(*search.launches):
         for ours, other in (pair, pair[::-1]):
             for at in makers:
@@ -130,7 +130,7 @@ def _bytes_of(tensor: Tensor) -> Iterator[memoryview]:
     return (block.view(np.uint8).data for block in tensor.values.blocks(0, tensor.size, _BLOCK))
 
 
-def _by_number(search: Search, output: Output) -> Pair | None:
+def _by_number(search: Search, output: Output) -> StepPair | None:
     """Such as an array made of each step's `loss.item()`."""
     if output.worst is None:
         return None
@@ -156,7 +156,7 @@ def _lead(first: LaunchTraces, second: LaunchTraces, roots: list[Root]) -> Root 
     return next((lead for lead in search.finish() if lead.at.site.key not in known), None)
 
 
-def _all_differing_exits(first: LaunchTraces, second: LaunchTraces) -> Iterator[Pair]:
+def _all_differing_exits(first: LaunchTraces, second: LaunchTraces) -> Iterator[StepPair]:
     for pair in _paired_processes(first, second):
         yield from differing_exits(*pair)
 

@@ -4,10 +4,10 @@ import tokenize
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from twinrun.checks.trace.records import Layout, Operand, Site
+from twinrun.checks.trace.records import Site, TensorLayout
 from twinrun.checks.trace.roots import CAUSES, Reason, Root, detail_of, differ, differing_arguments
 from twinrun.checks.trace.traces import At
-from twinrun.report.trace import Divergence, Place, SourceLine
+from twinrun.report.trace import Divergence, RelatedLine, SourceLine
 
 _LINES_AROUND = 2
 _LONGEST_LINE = 200
@@ -63,17 +63,20 @@ def explain(root: Root, applied: Collection[str] = ()) -> Divergence:
     site = root.at.site
     forward = None if site.forward is None else root.at.trace.sites[site.forward]
     shown = (forward and forward.line) or site.line
+    file, line = site.line or (None, None)
+    forward_file, forward_line = (forward and forward.line) or (None, None)
+    module, module_class = site.module or (None, None)
     advice, controls = _REMEDIES.get(root.reason) or _race_remedy(root)
     return Divergence(
         op=site.op,
-        file=site.line[0] if site.line else None,
-        line=site.line[1] if site.line else None,
-        module=site.module[0] if site.module else None,
-        module_class=site.module[1] if site.module else None,
+        file=file,
+        line=line,
+        module=module,
+        module_class=module_class,
         rank=root.at.trace.rank,
         cause=CAUSES[root.reason],
-        forward_file=forward.line[0] if forward and forward.line else None,
-        forward_line=forward.line[1] if forward and forward.line else None,
+        forward_file=forward_file,
+        forward_line=forward_line,
         call=root.at.run + 1,
         source=_source(*shown, _LINES_AROUND) if shown else [],
         places=list(_places(root, forward)),
@@ -118,16 +121,16 @@ def _input(root: Root) -> str:
     inputs = root.at.step.inputs
     if root.position is None or root.position >= len(inputs):
         return "an input"
-    return f"an input ({_spelled(root.at.trace.layout(inputs[root.position]))})"
+    return f"an input ({_layout_text(root.at.trace.layout(inputs[root.position]))})"
 
 
 def _differing_output(at: At, other: At) -> str:
     pairs = zip(at.step.outputs, other.step.outputs, strict=False)
     output = next((first for first, second in pairs if differ((at, other), first, second)), None)
-    return f" ({_spelled(at.trace.layout(output))})" if output else ""
+    return f" ({_layout_text(at.trace.layout(output))})" if output else ""
 
 
-def _spelled(layout: Layout) -> str:
+def _layout_text(layout: TensorLayout) -> str:
     return f"{layout.dtype} {list(layout.shape)} on {layout.device}"
 
 
@@ -138,10 +141,9 @@ def _arguments(at: At, other: At) -> str:
 
 def _race_remedy(root: Root) -> tuple[str, tuple[str, ...]]:
     site = root.at.site
-    on_cpu = all(_is_on_cpu(root.at, operand) for operand in root.at.step.outputs)
-    general = (
-        ("deterministic-algorithms", "single-thread") if on_cpu else ("deterministic-algorithms",)
-    )
+    on_cpu = all(root.at.trace.layout(output).device == "cpu" for output in root.at.step.outputs)
+    threads = ("single-thread",) if on_cpu else ()
+    general = ("deterministic-algorithms", *threads)
     if site.kind == "compiled":
         return (
             "The region adds with atomics, or each launch tuned its kernels differently. To see "
@@ -152,7 +154,7 @@ def _race_remedy(root: Root) -> tuple[str, tuple[str, ...]]:
         return (
             "It is not one of torch's own ops. Look in it for atomic adds, tuning by timing, a "
             "generator or state of its own, and output elements that it never writes.",
-            ("single-thread",) if on_cpu else (),
+            threads,
         )
     if "attention" in site.op:
         return (
@@ -183,11 +185,7 @@ def _race_remedy(root: Root) -> tuple[str, tuple[str, ...]]:
     )
 
 
-def _is_on_cpu(at: At, operand: Operand) -> bool:
-    return at.trace.layout(operand).device == "cpu"
-
-
-def _places(root: Root, forward: Site | None) -> Iterator[Place]:
+def _places(root: Root, forward: Site | None) -> Iterator[RelatedLine]:
     site = root.at.site
     lines = [("in the library", (forward or site).library_line)]
     if forward:
@@ -198,7 +196,7 @@ def _places(root: Root, forward: Site | None) -> Iterator[Place]:
     for role, line in dict.fromkeys(lines):
         if line and line != shown:
             source = _source(*line, 0)
-            yield Place(role, *line, source[0].text.strip() if source else None)
+            yield RelatedLine(role, *line, source[0].text.strip() if source else None)
 
 
 def _source(file: str, line: int, around: int) -> list[SourceLine]:

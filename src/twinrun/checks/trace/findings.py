@@ -11,7 +11,7 @@ from twinrun.checks.trace.blame import Blame, Output, find_blame
 from twinrun.checks.trace.explanation import explain
 from twinrun.checks.trace.roots import Root
 from twinrun.checks.trace.traces import LaunchTraces, Trace
-from twinrun.report.trace import Divergence, Outcome, TraceFindings
+from twinrun.report.trace import Divergence, TraceFindings, TraceOutcome
 
 _MOST_OTHERS = 3
 _NOT_DISPATCHED = ("triton.", "higher_order.")
@@ -65,7 +65,7 @@ def _require_one_digest(traces: list[Trace]) -> None:
 
 def _outcome(
     first: LaunchTraces, second: LaunchTraces, outputs: Sequence[Output], blame: Blame
-) -> Outcome:
+) -> TraceOutcome:
     traces = [*first.traces, *second.traces]
     if not outputs:
         return "vanished"

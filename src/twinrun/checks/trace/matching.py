@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 
-from twinrun.checks.trace.records import Layout
-from twinrun.checks.trace.roots import Pair, detail_of, outputs_differ
-from twinrun.checks.trace.traces import At, Trace
+from twinrun.checks.trace.records import TensorLayout
+from twinrun.checks.trace.roots import StepPair, detail_of, outputs_differ
+from twinrun.checks.trace.traces import At, LaunchTraces, Trace
 from twinrun.checks.trace.writers import Write, last_write
 
 # The values of their inputs decide the shapes of their outputs.
@@ -17,13 +17,13 @@ _SIZED_BY_VALUES = (
 )
 
 
-def differing_exits(first: Trace, second: Trace) -> Iterable[Pair]:
+def differing_exits(first: Trace, second: Trace) -> Iterable[StepPair]:
     for at in (At(first, number) for number in first.exits):
         if (twin := at.twin(second)) and outputs_differ((at, twin)):
             yield at, twin
 
 
-def differing_counts(first: Trace, second: Trace) -> Iterable[tuple[tuple[str, str], Pair]]:
+def differing_counts(first: Trace, second: Trace) -> Iterable[tuple[tuple[str, str], StepPair]]:
     """Lengths such as `len(x[mask])`, which reach Python with no step."""
     sites = (s for s in first.sites if s.op.rpartition(".")[2].lstrip("_") in _SIZED_BY_VALUES)
     for number in sorted(n for key in {site.key for site in sites} for n in first.runs_of(key)):
@@ -34,11 +34,11 @@ def differing_counts(first: Trace, second: Trace) -> Iterable[tuple[tuple[str, s
                     yield lengths, (at, twin)
 
 
-def differing_lengths(first: Layout, second: Layout) -> list[tuple[str, str]]:
+def differing_lengths(first: TensorLayout, second: TensorLayout) -> list[tuple[str, str]]:
     return [(str(a), str(b)) for a, b in zip(first.shape, second.shape, strict=False) if a != b]
 
 
-def counterparts(first: list[At], second: list[At]) -> Pair | None:
+def counterparts(first: list[At], second: list[At]) -> StepPair | None:
     """One step from each list: twins if there are any, or else two runs of one site."""
     by_site = defaultdict(list)
     for at in second:
@@ -74,11 +74,16 @@ class Draws:
         return At(self._trace, self._extra[place]) if found else None
 
 
-def made(at: At, digest: int | None, *, before: At) -> bool:
-    """Whether the step made these bytes in time, and did not just pass them on."""
-    in_time = at.trace is not before.trace or at.number < before.number
-    copied = any(read.digest == digest for read in at.step.inputs)
-    return in_time and not copied and at.site.kind not in ("entry", "unseen", "empty")
+def original_makers(launch: LaunchTraces, entry: At) -> list[At]:
+    """The steps that had made the bytes which enter torch here, and not just passed them on."""
+    digest = entry.step.outputs[0].digest
+    return [
+        at
+        for at in launch.makers_of(digest)
+        if (at.trace is not entry.trace or at.number < entry.number)
+        and at.site.kind not in ("entry", "unseen", "empty")
+        and all(read.digest != digest for read in at.step.inputs)
+    ]
 
 
 def either_made_both(first: Write, second: Write) -> bool:
@@ -92,6 +97,9 @@ def either_made_both(first: Write, second: Write) -> bool:
 
 
 def is_blank_buffer(at: At, position: int) -> bool:
+    """A kernel or a compiled region is handed its output buffer, and is taken to fill it."""
+    if at.site.kind not in ("kernel", "compiled"):
+        return False
     read = at.step.inputs[position]
     write = last_write(at.trace, read)
     overwritten = any((o.layout, o.offset) == (read.layout, read.offset) for o in at.step.outputs)

@@ -76,7 +76,7 @@ class Site(_Record, frozen=True):
     """The site of a backward op's forward op."""
 
 
-class Layout(_Record, frozen=True):
+class TensorLayout(_Record, frozen=True, tag="layout"):
     dtype: str
     item_size: int
     shape: tuple[int, ...]
@@ -117,4 +117,4 @@ class End(_Record, frozen=True):
     pass
 
 
-Record = Site | Layout | Step | Rank | Gap | Failure | Compiled | End
+TraceRecord = Site | TensorLayout | Step | Rank | Gap | Failure | Compiled | End

@@ -17,10 +17,10 @@ import torch
 VERSION = 1
 
 
-def thawed(value: Any) -> Any:
+def restored(value: Any) -> Any:
     """Fresh copies, since the op may write to its inputs."""
     if isinstance(value, list):
-        return [thawed(item) for item in value]
+        return [restored(item) for item in value]
     return getattr(torch, value["torch"]) if isinstance(value, dict) else copy.deepcopy(value)
 
 
@@ -39,8 +39,8 @@ def contents(tensors: list[Any]) -> tuple[bytes, ...]:
 def run_once(saved: dict[str, Any]) -> list[Any]:
     namespace, name, overload = saved["op"].split(".")
     op = getattr(getattr(getattr(torch.ops, namespace), name), overload)
-    args = thawed(saved["args"])
-    kwargs = {key: thawed(value) for key, value in saved["kwargs"].items()}
+    args = restored(saved["args"])
+    kwargs = {key: restored(value) for key, value in saved["kwargs"].items()}
     return tensors_in(op(*args, **kwargs)) or tensors_in([args, list(kwargs.values())])
 
 

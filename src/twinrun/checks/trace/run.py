@@ -19,7 +19,7 @@ from twinrun.launching.session import Session, open_session
 from twinrun.launching.spec import StageSpec
 from twinrun.probe.tracer.writer import OPERANDS_SUFFIX
 from twinrun.report.document import Report, amend
-from twinrun.report.trace import Outcome, TraceFindings
+from twinrun.report.trace import TraceFindings, TraceOutcome
 
 
 def trace_launches(
@@ -61,7 +61,7 @@ def trace_launches(
     )
 
 
-def _settled_without_tracing(untraced: StageResult) -> Outcome | None:
+def _settled_without_tracing(untraced: StageResult) -> TraceOutcome | None:
     stage = untraced.stage
     if stage.repeatable:
         return "repeatable"

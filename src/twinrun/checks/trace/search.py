@@ -11,7 +11,7 @@ from functools import cache
 from itertools import count
 
 from twinrun.checks.trace import matching, roots
-from twinrun.checks.trace.roots import Pair, Reason, Root, detail_of, differ, output_differs
+from twinrun.checks.trace.roots import Reason, Root, StepPair, detail_of, differ, output_differs
 from twinrun.checks.trace.traces import At, LaunchTraces, Trace
 from twinrun.checks.trace.writers import Write, last_write, live_writes
 
@@ -20,7 +20,7 @@ _DESCENT_BUDGET = 200_000
 _WORD = re.compile(r"[\w.+-]+")
 _COMPUTING = ("op", "kernel", "compiled")
 
-Reader = tuple[Pair, int]
+InputRead = tuple[StepPair, int]
 """The steps that read a differing input, and its position."""
 
 
@@ -30,12 +30,12 @@ class Search:
         self.unreached: set[int] = set()
         """Ranks that sent values on the way, and whose part is not in the traces."""
         self._roots: dict[tuple[Reason, int, int | None], Root] = {}
-        self._waiting: list[tuple[int, int, Pair, int]] = []
+        self._waiting: list[tuple[int, int, StepPair, int]] = []
         self._order = count()
         self._followed: dict[Trace, bytearray] = {}
         self._walked: dict[Trace, bytearray] = {}
         self._meetings: set[tuple[Trace, int, int]] = set()
-        self._numbers: dict[tuple[Trace, Trace], dict[tuple[str, str], Pair]] = {}
+        self._numbers: dict[tuple[Trace, Trace], dict[tuple[str, str], StepPair]] = {}
         self._descents_left = _DESCENT_BUDGET
         self._draws = cache(matching.Draws)
 
@@ -47,10 +47,10 @@ class Search:
                 self._visit_collective(pair, slot)
             else:
                 self._visit(pair)
-        return sorted(self._roots.values(), key=lambda root: root.rank)
+        return sorted(self._roots.values(), key=lambda root: root.priority)
 
-    def follow(self, pair: Pair, slot: int = 0, reader: Reader | None = None) -> None:
-        """Take up two steps whose outputs differ."""
+    def follow(self, pair: StepPair, slot: int = 0, reader: InputRead | None = None) -> None:
+        """Follow two steps whose outputs differ."""
         kind = pair[0].site.kind
         if kind == "empty":
             self._add(Root("blank", *pair, related=reader and reader[0]))
@@ -61,7 +61,7 @@ class Search:
             heapq.heappush(self._waiting, (-pair[0].number, next(self._order), pair, slot))
 
     def follow_extra(self, start: At, other: Trace) -> None:
-        """Take up a step that the process `other` never ran, and find the first such before it."""
+        """Follow a step that the process `other` never ran, and find the first such before it."""
         earliest, stack = None, [Write(start, 0)]
         while stack:
             at, slot = stack.pop()
@@ -81,7 +81,7 @@ class Search:
             decided = self._follow_branch(earliest, other)
             self._add(Root("extra", earliest, None, other_runs=runs, doubtful=decided))
 
-    def differing_numbers(self, first: Trace, second: Trace) -> dict[tuple[str, str], Pair]:
+    def differing_numbers(self, first: Trace, second: Trace) -> dict[tuple[str, str], StepPair]:
         """The Python numbers that left torch unequal, and the first steps that gave them."""
         if (first, second) not in self._numbers:
             found = self._numbers[first, second] = {}
@@ -94,16 +94,10 @@ class Search:
                     found[lengths] = pair
         return self._numbers[first, second]
 
-    def _visit(self, pair: Pair) -> None:
+    def _visit(self, pair: StepPair) -> None:
         positions = roots.differing_inputs(pair)
-        if pair[0].site.kind in ("kernel", "compiled"):
-            # Such a step is handed its output buffer, and is taken to fill it.
-            blanks = [
-                position for position in positions if matching.is_blank_buffer(pair[0], position)
-            ]
-            positions = [position for position in positions if position not in blanks]
-        else:
-            blanks = []
+        blanks = [position for position in positions if matching.is_blank_buffer(pair[0], position)]
+        positions = [position for position in positions if position not in blanks]
         for position in positions:
             self._explain_input((pair, position))
         explained = [
@@ -121,7 +115,7 @@ class Search:
         else:
             self._add(Root("race_on_blank" if blanks else "race", *pair))
 
-    def _visit_collective(self, pair: Pair, slot: int) -> None:
+    def _visit_collective(self, pair: StepPair, slot: int) -> None:
         """A rank that only received a difference is not its cause: go to those that sent it."""
         detail = detail_of(pair[0])
         senders = detail.senders[slot : slot + 1] if detail.output_per_sender else detail.senders
@@ -132,7 +126,7 @@ class Search:
         explained = False
         for rank in senders:
             first, second = (
-                launch.attendant(detail_of(at).meeting or "", rank)
+                launch.participant(detail_of(at).meeting or "", rank)
                 for launch, at in zip(self.launches, pair, strict=True)
             )
             if first is None or second is None:
@@ -146,7 +140,7 @@ class Search:
         if not explained:
             self._add(Root("collective", *pair))
 
-    def _explain_input(self, reader: Reader) -> None:
+    def _explain_input(self, reader: InputRead) -> None:
         pair, position = reader
         first, second = (
             live_writes(at.trace, at.step.inputs[position], self._is_followed) for at in pair
@@ -154,15 +148,14 @@ class Search:
         for writes in (first, second):  # Parts may be written in any order.
             writes.sort(key=lambda write: (write.output.offset, write.at.number))
         if len(first) == len(second):
-            told = [self._compare(a, b, reader) for a, b in zip(first, second, strict=True)]
+            explained = [self._compare(a, b, reader) for a, b in zip(first, second, strict=True)]
         else:
-            told = [self._mismatch(first, second, reader)]
-        if not any(told) and not self._explain_view(reader):
-            pending = any(write.at.site.kind == "collective" for write in first)
-            if not pending:
-                self._add(Root("unseen", *pair, position=position))
+            explained = [self._mismatch(first, second, reader)]
+        pending = any(write.at.site.kind == "collective" for write in first)
+        if not (any(explained) or self._explain_view(reader) or pending):
+            self._add(Root("unseen", *pair, position=position))
 
-    def _compare(self, first: Write, second: Write, reader: Reader) -> bool:
+    def _compare(self, first: Write, second: Write, reader: InputRead) -> bool:
         """Follow two writes if they may differ. Says whether they surely explain the input."""
         pair = first.at, second.at
         known = first.output.digest is not None and second.output.digest is not None
@@ -177,7 +170,7 @@ class Search:
         self.follow(pair, first.slot, reader)
         return first.at.site.kind != "collective"
 
-    def _mismatch(self, first: list[Write], second: list[Write], reader: Reader) -> bool:
+    def _mismatch(self, first: list[Write], second: list[Write], reader: InputRead) -> bool:
         """The input was written by steps that are not counterparts."""
         pair, position = reader
         if any(write.at.site.kind == "unseen" for write in (*first, *second)):
@@ -199,7 +192,7 @@ class Search:
             self._add(Root("order" if reordered else "choice", *pair, related, position))
         return True
 
-    def _descend_to_race(self, pair: Pair, slot: int) -> bool:
+    def _descend_to_race(self, pair: StepPair, slot: int) -> bool:
         """Equal inputs with unequal outputs prove a race, even between different loop turns."""
         while self._descents_left and pair[0].site.key == pair[1].site.key:
             self._descents_left -= 1
@@ -220,18 +213,10 @@ class Search:
             pair, slot = (first.at, second.at), first.slot
         return False
 
-    def _came_from_outside(self, pair: Pair, reader: Reader | None) -> None:
+    def _came_from_outside(self, pair: StepPair, reader: InputRead | None) -> None:
         """By way of a worker, a file or NumPy, the very same bytes may be torch's own work."""
         if pair[0].site.kind == "entry":
-            makers = (
-                [
-                    maker
-                    for maker in launch.makers_of(digest)
-                    if matching.made(maker, digest, before=at)
-                ]
-                for launch, at in zip(self.launches, pair, strict=True)
-                for digest in [at.step.outputs[0].digest]
-            )
+            makers = map(matching.original_makers, self.launches, pair)
             if found := matching.counterparts(*makers):
                 self.follow(found)
                 return
@@ -241,14 +226,13 @@ class Search:
         else:
             self._add(Root(reason, *reader[0], related=pair, position=reader[1]))
 
-    def _explain_arguments(self, pair: Pair) -> bool:
-        if not roots.differing_arguments(pair):
-            return False
-        if not self._follow_number(pair):
+    def _explain_arguments(self, pair: StepPair) -> bool:
+        differing = roots.differing_arguments(pair)
+        if differing and not self._follow_number(pair):
             self._add(Root("argument", *pair))
-        return True
+        return bool(differing)
 
-    def _explain_view(self, reader: Reader) -> bool:
+    def _explain_view(self, reader: InputRead) -> bool:
         """The same storage, cut differently."""
         pair, position = reader
         reads = [at.step.inputs[position] for at in pair]
@@ -268,14 +252,14 @@ class Search:
             self._add(Root("view", *pair, related=cuts[0] if cuts else None, position=position))
         return True
 
-    def _follow_number(self, pair: Pair) -> bool:
+    def _follow_number(self, pair: StepPair) -> bool:
         """An argument that equals, in both launches, a number that torch gave earlier."""
         return any(
             self._follow_words(pair, zip(_WORD.findall(first), _WORD.findall(second), strict=False))
             for _, first, second in roots.differing_arguments(pair)
         )
 
-    def _follow_words(self, pair: Pair, used: Iterable[tuple[str, str]]) -> bool:
+    def _follow_words(self, pair: StepPair, used: Iterable[tuple[str, str]]) -> bool:
         numbers = self.differing_numbers(pair[0].trace, pair[1].trace)
         for words in used:
             if words in numbers and numbers[words][0].number < pair[0].number:
@@ -293,7 +277,7 @@ class Search:
                 return answers == {"True", "False"}
         return False
 
-    def _explain_draw(self, pair: Pair) -> bool:
+    def _explain_draw(self, pair: StepPair) -> bool:
         if not roots.drew_differently(pair):
             return False
         if (seed := detail_of(pair[0]).seed) != detail_of(pair[1]).seed:
@@ -312,7 +296,7 @@ class Search:
             self._add(Root("stream", *pair))
         return True
 
-    def _explain_count(self, pair: Pair) -> bool:
+    def _explain_count(self, pair: StepPair) -> bool:
         """Such as `cat` of lists of different lengths."""
         first, second = (len(at.step.inputs) for at in pair)
         if first == second:
@@ -325,7 +309,7 @@ class Search:
         sides = (writes, []) if first > second else ([], writes)
         return self._mismatch(*sides, (pair, min(first, second)))
 
-    def _in_order(self, at: At, twin: At) -> Pair:
+    def _in_order(self, at: At, twin: At) -> StepPair:
         return (at, twin) if at.trace in self.launches[0].traces else (twin, at)
 
     def _is_followed(self, at: At) -> bool:
@@ -333,7 +317,7 @@ class Search:
 
     def _add(self, root: Root) -> None:
         key = root.reason, root.at.site.key, root.at.trace.rank
-        if key not in self._roots or root.rank < self._roots[key].rank:
+        if key not in self._roots or root.priority < self._roots[key].priority:
             self._roots[key] = root
 
 

@@ -12,13 +12,13 @@ import numpy as np
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
 from twinrun.checks.trace import records
-from twinrun.checks.trace.records import Header, Layout, Operand, Site, Step
+from twinrun.checks.trace.records import Header, Operand, Site, Step, TensorLayout
 from twinrun.probe.tracer.writer import SUFFIX, VERSION
 
 _MOST_MATCHES = 64
 _MOST_CACHED_STEPS = 4096
-_NUMBER = Layout("number", 8, (), None, "cpu")
-_decode_record = msgspec.json.Decoder(records.Record).decode
+_NUMBER = TensorLayout("number", 8, (), None, "cpu")
+_decode_record = msgspec.json.Decoder(records.TraceRecord).decode
 _decode_step = msgspec.json.Decoder(Step).decode
 
 
@@ -67,7 +67,7 @@ class Trace:
         self.used_compile = False
         self.cut = False
         self._reader = reader
-        self._layouts: list[Layout] = []
+        self._layouts: list[TensorLayout] = []
         self._starts = array("Q")
         self._runs: dict[int, array[int]] = {}
         self._digests, self._digest_steps = array("Q"), array("I")
@@ -87,7 +87,7 @@ class Trace:
             self._cache[number] = _decode_step(self._reader.line(self.path, self._starts[number]))
         return self._cache[number]
 
-    def layout(self, operand: Operand) -> Layout:
+    def layout(self, operand: Operand) -> TensorLayout:
         return self._layouts[operand.layout] if operand.layout >= 0 else _NUMBER
 
     def runs_of(self, key: int) -> "array[int]":
@@ -149,12 +149,12 @@ class Trace:
         if detail and detail.meeting:
             self.meetings[detail.meeting] = number
 
-    def _add(self, record: records.Record) -> None:
+    def _add(self, record: records.TraceRecord) -> None:
         match record:
             case Site():
                 self.sites.append(record)
                 self._runs.setdefault(record.key, array("I"))
-            case Layout():
+            case TensorLayout():
                 self._layouts.append(record)
             case records.Rank():
                 self.rank = record.rank
@@ -214,7 +214,7 @@ class LaunchTraces:
             return []
         return [at for trace in self.traces for at in trace.makers_of(digest)]
 
-    def attendant(self, meeting: str, rank: int) -> At | None:
+    def participant(self, meeting: str, rank: int) -> At | None:
         """That rank's part in a collective."""
         ours = (t for t in self.traces if t.rank == rank and meeting in t.meetings)
         return next((At(trace, trace.meetings[meeting]) for trace in ours), None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from twinrun.checks.trace.records import Layout, Operand
+from twinrun.checks.trace.records import Operand, TensorLayout
 from twinrun.checks.trace.traces import At, Trace
 
 _LARGEST_MASK = 1 << 27
@@ -49,7 +49,7 @@ def live_writes(trace: Trace, read: Operand, is_followed: Callable[[At], bool]) 
     return live
 
 
-def _span(layout: Layout) -> int:
+def _span(layout: TensorLayout) -> int:
     """In elements, from the first to the last."""
     if 0 in layout.shape:
         return 0
@@ -61,7 +61,7 @@ def _span(layout: Layout) -> int:
 class _Elements:
     """The elements of a view that no write has accounted for yet."""
 
-    def __init__(self, layout: Layout, offset: int) -> None:
+    def __init__(self, layout: TensorLayout, offset: int) -> None:
         self._item_size = layout.item_size
         self._start, self._stop = offset, offset + _span(layout)
         self._mask: np.ndarray | None = None
@@ -71,7 +71,7 @@ class _Elements:
             _view(self._mask, layout, 0)[...] = True
             self.remain = int(np.count_nonzero(self._mask))
 
-    def take(self, layout: Layout, offset: int) -> bool:
+    def take(self, layout: TensorLayout, offset: int) -> bool:
         """Strike off what a write covers, and say whether it covered any."""
         size = layout.item_size
         start, stop = offset * size, (offset + _span(layout)) * size
@@ -98,7 +98,7 @@ class _Elements:
         return True
 
 
-def _view(mask: np.ndarray, layout: Layout, offset: int) -> np.ndarray:
+def _view(mask: np.ndarray, layout: TensorLayout, offset: int) -> np.ndarray:
     axes = [(n, step) for n, step in zip(layout.shape, layout.strides or (), strict=False) if step]
     if not _span(layout):
         return mask[:0]

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from .digests import Tensor
+from .digests import TorchTensor
 from .hashing import digest_of_text
 from .keys import autocasts_inside
 
 _LONGEST_ARGUMENT = 120
-_MOST_SPELLINGS = 4096
-_FILLERS = {
+_MOST_CACHED = 4096
+_OVERWRITING = {
     *("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_"),
     *("random_", "uniform_", "copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"),
 }
-_BLANK_MAKERS = {
+_UNINITIALISED = {
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
     *("_empty_affine_quantized", "_empty_per_channel_affine_quantized", "empty_quantized"),
 }
@@ -28,12 +28,12 @@ _SCRATCH = {
     *("reserve", "reserveSpace", "reservedSpace"),
 }
 # They show every element of their input, so the layout at the next step says all that they did.
-_REARRANGERS = {
+_REARRANGING = {
     *("alias", "detach", "permute", "squeeze", "t", "transpose", "unsqueeze", "view"),
     "_unsafe_view",
 }
 # They take a shape, a dtype or a device from `other`, and none of its values.
-_IMITATORS = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
+_LIKE_OTHER = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
 # With beta=0 they ignore `self`, which is then often uninitialised.
 _ADDING_PRODUCTS = {"addbmm", "addmm", "addmv", "addr", "baddbmm"}
 _UNDECLARED_WRITES = {"running_mean", "running_var"}
@@ -42,11 +42,11 @@ _SPELLED_OUT = (bool, int, float, complex, str, torch.dtype, torch.device, torch
 
 
 @dataclass
-class Call:
+class OpCall:
     op: str
     kind: str
-    reads: list[Tensor] = field(default_factory=list)
-    writes: list[Tensor] = field(default_factory=list)
+    reads: list[TorchTensor] = field(default_factory=list)
+    writes: list[TorchTensor] = field(default_factory=list)
     """Arguments that it changes. The tensors that it returns are outputs too."""
     arguments: dict[str, str] = field(default_factory=dict)
     """Those that are not tensors."""
@@ -58,7 +58,7 @@ class Call:
     detail: dict[str, Any] = field(default_factory=dict)
 
 
-class Signature:
+class OpSchema:
     """One operator's schema, boiled down."""
 
     def __init__(self, operator: Any) -> None:
@@ -82,20 +82,20 @@ class Signature:
             and tensors[:1] == [True]
             and sum(tensors) == 1
         )
-        self.only_rearranges = self.is_simple_view and name in _REARRANGERS
+        self.only_rearranges = self.is_simple_view and name in _REARRANGING
         self.autocasts = autocasts_inside(operator)
         self._adds_product = self.namespace == "aten" and name.rstrip("_") in _ADDING_PRODUCTS
         self._has_packed_weights = self.namespace == "quantized"
-        self._spellings: dict[str, dict[str, str]] = {}
+        self._view_arguments: dict[str, dict[str, str]] = {}
         self.kind = "kernel"
         self.draws = True
         if self.namespace in ("aten", "prims", "prim"):
-            self.kind = "empty" if name in _BLANK_MAKERS else "op"
+            self.kind = "empty" if name in _UNINITIALISED else "op"
             self.draws = torch.Tag.nondeterministic_seeded in operator.tags
             self.unread |= _SCRATCH
-            if name in _FILLERS or name.endswith("_like") or name.startswith(("new_", "_new_")):
+            if name in _OVERWRITING or name.endswith("_like") or name.startswith(("new_", "_new_")):
                 self.unread.add("self")
-            if name in _IMITATORS:
+            if name in _LIKE_OTHER:
                 self.unread.add("other")
             if ("batch_norm" in name and "backward" not in name) or name == "instance_norm":
                 self.written |= _UNDECLARED_WRITES
@@ -108,16 +108,18 @@ class Signature:
     def view_arguments(self, args: tuple[Any, ...]) -> dict[str, str]:
         """Those after the tensor, for a simple view."""
         key = repr(args[1:])
-        arguments = self._spellings.get(key)
+        arguments = self._view_arguments.get(key)
         if arguments is None:
-            if len(self._spellings) >= _MOST_SPELLINGS:
-                self._spellings.clear()
-            arguments = self._spellings[key] = dict(zip(self.names[1:], map(spelled, args[1:])))
+            if len(self._view_arguments) >= _MOST_CACHED:
+                self._view_arguments.clear()
+            arguments = self._view_arguments[key] = dict(
+                zip(self.names[1:], map(as_text, args[1:]))
+            )
         return arguments
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpCall:
         given = self.bind(args, kwargs)
-        call = Call(self.op, self.kind, may_alias=self.may_alias or self.reshapes)
+        call = OpCall(self.op, self.kind, may_alias=self.may_alias or self.reshapes)
         written = self.written if not self.reshapes else ()
         if written and not given.get("training", given.get("use_input_stats", True)):
             written = self.written - _UNDECLARED_WRITES
@@ -132,13 +134,13 @@ class Signature:
                 continue
             tensors = [value] if isinstance(value, torch.Tensor) else list(tensors_in(value))
             if not tensors:
-                call.arguments[name] = spelled(value)
+                call.arguments[name] = as_text(value)
             if name in written:
                 call.writes += tensors
             if name not in unread:
                 call.reads += tensors
         if self.op == "aten.resize_" and args[0].untyped_storage().nbytes() == 0:
-            return Call(self.op, "empty", writes=[args[0]], arguments=call.arguments)
+            return OpCall(self.op, "empty", writes=[args[0]], arguments=call.arguments)
         if self.draws:
             own = given.get("generator")
             call.generators = [own] if own else default_generators(call, given.get("device"))
@@ -151,19 +153,19 @@ def _unpacked(value: Any) -> Any:
     return value.__getstate__() if packed else value
 
 
-def opaque_call(op: str, kind: str, args: Any, kwargs: dict[str, Any]) -> Call:
+def opaque_call(op: str, kind: str, args: Any, kwargs: dict[str, Any]) -> OpCall:
     """A call with no schema: a compiled region, a Triton kernel or a higher-order operator."""
-    call = Call(op, kind)
+    call = OpCall(op, kind)
     for name, value in (*enumerate(args), *kwargs.items()):
         tensors = list(tensors_in(value))
         call.reads += tensors
         if not tensors:
-            call.arguments[str(name)] = spelled(value)
+            call.arguments[str(name)] = as_text(value)
     call.generators = default_generators(call, None)
     return call
 
 
-def default_generators(call: Call, device: Any) -> list[Any]:
+def default_generators(call: OpCall, device: Any) -> list[Any]:
     generators = [torch.default_generator]
     if torch.cuda.is_initialized():
         devices = [tensor.device for tensor in (*call.reads, *call.writes)] + [device]
@@ -173,7 +175,7 @@ def default_generators(call: Call, device: Any) -> list[Any]:
     return generators
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
+def tensors_in(value: Any) -> Iterator[TorchTensor]:
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, (list, tuple)):
@@ -182,12 +184,12 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
                 yield from tensors_in(item)
 
 
-def spelled(value: Any) -> str:
+def as_text(value: Any) -> str:
     """Text that is equal for equal values, and so never holds an address."""
     if type(value) is list and _NUMBERS.issuperset(map(type, value)):
         text = repr(value)
     elif isinstance(value, (list, tuple)):
-        text = f"[{', '.join(map(spelled, value))}]"
+        text = f"[{', '.join(map(as_text, value))}]"
     elif value is None or isinstance(value, _SPELLED_OUT):
         text = repr(value)
     else:

@@ -7,29 +7,29 @@ from typing import Any
 
 import torch
 
-from .calls import Call, Signature, tensors_in
+from .calls import OpCall, OpSchema, tensors_in
 
 NAMESPACES = ("c10d", "_c10d_functional")
 _BARRIERS = ("barrier", "monitored_barrier_")
 
 
 class Collectives:
-    """Ranks make a group's collectives in the same order, so a count names each meeting."""
+    """Ranks make a group's collectives in the same order, so a count identifies each one."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
 
-    def call(self, signature: Signature, given: dict[str, Any]) -> Call:
+    def call(self, signature: OpSchema, given: dict[str, Any]) -> OpCall:
         name = signature.op.partition(".")[2]
         if name in _BARRIERS or not given.keys() & {"process_group", "group_name"}:
-            return Call(signature.op, "view")
+            return OpCall(signature.op, "view")
         group = _group(given)
         ranks = torch.distributed.get_process_group_ranks(group)
         me = group.rank()
         root = given.get("root_rank", given.get("src"))
         receives = "recv" in name or (name.startswith("broadcast") and root != me)
         sends = name.endswith("send") or (name.startswith("broadcast") and root == me)
-        call = Call(signature.op, "collective")
+        call = OpCall(signature.op, "collective")
         for argument, value in given.items():
             tensors = list(tensors_in(value))
             is_output = argument.startswith("out")

@@ -11,7 +11,7 @@ import torch
 
 from .hashing import axis_order, digest_at, digest_of, memory_at
 
-Tensor = Any
+TorchTensor = Any
 
 _PIECE_BYTES = 1 << 26
 _DEVICE_WORDS = 1 << 22
@@ -32,15 +32,15 @@ def is_plain_type(kind: Any) -> bool:
     return kind is torch.Tensor or kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
 
 
-def is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: TorchTensor) -> bool:
     return type(tensor) in PLAIN_TYPES or is_plain_type(type(tensor))
 
 
-def is_strided(tensor: Tensor) -> bool:
+def is_strided(tensor: TorchTensor) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
 
 
-def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
+def tensor_digest(tensor: TorchTensor, *, on_host: bool = False) -> int | None:
     """In logical order, or None if it cannot be read. Only those on the host match saved files."""
     if not is_plain(tensor) or tensor.is_meta:
         return None
@@ -53,7 +53,7 @@ def tensor_digest(tensor: Tensor, *, on_host: bool = False) -> int | None:
         return None
 
 
-def packed_size(tensor: Tensor) -> int | None:
+def packed_size(tensor: TorchTensor) -> int | None:
     """The bytes that a strided tensor fills, or None if it has gaps, repeats or coded values."""
     if tensor.is_quantized or tensor.is_conj() or tensor.is_neg():
         return None
@@ -61,7 +61,7 @@ def packed_size(tensor: Tensor) -> int | None:
     return int(tensor.nbytes) if is_packed else None
 
 
-def packed_digest(tensor: Tensor, size: int) -> int | None:
+def packed_digest(tensor: TorchTensor, size: int) -> int | None:
     """Of the `size` bytes that the tensor fills, as they lie. Reordering them would take a copy."""
     if tensor.is_cpu and (address := _address(tensor)):
         return digest_at(address, size)
@@ -88,7 +88,7 @@ def number_digest(number: complex) -> int:
     return digest_of(struct.pack("d", part) for part in parts)
 
 
-def device_sums(piece: Tensor) -> bytes:
+def device_sums(piece: TorchTensor) -> bytes:
     """Each 32-bit word times a fixed odd key for its place, summed modulo 2**64.
 
     Integer sums do not depend on the order of threads, and the keys make every place count.
@@ -102,7 +102,7 @@ def device_sums(piece: Tensor) -> bytes:
 
 
 @cache
-def _keys(device: Any) -> Tensor:
+def _keys(device: Any) -> TorchTensor:
     """Scrambled positions. Drawing random keys would disturb the script's generators."""
     keys = torch.arange(1, _DEVICE_WORDS + 1, dtype=torch.int64, device=device)
     for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85):
@@ -111,7 +111,7 @@ def _keys(device: Any) -> Tensor:
     return keys | 1
 
 
-def _dense_parts(tensor: Tensor) -> list[Tensor]:
+def _dense_parts(tensor: TorchTensor) -> list[TorchTensor]:
     if tensor.is_nested:
         return list(tensor.unbind())
     if tensor.layout in _SPARSE_PARTS:
@@ -121,7 +121,7 @@ def _dense_parts(tensor: Tensor) -> list[Tensor]:
     return [tensor.dequantize() if tensor.is_quantized else tensor]
 
 
-def _contiguous_pieces(tensor: Tensor) -> Iterator[Tensor]:
+def _contiguous_pieces(tensor: TorchTensor) -> Iterator[TorchTensor]:
     """Copies are made piece by piece, so that a large view does not double the memory in use."""
     size = tensor.numel() * tensor.element_size()
     if size == 0:
@@ -141,7 +141,7 @@ def _contiguous_pieces(tensor: Tensor) -> Iterator[Tensor]:
             yield from _contiguous_pieces(half)
 
 
-def _host_bytes(pieces: Iterator[Tensor]) -> Iterator[memoryview]:
+def _host_bytes(pieces: Iterator[TorchTensor]) -> Iterator[memoryview]:
     for piece in pieces:
         held = piece if piece.is_cpu else piece.detach().cpu()
         yield memory_at(_address(held), held.numel() * held.element_size())

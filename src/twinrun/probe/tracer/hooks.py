@@ -14,8 +14,8 @@ import torch
 
 from ..imports import when_imported
 from ..process import at_exit
-from .calls import Call, opaque_call
-from .digests import Tensor
+from .calls import OpCall, opaque_call
+from .digests import TorchTensor
 from .mode import Tracing, uncompiled
 from .recorder import Recorder
 
@@ -88,14 +88,14 @@ def _watch_exits(mode: Tracing) -> None:
     recorder = mode.recorder
 
     def leaves(op: str, kind: str, *, shared: bool = False) -> Callable[..., None]:
-        def note(tensor: Tensor, *_: Any, **__: Any) -> None:
+        def note(tensor: TorchTensor, *_: Any, **__: Any) -> None:
             recorder.leave(tensor, op, kind)
             if shared:
                 recorder.memory.expose(tensor, lasting=True)
 
         return note
 
-    def lent(tensor: Tensor) -> None:
+    def lent(tensor: TorchTensor) -> None:
         recorder.memory.expose(tensor, lasting=False)
 
     def replayed(_: Any) -> None:
@@ -111,7 +111,7 @@ def _watch_exits(mode: Tracing) -> None:
 
 
 def _watch_safetensors(mode: Tracing, module: Any) -> None:
-    def saved(tensors: dict[str, Tensor], *_: Any, **__: Any) -> None:
+    def saved(tensors: dict[str, TorchTensor], *_: Any, **__: Any) -> None:
         for tensor in tensors.values():
             mode.recorder.leave(tensor, "safetensors.save", "save")
 
@@ -119,7 +119,7 @@ def _watch_safetensors(mode: Tracing, module: Any) -> None:
         _before(mode, module, name, saved)
 
 
-def _as_one_step(mode: Tracing, owner: Any, name: str, describe: Callable[..., Call]) -> None:
+def _as_one_step(mode: Tracing, owner: Any, name: str, describe: Callable[..., OpCall]) -> None:
     original = getattr(owner, name)
 
     @wraps(original)
@@ -137,7 +137,7 @@ def _as_one_step(mode: Tracing, owner: Any, name: str, describe: Callable[..., C
 def _watch_compiled_regions(mode: Tracing, module: Any) -> None:
     """Inductor's forward and backward graphs both run through this one method."""
 
-    def describe(graph: Any, inputs: list[Any]) -> Call:
+    def describe(graph: Any, inputs: list[Any]) -> OpCall:
         call = opaque_call("compiled region", "compiled", inputs, {})
         call.writes = [inputs[place] for place in sorted(graph.mutated_input_idxs)]
         return call
@@ -148,7 +148,7 @@ def _watch_compiled_regions(mode: Tracing, module: Any) -> None:
 
 
 def _watch_triton(mode: Tracing, module: Any) -> None:
-    def describe(kernel: Any, *args: Any, **kwargs: Any) -> Call:
+    def describe(kernel: Any, *args: Any, **kwargs: Any) -> OpCall:
         call = opaque_call(f"triton.{kernel.fn.__name__}", "kernel", args, kwargs)
         call.undeclared = True
         return call

@@ -9,7 +9,7 @@ import torch
 
 from .digests import (
     PLAIN_TYPES,
-    Tensor,
+    TorchTensor,
     is_plain,
     is_strided,
     packed_digest,
@@ -21,21 +21,21 @@ from .digests import (
 from .sites import Sites
 from .writer import Writer
 
-NOBODY = (-1, 0)
+NO_WRITER = (-1, 0)
 _SMALL_BYTES = 1 << 16
 _CHEAP_BYTES = 1 << 20
 _HUGE_BYTES = 1 << 30
 _MOST_VIEWS = 64
 
 
-Operand = tuple[Optional[int], int, int, int, int]
+OperandFields = tuple[Optional[int], int, int, int, int]
 """Digest, layout, offset, the last step to write the storage, and which of its outputs did."""
 
 
-class Block:
+class StorageState:
     """What is known of one storage."""
 
-    writer = NOBODY
+    writer = NO_WRITER
     content: tuple[int, int | None] | None = None
     """The size and digest of the whole, as the last step left it."""
     watched = False
@@ -60,7 +60,7 @@ class _Window:
 
     __slots__ = ("is_whole", "layout", "offset", "owner", "size", "tensor")
 
-    def __init__(self, tensor: Tensor, owner: Any, layout: _Layout) -> None:
+    def __init__(self, tensor: TorchTensor, owner: Any, layout: _Layout) -> None:
         self.tensor, self.owner, self.layout = tensor, owner, layout
         self.offset: int = 0 if owner is tensor else tensor.storage_offset()
         room = 0 if owner is tensor else owner.nbytes()
@@ -72,167 +72,172 @@ class _Window:
         """That of the storage, if the tensor `is_whole`."""
         return packed_digest(self.tensor, self.size) if self.size else tensor_digest(self.tensor)
 
-    def operand(self, digest: int | None, writer: tuple[int, int]) -> Operand:
+    def operand(self, digest: int | None, writer: tuple[int, int]) -> OperandFields:
         return (digest, self.layout.number, self.offset, *writer)
 
-    def content(self, block: Block, digest: int | None) -> tuple[int, int | None] | None:
+    def content(self, state: StorageState, digest: int | None) -> tuple[int, int | None] | None:
         """The size and digest of the whole storage, where they are free or worth their cost."""
         if digest is not None and self.is_whole:
             return self.size, digest
-        if block.watched and self.owner is not self.tensor:
+        if state.watched and self.owner is not self.tensor:
             size = self.owner.nbytes()
             if size <= max(_CHEAP_BYTES, 8 * _size(self.tensor)):
                 return size, storage_digest(self.owner)
         return None
 
 
-def owner_of(tensor: Tensor) -> Any:
+def owner_of(tensor: TorchTensor) -> Any:
     if type(tensor) in PLAIN_TYPES and tensor.layout is torch.strided and not tensor.is_nested:
         return tensor.untyped_storage()
     return tensor.untyped_storage() if is_strided(tensor) and is_plain(tensor) else tensor
 
 
-def _size(tensor: Tensor) -> int:
+def _size(tensor: TorchTensor) -> int:
     return int(tensor.numel() * tensor.itemsize)
 
 
-class Memory:
+class Storages:
     def __init__(self, writer: Writer, sites: Sites) -> None:
         self._writer = writer
         self._sites = sites
-        self._blocks: dict[int, Block] = {}
+        self._states: dict[int, StorageState] = {}
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
 
-    def read(self, tensor: Tensor) -> Operand:
+    def read(self, tensor: TorchTensor) -> OperandFields:
         window = self._window(tensor)
-        block = self._met(window)
-        digest = self._read(window, block)
-        return window.operand(digest, block.writer)
+        state = self._entered(window)
+        digest = self._read(window, state)
+        return window.operand(digest, state.writer)
 
-    def mention(self, tensor: Tensor, op: str | None = None) -> Operand:
+    def mention(self, tensor: TorchTensor, op: str | None = None) -> OperandFields:
         """An operand whose values the step does not read. `op` may have brought it into torch."""
         window = self._window(tensor)
-        return window.operand(None, self._met(window, op).writer)
+        return window.operand(None, self._entered(window, op).writer)
 
-    def has_changed(self, tensor: Tensor, read: Operand) -> bool:
+    def has_changed(self, tensor: TorchTensor, read: OperandFields) -> bool:
         return self._window(tensor).digest() != read[0]
 
-    def created(self, result: Any) -> tuple[list[Operand], list[Block]] | None:
+    def created(self, result: Any) -> tuple[list[OperandFields], list[StorageState]] | None:
         """`written`, in short, for the usual result: tensors that each fill a new storage."""
-        outputs, blocks = [], []
+        outputs, states = [], []
         for tensor in result if type(result) is tuple else (result,):
             window = self._window(tensor) if type(tensor) is torch.Tensor else None
-            if not (window and window.is_whole) or id(window.owner) in self._blocks:
+            if not (window and window.is_whole) or id(window.owner) in self._states:
                 return None
-            block, digest = self._block(window.owner), window.digest()
-            block.content = window.content(block, digest)
-            outputs.append(window.operand(digest, NOBODY))
-            blocks.append(block)
-        return outputs, blocks
+            state, digest = self._state_of(window.owner), window.digest()
+            state.content = window.content(state, digest)
+            outputs.append(window.operand(digest, NO_WRITER))
+            states.append(state)
+        return outputs, states
 
-    def before_write(self, tensor: Tensor) -> None:
-        """Notice an unseen write now, before this one covers its tracks."""
-        block = self._block(owner_of(tensor))
-        if block.watched and not (window := self._window(tensor)).is_whole:
-            self._check(window, block, None)
+    def before_write(self, tensor: TorchTensor) -> None:
+        """Notice an unseen write now, before this write hides it."""
+        state = self._state_of(owner_of(tensor))
+        if state.watched and not (window := self._window(tensor)).is_whole:
+            self._check(window, state, None)
 
-    def written(self, tensor: Tensor, *, blank: bool = False, pending: bool = False) -> Operand:
+    def written(
+        self, tensor: TorchTensor, *, blank: bool = False, pending: bool = False
+    ) -> OperandFields:
         """A step's output: `blank` if uninitialised, `pending` if its values are yet to come."""
         window = self._window(tensor)
-        block = self._block(window.owner)
+        state = self._state_of(window.owner)
         digest = None if pending else window.digest()
         covers = window.is_whole or window.owner is tensor
-        block.watched = blank or block.shared or (block.watched and not covers)
-        block.content = None if pending else window.content(block, digest)
-        block.remembered.clear()
-        return window.operand(digest, NOBODY if covers else block.writer)
+        state.watched = blank or state.shared or (state.watched and not covers)
+        state.content = None if pending else window.content(state, digest)
+        state.remembered.clear()
+        return window.operand(digest, NO_WRITER if covers else state.writer)
 
-    def credit(self, tensors: list[Tensor], step: int) -> None:
+    def set_writer(self, tensors: list[TorchTensor], step: int) -> None:
         for slot, tensor in enumerate(tensors):
-            self._block(owner_of(tensor)).writer = (step, slot)
+            self._state_of(owner_of(tensor)).writer = (step, slot)
 
-    def is_weight(self, tensor: Tensor) -> bool:
-        return self._block(owner_of(tensor)).weight
+    def is_weight(self, tensor: TorchTensor) -> bool:
+        return self._state_of(owner_of(tensor)).weight
 
-    def note_weight(self, parameter: Tensor) -> None:
+    def note_weight(self, parameter: TorchTensor) -> None:
         """Its views, which the ops get, are not Parameters."""
-        self._block(owner_of(parameter)).weight = True
+        self._state_of(owner_of(parameter)).weight = True
 
-    def expose(self, tensor: Tensor, *, lasting: bool) -> None:
+    def expose(self, tensor: TorchTensor, *, lasting: bool) -> None:
         """Code outside torch has been given the memory, for one call or for good."""
-        block = self._block(owner_of(tensor))
-        block.watched = True
-        block.shared |= lasting
-        block.remembered.clear()
-        if lasting and block.content is None:
-            block.content = self._window(tensor).content(block, None)
+        state = self._state_of(owner_of(tensor))
+        state.watched = True
+        state.shared |= lasting
+        state.remembered.clear()
+        if lasting and state.content is None:
+            state.content = self._window(tensor).content(state, None)
 
     def forget_weights(self) -> None:
-        for block in list(self._blocks.values()):
-            block.remembered.clear()
+        for state in list(self._states.values()):
+            state.remembered.clear()
 
-    def _read(self, window: _Window, block: Block) -> int | None:
+    def _read(self, window: _Window, state: StorageState) -> int | None:
         """A weight is hashed again only after a step, a new version or sample, or `expose`."""
         tensor, owner = window.tensor, window.owner
-        if not block.weight or block.shared or owner is tensor:
-            return self._read_afresh(window, block)
+        if not state.weight or state.shared or owner is tensor:
+            return self._read_afresh(window, state)
         if tensor.is_cpu:
             if owner.nbytes() < _SMALL_BYTES or owner.is_shared():
-                return self._read_afresh(window, block)
+                return self._read_afresh(window, state)
             sample = storage_sample(owner)
-            if sample != block.sample:
-                block.watched |= bool(block.remembered)
-                block.sample = sample
-                block.remembered.clear()
+            if sample != state.sample:
+                state.watched |= bool(state.remembered)
+                state.sample = sample
+                state.remembered.clear()
         version = 0 if tensor.is_inference() else tensor._version
         view = (version,) if window.is_whole else (version, window.layout.number, window.offset)
-        if view not in block.remembered:
-            if len(block.remembered) >= _MOST_VIEWS:
-                block.remembered.clear()
-            block.remembered[view] = self._read_afresh(window, block)
-        return block.remembered.get(view)
+        if view not in state.remembered:
+            if len(state.remembered) >= _MOST_VIEWS:
+                state.remembered.clear()
+            state.remembered[view] = self._read_afresh(window, state)
+        return state.remembered.get(view)
 
-    def _read_afresh(self, window: _Window, block: Block) -> int | None:
+    def _read_afresh(self, window: _Window, state: StorageState) -> int | None:
         digest = window.digest()
-        if block.content and (digest is None or digest != block.content[1]):
-            self._check(window, block, digest)
+        if state.content and (digest is None or digest != state.content[1]):
+            self._check(window, state, digest)
         return digest
 
-    def _check(self, window: _Window, block: Block, digest: int | None) -> None:
+    def _check(self, window: _Window, state: StorageState, digest: int | None) -> None:
         """Record a write that no step made, so that the last writer is not blamed for it."""
-        before = block.content
-        now = before and window.content(block, digest)
+        before = state.content
+        now = before and window.content(state, digest)
         if before and now and now != before and now[0] == before[0]:
-            output = (now[1], window.layout.number, window.offset, *block.writer)
+            output = (now[1], window.layout.number, window.offset, *state.writer)
             site = self._sites.here("a write outside torch", "unseen")
-            block.writer = (self._writer.step(site.number, [], [output]), 0)
-            block.content = now
+            state.writer = (self._writer.step(site.number, [], [output]), 0)
+            state.content = now
 
-    def _met(self, window: _Window, op: str | None = None) -> Block:
-        """The tensor's block, after recording its entry if no step has written it."""
+    def _entered(self, window: _Window, op: str | None = None) -> StorageState:
+        """Its storage's state, after recording its entry if no step has written it."""
         tensor, owner = window.tensor, window.owner
-        block = self._blocks.get(id(owner)) or self._block(owner)
+        state = self._states.get(id(owner)) or self._state_of(owner)
         if type(tensor) is not torch.Tensor and isinstance(tensor, torch.nn.Parameter):
-            block.weight = True
-        if block.writer is NOBODY:
+            state.weight = True
+        if state.writer is NO_WRITER:
             # torch.from_numpy borrows the array's memory.
             if op == "aten.lift_fresh" and owner is not tensor and not owner.resizable():
-                block.shared = block.watched = True
-            block.content = None
-            digest = self._read(window, block) if _size(tensor) <= _HUGE_BYTES else None
-            block.content = None if digest is None else window.content(block, digest)
+                state.shared = state.watched = True
+            state.content = None
+            digest = self._read(window, state) if _size(tensor) <= _HUGE_BYTES else None
+            state.content = None if digest is None else window.content(state, digest)
             site = self._sites.here(op or "a tensor made outside torch", "entry")
-            block.writer = (self._writer.step(site.number, [], [window.operand(digest, NOBODY)]), 0)
-        return block
+            state.writer = (
+                self._writer.step(site.number, [], [window.operand(digest, NO_WRITER)]),
+                0,
+            )
+        return state
 
-    def _block(self, owner: Any) -> Block:
-        key, blocks = id(owner), self._blocks
-        block = blocks.get(key)
-        if block is None:
-            block = blocks[key] = Block(weakref.ref(owner, lambda _: blocks.pop(key, None)))
-        return block
+    def _state_of(self, owner: Any) -> StorageState:
+        key, states = id(owner), self._states
+        state = states.get(key)
+        if state is None:
+            state = states[key] = StorageState(weakref.ref(owner, lambda _: states.pop(key, None)))
+        return state
 
-    def _window(self, tensor: Tensor) -> _Window:
+    def _window(self, tensor: TorchTensor) -> _Window:
         owner = owner_of(tensor)
         if owner is tensor:
             shape, strides, lazy = () if tensor.is_nested else tensor.size(), None, False

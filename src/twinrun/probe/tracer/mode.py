@@ -13,7 +13,7 @@ import torch._guards
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import collectives
-from .calls import Call, Signature, opaque_call
+from .calls import OpCall, OpSchema, opaque_call
 from .digests import is_plain_type, is_strided
 from .keys import restore_autocasts, restore_conjugation
 from .recorder import Recorder
@@ -44,7 +44,7 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
-        self._signatures: dict[int, Signature] = {}
+        self._signatures: dict[int, OpSchema] = {}
         """By id, since an operator's hash is computed in Python."""
 
     @classmethod
@@ -66,7 +66,7 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
         recorder = self.recorder
         signature = self._signatures.get(id(operator))
         if signature is None and isinstance(operator, torch._ops.OpOverload):
-            signature = self._signatures[id(operator)] = Signature(operator)
+            signature = self._signatures[id(operator)] = OpSchema(operator)
         if signature and signature.only_rearranges and is_strided(args[0]):
             if type(args[0]) is not torch.Tensor and isinstance(args[0], torch.nn.Parameter):
                 recorder.attempt(recorder.memory.note_weight, args[0])
@@ -118,8 +118,8 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
                 torch._C._push_on_torch_dispatch_stack(mode)
 
     def _call(
-        self, operator: Any, signature: Signature | None, args: Any, kwargs: dict[str, Any]
-    ) -> Call:
+        self, operator: Any, signature: OpSchema | None, args: Any, kwargs: dict[str, Any]
+    ) -> OpCall:
         if signature is None:
             call = opaque_call(f"higher_order.{operator.name()}", "kernel", args, kwargs)
             call.undeclared = True

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from .calls import Call, Signature, spelled, tensors_in
+from .calls import OpCall, OpSchema, as_text, tensors_in
 from .collectives import Collectives
-from .digests import Tensor, is_plain, is_strided, number_digest, tensor_digest
-from .memory import NOBODY, Memory, Operand, owner_of
+from .digests import TorchTensor, is_plain, is_strided, number_digest, tensor_digest
+from .memory import NO_WRITER, OperandFields, Storages, owner_of
 from .saving import Saver
-from .sites import Site, Sites
+from .sites import KnownSite, Sites
 from .writer import Writer
 
 _NO_LAYOUT = -1
@@ -30,7 +30,7 @@ class Recorder:
         """Start a new file. To a fork, the tensors that it inherits come from outside."""
         self.writer = Writer(self._folder, forked=forked)
         self.sites = Sites(self.writer)
-        self.memory = Memory(self.writer, self.sites)
+        self.memory = Storages(self.writer, self.sites)
         self.collectives = Collectives()
         self._saver = Saver(self._save, self.writer.path) if self._save else None
 
@@ -47,7 +47,7 @@ class Recorder:
 
     def run(
         self,
-        describe: Callable[[], Call],
+        describe: Callable[[], OpCall],
         function: Any,
         args: Any,
         kwargs: dict[str, Any],
@@ -60,7 +60,7 @@ class Recorder:
             self.attempt(self._after, result, *begun)
         return result
 
-    def view(self, signature: Signature, args: Any, result: Any, caller: FrameType | None) -> None:
+    def view(self, signature: OpSchema, args: Any, result: Any, caller: FrameType | None) -> None:
         """The short way for a slice, after the call: one tensor in, and a view of it out."""
         if type(result) is not torch.Tensor or owner_of(result) is not owner_of(args[0]):
             self._after(result, signature.call(args, {}), None, [], [], None)
@@ -70,20 +70,20 @@ class Recorder:
         self.writer.step(site.number, inputs, (), signature.view_arguments(args))
         self.sites.claim_node(site)
 
-    def leave(self, tensor: Tensor, op: str, kind: str) -> None:
+    def leave(self, tensor: TorchTensor, op: str, kind: str) -> None:
         """The values go where no step follows: to a file, to NumPy or to Python."""
         if is_plain(tensor):
             digest, layout, *_ = read = self.memory.read(tensor)
             if not (tensor.is_cpu and is_strided(tensor) and tensor.is_contiguous()):
                 digest = tensor_digest(tensor, on_host=True)
-            left = (digest, layout, 0, *NOBODY)
+            left = (digest, layout, 0, *NO_WRITER)
             self.writer.step(self.sites.here(op, kind).number, [read], [left])
             if kind == "save":
                 self.writer.flush()
 
     def _before(
         self,
-        describe: Callable[[], Call],
+        describe: Callable[[], OpCall],
         function: Any,
         args: Any,
         kwargs: dict[str, Any],
@@ -104,19 +104,19 @@ class Recorder:
     def _after(
         self,
         result: Any,
-        call: Call,
-        site: Site | None,
-        inputs: list[Operand],
+        call: OpCall,
+        site: KnownSite | None,
+        inputs: list[OperandFields],
         states: list[tuple[int, int | None]],
-        saving: Callable[[list[Tensor]], None] | None,
+        saving: Callable[[list[TorchTensor]], None] | None,
     ) -> None:
         if call.arguments.get("non_blocking") == "True":
             _await_copies(call.reads)
         only_returns = call.kind == "op" and not (call.writes or states or saving)
         if site and only_returns and (new := self.memory.created(result)):
             step = self.writer.step(site.number, inputs, new[0], call.arguments)
-            for slot, block in enumerate(new[1]):
-                block.writer = step, slot
+            for slot, storage in enumerate(new[1]):
+                storage.writer = step, slot
             self.sites.claim_node(site)
             return
         outputs = [] if call.kind == "view" else self._outputs(call, result, inputs)
@@ -130,18 +130,18 @@ class Recorder:
         blank, pending = call.kind == "empty", call.kind == "collective"
         written = [self.memory.written(t, blank=blank, pending=pending) for t in outputs]
         if isinstance(result, (int, float, complex)):
-            written.append((number_digest(result), _NO_LAYOUT, 0, *NOBODY))
-            call.detail["number"] = spelled(result)
+            written.append((number_digest(result), _NO_LAYOUT, 0, *NO_WRITER))
+            call.detail["number"] = as_text(result)
         for generator, (seed, state) in zip(call.generators, states):
             if _state(generator)[1] != state:
                 call.detail.update(seed=seed, state=state)
         step = self.writer.step(site.number, inputs, written, call.arguments, call.detail or None)
-        self.memory.credit(outputs, step)
+        self.memory.set_writer(outputs, step)
         self.sites.claim_node(site)
         if saving:
             saving(outputs)
 
-    def _outputs(self, call: Call, result: Any, inputs: list[Operand]) -> list[Tensor]:
+    def _outputs(self, call: OpCall, result: Any, inputs: list[OperandFields]) -> list[TorchTensor]:
         """The tensors whose values the call set. A view of an argument is not among them."""
         given = [*call.writes, *call.reads]
         if call.kind == "compiled":  # It may reuse an input's memory for a result.
@@ -157,7 +157,7 @@ class Recorder:
             *(tensor for tensor, read in changed if self.memory.has_changed(tensor, read)),
         ]
 
-    def _view(self, call: Call, result: Any) -> None:
+    def _view(self, call: OpCall, result: Any) -> None:
         """A view's values are not read here: the step that uses it reads them."""
         viewed = [result] if call.op == "aten.set_" else call.reads[:1]
         entering = call.op if call.op in ("aten.set_", "aten.lift_fresh") else None
@@ -167,7 +167,7 @@ class Recorder:
         self.sites.claim_node(site)
 
 
-def _await_copies(sources: list[Tensor]) -> None:
+def _await_copies(sources: list[TorchTensor]) -> None:
     """A copy to the host that is hashed before it lands would look like a race."""
     for device in {tensor.device for tensor in sources if tensor.is_cuda}:
         torch.cuda.current_stream(device).synchronize()

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ..process import rank_and_world_size
-from .digests import Tensor, is_strided
-from .sites import Site
+from .digests import TorchTensor, is_strided
+from .sites import KnownSite
 from .writer import OPERANDS_SUFFIX
 
 VERSION = 1
@@ -25,8 +25,8 @@ class Saver:
         self._runs = 0
 
     def begin(
-        self, site: Site, function: Any, args: Any, kwargs: dict[str, Any]
-    ) -> Callable[[list[Tensor]], None] | None:
+        self, site: KnownSite, function: Any, args: Any, kwargs: dict[str, Any]
+    ) -> Callable[[list[TorchTensor]], None] | None:
         """If this is the step, copy its inputs now, and give the function that saves them."""
         if site.key != self._wanted["key"]:
             return None
@@ -37,31 +37,31 @@ class Saver:
         operands = {
             "version": VERSION,
             "op": str(function) if isinstance(function, torch._ops.OpOverload) else None,
-            "args": _frozen(args),
-            "kwargs": {name: _frozen(value) for name, value in kwargs.items()},
+            "args": _storable(args),
+            "kwargs": {name: _storable(value) for name, value in kwargs.items()},
             "threads": torch.get_num_threads(),
             "deterministic": torch.are_deterministic_algorithms_enabled(),
         }
 
-        def finish(outputs: list[Tensor]) -> None:
-            torch.save({**operands, "outputs": _frozen(outputs)}, self._path + ".tmp")
+        def finish(outputs: list[TorchTensor]) -> None:
+            torch.save({**operands, "outputs": _storable(outputs)}, self._path + ".tmp")
             os.replace(self._path + ".tmp", self._path)
 
         return finish
 
 
-def _frozen(value: Any) -> Any:
+def _storable(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return _copy(value.detach())
     if isinstance(value, (list, tuple)):
-        return [_frozen(item) for item in value]
+        return [_storable(item) for item in value]
     if isinstance(value, (torch.memory_format, torch.layout)):
         return {"torch": str(value).removeprefix("torch.")}
     plain = (bool, int, float, complex, str, torch.dtype, torch.device)
     return value if isinstance(value, plain) else None
 
 
-def _copy(tensor: Tensor) -> Tensor:
+def _copy(tensor: TorchTensor) -> TorchTensor:
     """With the same strides, since they choose the kernel."""
     if not is_strided(tensor) or tensor.is_quantized or tensor.numel() == 0:
         return tensor.clone()

@@ -14,7 +14,7 @@ import torch
 from .hashing import digest_of_text
 from .writer import Writer
 
-_USER, _LIBRARY, _HIDDEN = range(3)
+USER, LIBRARY, HIDDEN = range(3)
 _MOST_FORWARD_SITES = 500_000
 _FRAMEWORK = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -29,7 +29,7 @@ _next_node_number = torch._C._autograd._get_sequence_nr
 _running_node = torch._C._current_autograd_node
 
 
-class Site(NamedTuple):
+class KnownSite(NamedTuple):
     number: int
     key: int
     """The same in every launch for the same op, module and stack of the user's lines."""
@@ -37,13 +37,13 @@ class Site(NamedTuple):
     thread: int
 
 
-Place = tuple[str, int]
+FileLine = tuple[str, int]
 
 
 class _Scope(NamedTuple):
     """The stack as seen from one frame."""
 
-    places: tuple[Place, ...] = ()
+    places: tuple[FileLine, ...] = ()
     """The user's lines after the nearest library's, innermost first."""
     modules: tuple[Any, ...] = ()
     """Those being called, outermost first."""
@@ -59,16 +59,16 @@ class _LastNode(threading.local):
 
 class _Roles(dict[str, int]):
     def __missing__(self, file: str) -> int:
-        return self.setdefault(file, _role_of(file))
+        return self.setdefault(file, role_of(file))
 
 
-def _role_of(file: str) -> int:
+def role_of(file: str) -> int:
     if file.startswith(tuple(folder + os.sep for folder in _FRAMEWORK)):
-        return _HIDDEN
+        return HIDDEN
     if f"{os.sep}site-packages{os.sep}" in file or f"{os.sep}dist-packages{os.sep}" in file:
-        return _LIBRARY
+        return LIBRARY
     generated = file.startswith("<") and file not in ("<string>", "<stdin>")
-    return _HIDDEN if generated or file.startswith(_STANDARD_LIBRARY + os.sep) else _USER
+    return HIDDEN if generated or file.startswith(_STANDARD_LIBRARY + os.sep) else USER
 
 
 class Sites:
@@ -77,14 +77,14 @@ class Sites:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._roles = _Roles()
-        self._places: dict[tuple[int, int], tuple[tuple[Place], CodeType]] = {}
-        self._sites: dict[tuple[Any, ...], Site] = {}
+        self._places: dict[tuple[int, int], tuple[tuple[FileLine], CodeType]] = {}
+        self._sites: dict[tuple[Any, ...], KnownSite] = {}
         self._names: dict[int, dict[int, tuple[str, Any]]] = {}
-        self._forward: dict[int, dict[int, Site]] = {}
+        self._forward: dict[int, dict[int, KnownSite]] = {}
         """By thread, since each numbers its autograd nodes from 0, and then by node."""
         self._last_node = _LastNode()
 
-    def here(self, op: str, kind: str, frame: FrameType | None = None) -> Site:
+    def here(self, op: str, kind: str, frame: FrameType | None = None) -> KnownSite:
         """`frame` spares the walk through the tracer's own frames."""
         node, frame = _running_node(), frame or sys._getframe(2)
         forward = None if node is None else self._forward_site(node._sequence_nr(), frame)
@@ -98,7 +98,7 @@ class Sites:
             site = self._sites[identity] = self._declare(*identity)
         return site
 
-    def claim_node(self, site: Site) -> None:
+    def claim_node(self, site: KnownSite) -> None:
         """Autograd makes an op's node just before the op, so a new number belongs to this one."""
         number = _next_node_number() - 1
         if number != self._last_node.number:
@@ -114,7 +114,7 @@ class Sites:
         if _next_node_number() - 1 != self._last_node.number:
             self.claim_node(self.here(op, "view"))
 
-    def _forward_site(self, node: int, frame: FrameType | None) -> Site | None:
+    def _forward_site(self, node: int, frame: FrameType | None) -> KnownSite | None:
         """None for a forward op that checkpointing runs again, in some other op's backward."""
         while frame is not None and (code := frame.f_code).co_filename not in _ENGINE_FILES:
             if code is _MODULE_CALL_CODE or code.co_filename == _CHECKPOINT_FILE:
@@ -127,13 +127,13 @@ class Sites:
         others = (sites for sites in list(self._forward.values()) if sites is not own)
         return next((sites[node] for sites in others if node in sites), own.get(node))
 
-    def _stack(self, frame: FrameType | None) -> tuple[tuple[Place, ...], _Scope]:
+    def _stack(self, frame: FrameType | None) -> tuple[tuple[FileLine, ...], _Scope]:
         """The lines that lead to `frame`, and the scope of the innermost module call."""
-        places: tuple[Place, ...] = ()
+        places: tuple[FileLine, ...] = ()
         roles = self._roles
         while frame is not None and (code := frame.f_code) is not _MODULE_CALL_CODE:
             role = roles[code.co_filename]
-            if role == _USER or (role == _LIBRARY and not places):
+            if role == USER or (role == LIBRARY and not places):
                 # A line number is decoded from the start of its function each time that it is read.
                 known = self._places.get(spot := (id(code), frame.f_lasti))
                 if known is None:  # With the code, so that its id is not used again.
@@ -148,7 +148,7 @@ class Sites:
         if scope is None:
             scope = variables[_NOTE] = self._scope(variables["self"], frame.f_back)
         above = scope.places
-        if places and above and roles[above[0][0]] == _LIBRARY:
+        if places and above and roles[above[0][0]] == LIBRARY:
             above = above[1:]
         return places + above, scope
 
@@ -175,15 +175,15 @@ class Sites:
         self,
         op: str,
         kind: str,
-        lines: tuple[Place, ...],
+        lines: tuple[FileLine, ...],
         module: tuple[str, str] | None,
-        forward: Site | None,
-    ) -> Site:
+        forward: KnownSite | None,
+    ) -> KnownSite:
         # Without folders, which may be new in each launch.
         stack = [(os.path.basename(file), line) for file, line in lines]
         key = digest_of_text(repr((op, kind, module, forward and forward.key, stack)))
         places = [(_absolute(file), line) for file, line in lines[:2]]
-        in_library = len(lines) > 1 and self._roles[lines[0][0]] == _LIBRARY
+        in_library = len(lines) > 1 and self._roles[lines[0][0]] == LIBRARY
         library = places.pop(0) if in_library else None
         if library and _is_console_script(places[0][0]):
             places, library = [library], None
@@ -192,7 +192,7 @@ class Sites:
             *(op, kind, key, places[0] if places else None, library),
             *(module, forward and forward.number),
         )
-        return Site(number, key, module, threading.get_ident())
+        return KnownSite(number, key, module, threading.get_ident())
 
 
 def _absolute(file: str) -> str:

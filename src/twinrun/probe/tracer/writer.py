@@ -33,7 +33,7 @@ class Writer:
         self._closed = False
         self._lock = threading.RLock()
         self._counts: dict[str, int] = {}
-        self._said: set[tuple[str, Any]] = set()
+        self._written_once: set[tuple[str, Any]] = set()
         self._lines: list[Any] = []
         self._most_lines = 1
 
@@ -49,12 +49,12 @@ class Writer:
         arguments: dict[str, str] | None = None,
         detail: dict[str, Any] | None = None,
     ) -> int:
-        """Spelled when its batch is written: between ops, that code would be out of the cache."""
+        """Formatted when its batch is written: between ops, that code would be out of the cache."""
         return self._append("step", (site, inputs, outputs, arguments, detail))
 
     def once(self, kind: str, value: Any) -> None:
-        if (kind, value) not in self._said:
-            self._said.add((kind, value))
+        if (kind, value) not in self._written_once:
+            self._written_once.add((kind, value))
             self.add(kind, value)
 
     def close(self) -> None:
@@ -118,5 +118,5 @@ def _step(site: int, inputs: Any, outputs: Any, arguments: Any, detail: Any) -> 
 
 
 def _operands(operands: Sequence[Any]) -> str:
-    spelled = [f"[{a},{b},{c},{d},{e}]" for a, b, c, d, e in operands]
-    return ",".join(spelled).replace("None", "null")
+    items = [f"[{a},{b},{c},{d},{e}]" for a, b, c, d, e in operands]
+    return ",".join(items).replace("None", "null")

@@ -8,7 +8,7 @@ from twinrun.contract import Rule
 from twinrun.render.wording.phrases import figure
 from twinrun.render.wording.series import describe_series, differing_series
 from twinrun.report.document import Report
-from twinrun.report.pictures import Profile
+from twinrun.report.pictures import AxisProfile
 from twinrun.report.rows import Row
 
 WIDTH, HEIGHT = 380, 170
@@ -115,7 +115,7 @@ def _thinned(rows: Sequence[Row], key: str) -> list[Row]:
     ]
 
 
-def bars(profile: Profile) -> tuple[str, str]:
+def bars(profile: AxisProfile) -> tuple[str, str]:
     """Paths, in a box one unit wide a value and 1 high: the finite bars, and the others."""
     peak = max((value for value in profile.values if value < math.inf), default=0) or 1
     width = 0.84 if len(profile.values) <= 48 else 1

@@ -18,7 +18,7 @@ WIDTH = 480
 _MOST_OBJECTS = 150
 
 
-class Box(NamedTuple):
+class DrawnBox(NamedTuple):
     side: str
     outcome: str
     x: float
@@ -29,14 +29,14 @@ class Box(NamedTuple):
     title: str
 
 
-class Scene(NamedTuple):
+class DrawnImage(NamedTuple):
     image: FrameDetections
     picture: Picture | None
     height: int
-    boxes: list[Box]
+    boxes: list[DrawnBox]
 
 
-def scenes(report: Report, pictures: Pictures) -> Iterator[Scene]:
+def scenes(report: Report, pictures: Pictures) -> Iterator[DrawnImage]:
     for image, frame in worst_images(report):
         extent, on_frame = _extent(report, image, frame)
         picture = pictures.inputs.get(frame.index) if frame and on_frame else None
@@ -46,7 +46,7 @@ def scenes(report: Report, pictures: Pictures) -> Iterator[Scene]:
             aspect = 0.625 if extent == (1, 1) else min(max(extent[1] / extent[0], 0.4), 1.5)
         height = round(WIDTH * aspect)
         scale = WIDTH / extent[0], height / extent[1]
-        yield Scene(image, picture, height, list(_boxes(image, scale)))
+        yield DrawnImage(image, picture, height, list(_boxes(image, scale)))
 
 
 def changes(images: Sequence[FrameDetections]) -> list[str]:
@@ -71,7 +71,7 @@ def _extent(
     return (max(right * 1.04, 1), max(bottom * 1.04, 1)), False
 
 
-def _boxes(image: FrameDetections, scale: tuple[float, float]) -> Iterator[Box]:
+def _boxes(image: FrameDetections, scale: tuple[float, float]) -> Iterator[DrawnBox]:
     """Changed objects come last, to be drawn on top."""
     for match in sorted(image.objects, key=lambda match: match.failed)[-_MOST_OBJECTS:]:
         confident = "candidate" if match.outcome == "gained" else "baseline"
@@ -84,7 +84,7 @@ def _boxes(image: FrameDetections, scale: tuple[float, float]) -> Iterator[Box]:
             outcome = match.outcome.replace("_", " ")
             if match.outcome == "class_changed" and match.baseline and match.candidate:
                 outcome = f"class {match.baseline.class_id} → {match.candidate.class_id}"
-            yield Box(
+            yield DrawnBox(
                 name,
                 match.outcome,
                 left,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.render.pictures.scanning import Pool, difference
+from twinrun.render.pictures.scanning import MaxPool, difference
 from twinrun.report.rows import Row
 from twinrun.tensors.dtypes import Array, is_integer
 from twinrun.tensors.slabs import Box
@@ -19,7 +19,7 @@ _RANGES = ((0.0, 1.0, 0.1), (-1.0, 1.0, 0.3), (0.0, 255.0, 25.0))
 
 
 @dataclass(frozen=True)
-class Layout:
+class FrameAxes:
     """Which axes are which. The rest count frames."""
 
     height: int
@@ -28,7 +28,7 @@ class Layout:
     frame_axes: tuple[int, ...]
 
 
-def find_layout(row: Row) -> Layout | None:
+def find_layout(row: Row) -> FrameAxes | None:
     """The layout of a row whose shape and type could be those of pictures."""
     shape, dtype = row.baseline_shape or (), row.baseline_dtype or ""
     is_latent = "latent" in f"{row.kind} {row.name.rpartition('/')[2]}".lower()
@@ -46,7 +46,7 @@ def find_layout(row: Row) -> Layout | None:
     if channel is None and dtype != "uint8":
         return None
     spanned = (height, width, channel)
-    return Layout(height, width, channel, tuple(a for a in range(last + 1) if a not in spanned))
+    return FrameAxes(height, width, channel, tuple(a for a in range(last + 1) if a not in spanned))
 
 
 def _channel_axis(leading: tuple[int, ...]) -> int | None:
@@ -71,7 +71,7 @@ class FrameCutter:
     """Gathers one frame of both sides, thinned if it is huge, from the slabs that pass by."""
 
     def __init__(
-        self, tensors: tuple[Tensor, Tensor], layout: Layout, place: tuple[int, ...]
+        self, tensors: tuple[Tensor, Tensor], layout: FrameAxes, place: tuple[int, ...]
     ) -> None:
         shape = tensors[0].shape
         at = dict(zip(layout.frame_axes, place, strict=True))
@@ -86,7 +86,7 @@ class FrameCutter:
         ]
         are_bytes = all(tensor.dtype == "uint8" for tensor in tensors)
         self._sides = np.zeros((2, *map(len, self._kept)), np.uint8 if are_bytes else np.float32)
-        self.difference = Pool(shape, (layout.height, layout.width), _LONGEST_DIFFERENCE)
+        self.difference = MaxPool(shape, (layout.height, layout.width), _LONGEST_DIFFERENCE)
 
     def add(self, box: Box, before: Array, after: Array) -> None:
         frame = []

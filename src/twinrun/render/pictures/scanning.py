@@ -54,7 +54,7 @@ def _exact_type(values: Array) -> type:
     return np.complex128 if values.dtype.kind == "c" else np.float64
 
 
-class Pool:
+class MaxPool:
     """The largest value in each cell of a grid over some axes, whatever the other indices."""
 
     def __init__(self, shape: Sequence[int], axes: Sequence[int], most_cells: int) -> None:

@@ -8,9 +8,9 @@ from twinrun.base.errors import TwinrunError
 from twinrun.comparison.judges.limits import tolerance_for
 from twinrun.contract import Rule
 from twinrun.render.pictures.encoding import heat, photograph
-from twinrun.render.pictures.frames import FrameCutter, Layout, find_layout, nominal_range
-from twinrun.render.pictures.scanning import Pool, difference, paired_slabs
-from twinrun.report.pictures import FramePair, Heat, Profile, RowPictures
+from twinrun.render.pictures.frames import FrameAxes, FrameCutter, find_layout, nominal_range
+from twinrun.render.pictures.scanning import MaxPool, difference, paired_slabs
+from twinrun.report.pictures import AxisProfile, FramePair, Heat, RowPictures
 from twinrun.report.rows import Row
 from twinrun.tensors.dtypes import Array
 from twinrun.tensors.slabs import Box
@@ -24,15 +24,15 @@ _MOST_FRAMES = 2
 class _Survey:
     """Everything that one pass over both tensors gathers."""
 
-    def __init__(self, tensor: Tensor, layout: Layout | None) -> None:
+    def __init__(self, tensor: Tensor, layout: FrameAxes | None) -> None:
         shape = tensor.shape
         axes = [axis for axis, size in enumerate(shape) if size > 1]
         plane = (layout.height, layout.width) if layout else axes[-2:]
         self.layout = layout
-        self.profiles = [Pool(shape, [axis], _PROFILE_CELLS) for axis in axes]
+        self.profiles = [MaxPool(shape, [axis], _PROFILE_CELLS) for axis in axes]
         # Frames take the plane's place, and only floats may turn out to have none.
         needed = len(plane) == 2 and not (layout and tensor.dtype == "uint8")
-        self.plane = Pool(shape, plane, _PLANE_CELLS) if needed else None
+        self.plane = MaxPool(shape, plane, _PLANE_CELLS) if needed else None
         self.frame_errors = np.zeros([shape[axis] for axis in layout.frame_axes] if layout else [])
         self.differing = 0
         self.low, self.high = math.inf, -math.inf
@@ -66,7 +66,7 @@ def picture_row(row: Row, rule: Rule, baseline: Tensor, candidate: Tensor) -> Ro
     ):
         raise TwinrunError(f"the files of {row.name} do not give the figures in this report")
     profiles = [
-        Profile(pool.axes[0], pool.spans[0], (pool.cells * scale).tolist())
+        AxisProfile(pool.axes[0], pool.spans[0], (pool.cells * scale).tolist())
         for pool in survey.profiles
     ]
     plane = _heat(survey.plane, scale) if survey.plane else None
@@ -91,7 +91,7 @@ def _frames(
     return frames
 
 
-def _worst_frames(row: Row, layout: Layout, errors: Array) -> list[tuple[int, ...]]:
+def _worst_frames(row: Row, layout: FrameAxes, errors: Array) -> list[tuple[int, ...]]:
     """The frame with the worst element, then those with the most error in all."""
     places = [tuple(row.worst.index[axis] for axis in layout.frame_axes)] if row.worst else []
     for flat in np.argsort(-errors.ravel(), kind="stable")[:_MOST_FRAMES]:
@@ -100,5 +100,5 @@ def _worst_frames(row: Row, layout: Layout, errors: Array) -> list[tuple[int, ..
     return list(dict.fromkeys(places))[:_MOST_FRAMES]
 
 
-def _heat(pool: Pool, scale: float) -> Heat:
+def _heat(pool: MaxPool, scale: float) -> Heat:
     return heat(pool.cells, (pool.axes[0], pool.axes[1]), scale)

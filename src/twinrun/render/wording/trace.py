@@ -1,25 +1,23 @@
-"""Where two launches part, in one screen."""
+"""Where two launches diverge, in one screen."""
 
 import shlex
-import textwrap
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from twinrun.render.blocks import Block, Excerpt, Fact, Facts, Paste, Section
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.stages import log_lines, outcome
 from twinrun.report.document import Report
-from twinrun.report.trace import Cause, Divergence, Outcome, TraceFindings
+from twinrun.report.trace import Cause, Divergence, TraceFindings, TraceOutcome
 
-_WIDTH = 100
-_LABEL_WIDTH = 12
-CAUSE_NAMES: dict[Cause, str] = {
+_CAUSE_NAMES: dict[Cause, str] = {
     "race": "a race",
     "random": "a random op",
     "outside_input": "an input from outside torch",
     "uninitialised": "uninitialised memory",
     "control_flow": "different control flow",
 }
-_WITHOUT_BLAME: dict[Outcome, tuple[str, str]] = {
+_WITHOUT_BLAME: dict[TraceOutcome, tuple[str, str]] = {
     "vanished": (
         "the difference vanishes under tracing",
         "Tracing slows each op and waits for the device, which hides races between threads or "
@@ -41,117 +39,101 @@ _WITHOUT_BLAME: dict[Outcome, tuple[str, str]] = {
 }
 
 
-def lines(report: Report) -> Iterator[str]:
-    findings, divergence = report.trace, report.first_divergence
-    if findings is None or not report.stages:
-        yield "nothing was traced"
-        return
+def headline(report: Report) -> str:
+    if report.trace is None or not report.stages:
+        return "nothing was traced"
     untraced = report.stages[0]
     if untraced.repeatable is not False:
-        yield outcome(untraced) + (", so no op is to blame" if untraced.repeatable else "")
-        yield from log_lines(untraced)
-        if untraced.repeatable:
-            yield "  Nothing was traced. A rare difference may need a higher -n to show."
+        return outcome(untraced) + (", so no op is to blame" if untraced.repeatable else "")
+    mark = " (partial result)" if report.trace.partial else ""
+    if report.first_divergence:
+        return _summary(report, report.first_divergence) + mark
+    return f"the launches differ, but {_WITHOUT_BLAME[report.trace.outcome][0]}{mark}"
+
+
+def details(report: Report) -> Iterator[Block]:
+    findings, divergence = report.trace, report.first_divergence
+    if findings is None or not report.stages:
         return
-    mark = " (partial result)" if findings.partial else ""
-    if divergence:
-        yield f"{_summary(report, divergence)}{mark}"
-        yield from _divergence_lines(report, divergence)
-    else:
-        yield f"the launches differ, but {_WITHOUT_BLAME[findings.outcome][0]}{mark}"
-    yield from _finding_lines(report, findings)
-    if divergence is None:
-        yield from _labelled("next", _WITHOUT_BLAME[findings.outcome][1])
-    yield from _evidence_lines(report, findings)
+    if report.stages[0].repeatable:
+        yield "Nothing was traced. A rare difference may need a higher -n to show."
+    elif report.stages[0].repeatable is False:
+        facts = list(_other_facts(report, findings))
+        if divergence:
+            yield from excerpt(report, divergence)
+            facts[:0] = _divergence_facts(report, divergence)
+        else:
+            facts.append(Fact("next", _WITHOUT_BLAME[findings.outcome][1]))
+        yield Facts([*facts, *_evidence(report, findings)], wrap=True)
     for stage in report.stages:
         yield from log_lines(stage)
+
+
+def excerpt(report: Report, divergence: Divergence) -> Iterator[Excerpt]:
+    if divergence.source:
+        file = _short(report, divergence.forward_file or divergence.file or "")
+        yield Excerpt(file, divergence.source, divergence.forward_line or divergence.line)
 
 
 def _summary(report: Report, divergence: Divergence) -> str:
     where = ""
     if divergence.forward_file:
-        where = (
-            f", the backward of {_place(report, divergence.forward_file, divergence.forward_line)}"
-        )
+        forward = file_and_line(report, divergence.forward_file, divergence.forward_line)
+        where = f", the backward of {forward}"
     elif divergence.file:
-        where = f" at {_place(report, divergence.file, divergence.line)}"
+        where = f" at {file_and_line(report, divergence.file, divergence.line)}"
     rank = "" if divergence.rank is None else f" on rank {divergence.rank}"
-    return f"{CAUSE_NAMES[divergence.cause]}: {divergence.op}{where}{rank}"
+    return f"{_CAUSE_NAMES[divergence.cause]}: {divergence.op}{where}{rank}"
 
 
-def _divergence_lines(report: Report, divergence: Divergence) -> Iterator[str]:
-    guilty = divergence.forward_line or divergence.line
-    if divergence.source:
-        width = len(str(divergence.source[-1].number))
-        yield ""
-        for line in divergence.source:
-            yield f"  {'>' if line.number == guilty else ' '} {line.number:>{width}} | {line.text}"
-        yield ""
+def _divergence_facts(report: Report, divergence: Divergence) -> Iterator[Fact]:
     again = divergence.call > 1 and divergence.cause != "control_flow"
     when = f"On its run number {divergence.call:,} here, it" if again else "It"
-    yield from _labelled("what", f"{when} {divergence.finding}.")
-    if divergence.module:
-        named = divergence.module != divergence.module_class
-        yield _row("module", divergence.module + f" ({divergence.module_class})" * named)
+    yield Fact("what", f"{when} {divergence.finding}.")
+    if module := divergence.module:
+        kind = divergence.module_class
+        yield Fact("module", module if module == kind else f"{module} ({kind})")
     for place in divergence.places:
-        where = _place(report, place.file, place.line)
-        yield _row("see also", f"{where}, {place.role}{':' if place.text else ''}")
-        if place.text:
-            yield _row("", f"  {place.text}")
-    yield from _labelled("advice", divergence.advice)
+        where = f"{file_and_line(report, place.file, place.line)}, {place.role}"
+        yield Fact("see also", [Section(where, [place.text])] if place.text else where)
+    yield Fact("advice", divergence.advice)
     if divergence.controls:
-        yield from _labelled("try", " or ".join(f"--control\0{c}" for c in divergence.controls))
+        flags = " or ".join(f"--control {control}" for control in divergence.controls)
+        yield Fact("try", [Paste([flags])])
 
 
-def _finding_lines(report: Report, findings: TraceFindings) -> Iterator[str]:
+def _other_facts(report: Report, findings: TraceFindings) -> Iterator[Fact]:
     if findings.lead:
-        yield from _labelled(
+        yield Fact(
             "suspect",
             f"Values that left torch earlier differ too, through {_summary(report, findings.lead)}."
             " If they feed this, start there.",
         )
-    for other in findings.others:
-        yield _row("also", _summary(report, other))
+    yield from (Fact("also", _summary(report, other)) for other in findings.others)
     if findings.replay:
-        yield _row("replay", f"python {shlex.quote(_short(report, findings.replay))}")
+        yield Fact("replay", [Paste([f"python {shlex.quote(_short(report, findings.replay))}"])])
     elif findings.operands:
-        yield _row("operands", f"{_short(report, findings.operands)} (it cannot be run alone)")
-    for doubt in findings.partial:
-        yield from _labelled("partial", doubt)
-    for gap in findings.not_traced:
-        yield from _labelled("not traced", gap)
+        yield Fact("operands", f"{_short(report, findings.operands)} (it cannot be run alone)")
+    yield from (Fact("partial", doubt) for doubt in findings.partial)
+    yield from (Fact("not traced", gap) for gap in findings.not_traced)
 
 
-def _evidence_lines(report: Report, findings: TraceFindings) -> Iterator[str]:
-    for stage in report.stages:
-        yield from _labelled(stage.name, outcome(stage))
+def _evidence(report: Report, findings: TraceFindings) -> Iterator[Fact]:
+    yield from (Fact(stage.name, outcome(stage)) for stage in report.stages)
     if controls := report.stages[0].controls:
-        yield from _labelled("controls", ", ".join(controls))
+        yield Fact("controls", ", ".join(controls))
     if findings.steps:
         processes = counted(findings.processes, "process", "processes")
-        size = f"{counted(findings.steps, 'step')} in {processes}"
         origin = f", followed back from {listed(findings.followed, 2)}" if findings.followed else ""
-        yield from _labelled("searched", size + origin)
+        yield Fact("searched", f"{counted(findings.steps, 'step')} in {processes}{origin}")
     if findings.compiled_steps:
-        regions = counted(findings.compiled_steps, "run")
-        yield from _labelled(
-            "compiled", f"torch.compile stayed on. Each compiled region is one step ({regions})."
+        runs = counted(findings.compiled_steps, "run")
+        yield Fact(
+            "compiled", f"torch.compile stayed on. Each compiled region is one step ({runs})."
         )
 
 
-def _labelled(label: str, text: str) -> Iterator[str]:
-    """A NUL stands for a space at which the line must not break."""
-    room = _WIDTH - _LABEL_WIDTH - 2
-    wrapped = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
-    for number, line in enumerate(wrapped):
-        yield _row("" if number else label, line.replace("\0", " "))
-
-
-def _row(label: str, text: str) -> str:
-    return f"  {label:<{_LABEL_WIDTH}}{text}"
-
-
-def _place(report: Report, file: str, line: int | None) -> str:
+def file_and_line(report: Report, file: str, line: int | None) -> str:
     return f"{_short(report, file).rpartition('-packages/')[2]}:{line}"
 
 
