@@ -41,6 +41,14 @@ def text_lines(report: Report) -> list[str]:
     return [printable(headline), *draw([*details, *closing(report)])]
 
 
+def assertion_text(report: Report) -> str:
+    """A comparison with every failure in full."""
+    from twinrun.render.wording import compare
+
+    headline = f"{report.verdict.upper()}  {printable(compare.headline(report))}"
+    return "\n".join([headline, *draw(compare.details(report, most=None))])
+
+
 def closing(report: Report) -> Iterator[str]:
     """The errors and the scope, which the page has at its top."""
     for error in report.errors:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from twinrun.render.text import draw
+from twinrun.render.blocks import Block
 from twinrun.render.wording.detections import change_lines, object_counts, raw_difference
 from twinrun.report.detections import Detection, FrameDetections
 from twinrun.report.document import Report
@@ -49,8 +49,8 @@ def scenes(report: Report, pictures: Pictures) -> Iterator[DrawnImage]:
         yield DrawnImage(image, picture, height, list(_boxes(image, scale)))
 
 
-def changes(images: Sequence[FrameDetections]) -> list[str]:
-    return draw(change_lines(images, sys.maxsize), "")
+def changes(images: Sequence[FrameDetections]) -> list[Block]:
+    return list(change_lines(images, sys.maxsize))
 
 
 def _sides(image: FrameDetections) -> list[Detection]:

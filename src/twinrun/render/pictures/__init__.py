@@ -13,7 +13,7 @@ from twinrun.report.document import Report
 from twinrun.report.engine import Frame
 from twinrun.report.pictures import FramePair, Pictures, RowPictures
 from twinrun.report.ranking import worst_first, worst_images
-from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
+from twinrun.report.rows import Row
 
 _MOST_ROWS = 4
 _MOST_BYTES = 3_000_000
@@ -65,8 +65,7 @@ def _chosen_rows(report: Report) -> list[Row]:
 def _can_be_pictured(row: Row) -> bool:
     on_disk = row.baseline_path and row.candidate_path and not row.estimate
     # Rows of a detector that were judged as objects differ wildly, and harmlessly, in their order.
-    as_objects = row.message == JUDGED_AS_DETECTIONS
-    return bool(row.differing and on_disk and not as_objects) and (row.elements or 0) > 1
+    return bool(row.differing and on_disk and not row.judged_as_objects) and (row.elements or 0) > 1
 
 
 def _first(rows: Sequence[Row], fits: Callable[[Row], bool]) -> list[Row]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from twinrun.base.errors import TwinrunError
-from twinrun.comparison.judges.limits import tolerance_for
+from twinrun.comparison.judges.rescaling import tolerance_for
 from twinrun.contract import Rule
 from twinrun.render.pictures.encoding import heat, photograph
 from twinrun.render.pictures.frames import FrameAxes, FrameCutter, find_layout, nominal_range

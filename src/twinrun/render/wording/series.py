@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import correlation, linear_regression
 
 from twinrun.render.wording.phrases import figure
-from twinrun.report.rows import JUDGED_AS_DETECTIONS, Row
+from twinrun.report.rows import Row
 
 _FLAT_SPREAD = 2.0
 _JUMP_FACTOR = 5.0
@@ -21,7 +21,7 @@ def differing_series(rows: Sequence[Row]) -> list[tuple[str, list[Row]]]:
     """
     series: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
-        by_value = row.exact_equal is not None and row.message != JUDGED_AS_DETECTIONS
+        by_value = row.exact_equal is not None and not row.judged_as_objects
         if row.series is not None and by_value:
             series[row.series].append(row)
     differing = [
