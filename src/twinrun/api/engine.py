@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from twinrun.base.errors import TwinrunError
 from twinrun.base.threads import thread_limit
-from twinrun.checks.engine import Request, check_engine, make_expected
+from twinrun.checks.engine import EngineRequest, check_engine, make_expected
 from twinrun.contract import ContractLike, make_criteria
 from twinrun.report.document import Report
 from twinrun.runners import DEFAULT_TIMEOUT, EngineSpec
-from twinrun.runners.inputs import Preprocessing
+from twinrun.runners.setup import make_setup
 from twinrun.tensors.dtypes import Array
 
 
@@ -59,32 +58,21 @@ def engine(
         exclude=exclude,
         allow_dtype_change=allow_dtype_change,
     )
-    if not isinstance(inputs, str | os.PathLike) or inputs == "":
-        raise TwinrunError(
-            "inputs must be the path of a video, or of a folder of images or tensors."
-        )
-    request = Request(
+    setup = make_setup(
         candidate=candidate,
         baseline=baseline,
-        inputs=Path(inputs),
-        frames=None if frames is None else list(frames),
+        inputs=inputs,
+        frames=frames,
         start=start,
         fps=fps,
-        preprocess=_stated_steps(preprocess) if isinstance(preprocess, Mapping) else preprocess,
+        preprocess=preprocess,
+        timeout=timeout,
+    )
+    request = EngineRequest(
+        setup=setup,
         batches=None if batches is None else list(batches),
         expected=make_expected(expect_precision, expect_profile or {}, expect_shape or {}),
         save=None if save is None else Path(save),
-        timeout=timeout,
     )
     with thread_limit(jobs):
         return check_engine(request, criteria)
-
-
-def _stated_steps(steps: Mapping[str, Any]) -> Preprocessing:
-    try:
-        return Preprocessing(**steps)
-    except TypeError as error:
-        raise TwinrunError(
-            f"preprocess is not understood ({error}). Its keys are size, mean and std, each a "
-            "sequence, and channels, layout and dtype."
-        ) from None

@@ -1,7 +1,7 @@
 """What the checks of an engine found. Every `verdict` here is derived from the fields beside it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -11,9 +11,15 @@ from twinrun.report.verdict import Verdict, gravest
 Shape = tuple[int, ...]
 ShapePattern = tuple[int | None, ...]
 """None stands for an axis of any size."""
-Profile = tuple[Shape, Shape, Shape]
-"""The smallest, the best and the largest shape that an engine was built for."""
-Cause = Literal["batch_size", "slot", "neighbours", "swapped_slots", "chance"]
+BatchCause = Literal["batch_size", "slot", "neighbours", "swapped_slots", "chance"]
+
+
+class Profile(NamedTuple):
+    """The smallest, the best and the largest shape that an engine was built for."""
+
+    min: Shape
+    opt: Shape
+    max: Shape
 
 
 class Frame(Struct, kw_only=True):
@@ -153,7 +159,7 @@ class Batch(Struct, kw_only=True):
 class Dependence(Struct, frozen=True, kw_only=True):
     """What a frame's result was shown to depend on, and by how much it moved."""
 
-    cause: Cause
+    cause: BatchCause
     size: int
     frame: int
     max_abs: float | None

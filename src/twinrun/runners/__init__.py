@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
+from twinrun.report.engine import Profile
 from twinrun.runners.guard import Guarded, one_line
 from twinrun.runners.onnx_runtime import OnnxRunner
 from twinrun.runners.openvino import OpenVinoRunner
 from twinrun.runners.protocol import (
     Declared,
-    Profile,
     RefusedError,
     Runner,
     Signature,

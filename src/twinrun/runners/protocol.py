@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from twinrun.base.errors import TwinrunError
+from twinrun.report.engine import Profile, ShapePattern
 from twinrun.tensors.dtypes import Array
-
-Shape = tuple[int | None, ...]
-"""None stands for an axis of any size."""
 
 
 class RefusedError(TwinrunError):
@@ -20,21 +18,12 @@ class UnreachableError(TwinrunError):
 
 
 @dataclass(frozen=True, slots=True)
-class Profile:
-    """The range of shapes that a TensorRT engine was built for."""
-
-    min: tuple[int, ...]
-    opt: tuple[int, ...]
-    max: tuple[int, ...]
-
-
-@dataclass(frozen=True, slots=True)
 class Declared:
     """One input or output as the engine describes it. None means that it does not say."""
 
     name: str
     dtype: str | None = None
-    shape: Shape | None = None
+    shape: ShapePattern | None = None
     profile: Profile | None = None
     optional: bool = False
 
@@ -77,5 +66,5 @@ def fixed_batch(inputs: tuple[Declared, ...]) -> int | None:
     return sizes.pop() if len(sizes) == 1 else None
 
 
-def show_shape(shape: Shape) -> str:
+def show_shape(shape: ShapePattern) -> str:
     return "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"

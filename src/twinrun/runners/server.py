@@ -7,7 +7,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.runners.guard import RefusalText, one_line
 from twinrun.runners.protocol import Declared, Signature, UnreachableError, fixed_batch
 from twinrun.runners.server_address import Address
-from twinrun.runners.transports import WIRE_DTYPES, Document, GrpcTransport, HttpTransport
+from twinrun.runners.transports import WIRE_DTYPES, GrpcTransport, HttpTransport, JsonObject
 from twinrun.tensors.dtypes import Array
 
 
@@ -81,14 +81,14 @@ class ServerRunner:
             ),
         )
 
-    def _config(self, model: str, version: str) -> Document | None:
+    def _config(self, model: str, version: str) -> JsonObject | None:
         """Triton's configuration of a model. The protocol itself has no such thing."""
         try:
             return self._transport.config(model, version)
         except RefusalText:
             return None
 
-    def _config_warnings(self, model: str, config: Document | None) -> Iterator[str]:
+    def _config_warnings(self, model: str, config: JsonObject | None) -> Iterator[str]:
         if config is None:
             yield (
                 f"The server does not show the configuration of '{model}'. A response cache or "
@@ -112,7 +112,7 @@ class ServerRunner:
             )
 
 
-def _declared(tensor: Document, optional: set[str]) -> Declared:
+def _declared(tensor: JsonObject, optional: set[str]) -> Declared:
     # gRPC's documents hold 64-bit numbers as text.
     shape = tuple(int(size) if int(size) >= 0 else None for size in tensor.get("shape") or ())
     wire = tensor.get("datatype")
@@ -120,7 +120,7 @@ def _declared(tensor: Document, optional: set[str]) -> Declared:
     return Declared(tensor["name"], dtype, shape or None, optional=tensor["name"] in optional)
 
 
-def _version_warnings(address: Address, metadata: Document) -> Iterator[str]:
+def _version_warnings(address: Address, metadata: JsonObject) -> Iterator[str]:
     versions = metadata.get("versions") or ()
     if not address.version and len(versions) > 1:
         yield (

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError, import_extra
+from twinrun.report.engine import Profile
 from twinrun.runners.guard import RefusalText, require_declared_dtypes
-from twinrun.runners.protocol import Declared, Profile, Signature, fixed_batch, show_shape
+from twinrun.runners.protocol import Declared, Signature, fixed_batch, show_shape
 from twinrun.tensors.dtypes import Array
 
 

@@ -16,7 +16,7 @@ from twinrun.runners.guard import RefusalText, one_line
 from twinrun.runners.server_address import Address
 from twinrun.tensors.dtypes import Array, dtype_name, numpy_dtype
 
-Document = dict[str, Any]
+JsonObject = dict[str, Any]
 
 WIRE_DTYPES = {
     "BOOL": "bool",
@@ -42,11 +42,11 @@ class HttpTransport:
         announced = "binary_tensor_data" in (self.server.get("extensions") or ())
         self._binary: bool | None = True if announced else None
 
-    def metadata(self) -> Document:
+    def metadata(self) -> JsonObject:
         model, version = self._address.model, self._address.version
         return self._ask(lambda client: client.get_model_metadata(model, version))
 
-    def config(self, model: str, version: str) -> Document:
+    def config(self, model: str, version: str) -> JsonObject:
         return self._ask(lambda client: client.get_model_config(model, version))
 
     def infer(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -78,7 +78,7 @@ class HttpTransport:
             for output in result.get_response().get("outputs") or ()
         }
 
-    def _ask(self, request: Callable[[Any], object]) -> Document:
+    def _ask(self, request: Callable[[Any], object]) -> JsonObject:
         with self._connection() as client:
             document = request(client)
         if not isinstance(document, dict):
@@ -123,13 +123,13 @@ class GrpcTransport:
         self._client = self._library.InferenceServerClient(address.server, ssl=address.secure)
         self.server = self._ask(self._client.get_server_metadata)
 
-    def metadata(self) -> Document:
+    def metadata(self) -> JsonObject:
         return self._ask(
             self._client.get_model_metadata, self._address.model, self._address.version
         )
 
-    def config(self, model: str, version: str) -> Document:
-        config: Document = self._ask(self._client.get_model_config, model, version)["config"]
+    def config(self, model: str, version: str) -> JsonObject:
+        config: JsonObject = self._ask(self._client.get_model_config, model, version)["config"]
         return config
 
     def infer(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -153,7 +153,7 @@ class GrpcTransport:
     def close(self) -> None:
         self._client.close()
 
-    def _ask(self, request: Callable[..., Document], *arguments: str) -> Document:
+    def _ask(self, request: Callable[..., JsonObject], *arguments: str) -> JsonObject:
         with self._translated():
             return request(*arguments, as_json=True, client_timeout=self._timeout)
 

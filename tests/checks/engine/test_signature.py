@@ -4,7 +4,7 @@ import pytest
 from tests.checks.engine.engines import double, save_double, verdicts
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine import make_expected
-from twinrun.checks.engine.signature import Inspector
+from twinrun.checks.engine.signature import SignatureInspector
 from twinrun.contract import Criteria
 from twinrun.render.classic.engine import layout
 from twinrun.render.text import render_text
@@ -31,7 +31,7 @@ def inspect(request, response, profile=PROFILE, max_batch=4):
         (Declared("y", "float32", (None, 3)),),
         max_batch=max_batch,
     )
-    inspector = Inspector(signature, make_expected(None, {"x": profile}, {}), Criteria())
+    inspector = SignatureInspector(signature, make_expected(None, {"x": profile}, {}), Criteria())
     inspector.watch([Sample(0, "s0", "s0.npy", request)], request, response)
     return inspector.result(finished=True).faults
 

@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from twinrun.checks.engine.driving import Arrays, Driver
-from twinrun.checks.engine.trials import Judge, Noise, as_trial
+from twinrun.checks.engine.trials import RepeatNoise, Trials, as_trial
 from twinrun.report.document import Report
 from twinrun.report.engine import BaselineCheck, Trial
 from twinrun.runners.inputs import Sample
 
 
 class OldAgainstNew:
-    def __init__(self, baseline: Driver, judge: Judge) -> None:
+    def __init__(self, baseline: Driver, trials: Trials) -> None:
         self._baseline = baseline
-        self._judge = judge
-        self._trials: list[Trial] = []
+        self._trials = trials
+        self._recorded: list[Trial] = []
         self._repeat: Trial | None = None
 
     def run_baseline(self, sample: Sample) -> Arrays:
@@ -27,12 +27,12 @@ class OldAgainstNew:
         try:
             if self._repeat is None and comparison.verdict == "fail":
                 # Before the candidate is blamed, the baseline must agree with itself.
-                again = self._judge.compare_runs(old, self.run_baseline(sample))
+                again = self._trials.compare_runs(old, self.run_baseline(sample))
                 self._repeat = as_trial(f"baseline_repeat/{sample.name}", sample.index, again)
         finally:
-            noise = Noise([self._repeat] if self._repeat else [])
+            noise = RepeatNoise([self._repeat] if self._repeat else [])
             name = f"baseline/{sample.name}"
-            self._trials.append(self._judge.record(name, sample.index, comparison, noise))
+            self._recorded.append(self._trials.record(name, sample.index, comparison, noise))
 
     def result(self, *, finished: bool) -> BaselineCheck:
-        return BaselineCheck(finished=finished, trials=self._trials, baseline_repeat=self._repeat)
+        return BaselineCheck(finished=finished, trials=self._recorded, baseline_repeat=self._repeat)

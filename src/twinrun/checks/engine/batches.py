@@ -10,38 +10,40 @@ import numpy as np
 from twinrun.checks.engine.driving import Arrays, Driver
 from twinrun.checks.engine.pool import Single
 from twinrun.checks.engine.signature import count_not_finite
-from twinrun.checks.engine.slots import Slots, cut
-from twinrun.checks.engine.trials import Judge, Noise, as_trial
-from twinrun.report.engine import Batch, BatchCheck, Cause, Dependence, Trial
+from twinrun.checks.engine.slots import SlotOutputs, cut
+from twinrun.checks.engine.trials import RepeatNoise, Trials, as_trial
+from twinrun.report.engine import Batch, BatchCause, BatchCheck, Dependence, Trial
 from twinrun.runners import RefusedError, UnreachableError
 
 _MUCH_NEARER = 100
-_FRUITLESS_SEARCHES = 4
+_MOST_FAILED_SEARCHES = 4
 _NOTHING, _WITHIN_LIMITS, _UNJUDGED, _FAILS = range(4)
 
 
 class Batches:
     """Keeps what it has found so far, so that an error loses nothing."""
 
-    def __init__(self, driver: Driver, judge: Judge, pool: Sequence[Single], noise: Noise) -> None:
+    def __init__(
+        self, driver: Driver, trials: Trials, pool: Sequence[Single], noise: RepeatNoise
+    ) -> None:
         self._driver = driver
-        self._judge = judge
+        self._trials = trials
         self._pool = pool
         self._noise = noise
         self._constants = _constant_outputs(pool)
         self._batches: list[Batch] = []
         self._unbatched: dict[str, None] = {}
         self._depends_on: list[Dependence] = []
-        self._suspect: tuple[Batch, Slots] | None = None
+        self._suspect: tuple[Batch, SlotOutputs] | None = None
         self.refusals: list[str] = []
 
     def run(self, sizes: Mapping[int, str | None]) -> None:
-        for size, obstacle in sizes.items():
+        for size, problem in sizes.items():
             frames = [member.sample.index for member in self._members(size)]
-            batch = Batch(size=size, frames=frames, not_run=obstacle)
+            batch = Batch(size=size, frames=frames, not_run=problem)
             self._batches.append(batch)
             try:
-                if not obstacle:
+                if not problem:
                     self._try(batch)
             except RefusedError as error:
                 batch.not_run = "refused by the engine"
@@ -61,37 +63,37 @@ class Batches:
         )
 
     @property
-    def inputs_leave_no_mark(self) -> bool:
+    def outputs_ignore_inputs(self) -> bool:
         """Distinct inputs gave the same outputs, so swapping them would change nothing."""
-        selected = set(filter(self._judge.selects, self._pool[0].outputs))
+        selected = set(filter(self._trials.selects, self._pool[0].outputs))
         return bool(selected) and selected <= self._constants
 
     def _members(self, size: int) -> list[Single]:
         return list(islice(cycle(self._pool), size))
 
-    def _send(self, members: Sequence[Single]) -> tuple[Arrays, Slots]:
+    def _send(self, members: Sequence[Single]) -> tuple[Arrays, SlotOutputs]:
         response = self._driver.run([member.sample for member in members])
         return response, cut(response, [member.outputs for member in members], self._constants)
 
-    def _contrast(self, frame: int, slots: Slots, first: Arrays, second: Arrays) -> Trial:
+    def _experiment(self, frame: int, slots: SlotOutputs, first: Arrays, second: Arrays) -> Trial:
         """A trial that only informs the diagnosis, and leaves no rows in the report."""
-        return as_trial("", frame, self._judge.compare_runs(first, second, slots.uncut))
+        return as_trial("", frame, self._trials.compare_runs(first, second, slots.uncut))
 
     def _try(self, batch: Batch) -> None:
         members = self._members(batch.size)
         response, slots = self._send(members)
-        selected = [name for name in response if self._judge.selects(name)]
+        selected = [name for name in response if self._trials.selects(name)]
         batch.shapes = {name: array.shape for name, array in response.items()}
         batch.finite = not any(count_not_finite(response[name]) for name in selected)
         batch.faults = [fault for name, fault in slots.faults.items() if name in selected]
         self._unbatched.update({name: None for name in slots.unbatched if name in selected})
-        if set(selected) <= set(slots.uncut) or not self._judge.can_leave_out(slots.uncut):
+        if set(selected) <= set(slots.uncut) or not self._trials.can_leave_out(slots.uncut):
             return
         for slot, (member, outputs) in enumerate(zip(members, slots.outputs, strict=True)):
             name = f"batch_{batch.size}/slot_{slot}/{member.sample.name}"
-            comparison = self._judge.compare_runs(member.outputs, outputs, slots.uncut)
+            comparison = self._trials.compare_runs(member.outputs, outputs, slots.uncut)
             batch.slots.append(
-                self._judge.record(name, member.sample.index, comparison, self._noise)
+                self._trials.record(name, member.sample.index, comparison, self._noise)
             )
         self._find_swaps(batch, slots)
         worst = max(map(_severity, batch.slots))
@@ -99,38 +101,38 @@ class Batches:
         if worst[0] > _NOTHING and (so_far is None or worst > so_far):
             self._suspect = batch, slots
 
-    def _find_swaps(self, batch: Batch, slots: Slots) -> None:
+    def _find_swaps(self, batch: Batch, slots: SlotOutputs) -> None:
         """Mark the slots that hold the result of another frame of the batch."""
-        fruitless = 0
+        failed_searches = 0
         for trial, outputs in zip(batch.slots, slots.outputs, strict=True):
-            if _gravity(trial) < _UNJUDGED or fruitless == _FRUITLESS_SEARCHES:
+            if _concern(trial) < _UNJUDGED or failed_searches == _MOST_FAILED_SEARCHES:
                 continue
             for other in self._pool[: batch.size]:
                 frame = other.sample.index
                 if frame != trial.frame and _is_better_fit(
-                    self._contrast(frame, slots, other.outputs, outputs), trial
+                    self._experiment(frame, slots, other.outputs, outputs), trial
                 ):
                     trial.holds_frame = frame
                     break
             else:
-                fruitless += 1
+                failed_searches += 1
 
-    def _diagnose(self, batch: Batch, mixed: Slots) -> list[Dependence]:
-        worst: dict[Cause, Trial] = {}
+    def _diagnose(self, batch: Batch, mixed: SlotOutputs) -> list[Dependence]:
+        worst: dict[BatchCause, Trial] = {}
         for cause, trial in self._experiments(batch, mixed):
             moved = not trial.exact_equal and not self._noise.explains(trial)
             if moved and (cause not in worst or _severity(trial) > _severity(worst[cause])):
                 worst[cause] = trial
         # A failure is explained by what fails. If it is a sum of small parts, by all of them.
-        causes = [cause for cause in worst if _gravity(worst[cause]) == _FAILS] or list(worst)
+        causes = [cause for cause in worst if _concern(worst[cause]) == _FAILS] or list(worst)
         if "chance" in causes:  # Then no other experiment can be trusted.
             causes = ["chance"]
         return [
             Dependence(cause=c, size=batch.size, frame=worst[c].frame, max_abs=worst[c].largest)
-            for c in sorted(causes, key=get_args(Cause).index)
+            for c in sorted(causes, key=get_args(BatchCause).index)
         ]
 
-    def _experiments(self, batch: Batch, mixed: Slots) -> Iterator[tuple[Cause, Trial]]:
+    def _experiments(self, batch: Batch, mixed: SlotOutputs) -> Iterator[tuple[BatchCause, Trial]]:
         """Change one thing at a time, for the frames that moved most.
 
         Two frames, because the one that sets a batch's scale does not feel its neighbours.
@@ -141,18 +143,18 @@ class Batches:
         again = self._send(members)[1].outputs
         for slot in (ranked[0], *others[:1]):
             subject, result = members[slot], mixed.outputs[slot]
-            contrast = partial(self._contrast, subject.sample.index, mixed)
-            yield "chance", contrast(result, again[slot])
-            yield "chance", contrast(subject.outputs, self._driver.alone(subject.sample))
+            experiment = partial(self._experiment, subject.sample.index, mixed)
+            yield "chance", experiment(result, again[slot])
+            yield "chance", experiment(subject.outputs, self._driver.alone(subject.sample))
             copies = self._send([subject] * batch.size)[1].outputs
             # If any slot of the copies agrees with the frame alone, the size is not to blame.
-            yield "batch_size", min((contrast(subject.outputs, c) for c in copies), key=_severity)
-            yield "slot", max((contrast(copies[0], copy) for copy in copies), key=_severity)
+            yield "batch_size", min((experiment(subject.outputs, c) for c in copies), key=_severity)
+            yield "slot", max((experiment(copies[0], copy) for copy in copies), key=_severity)
             swapped = batch.slots[slot].holds_frame is not None
-            yield "swapped_slots" if swapped else "neighbours", contrast(copies[slot], result)
+            yield "swapped_slots" if swapped else "neighbours", experiment(copies[slot], result)
 
 
-def _gravity(trial: Trial) -> int:
+def _concern(trial: Trial) -> int:
     """How much a difference calls for an explanation."""
     if trial.verdict == "fail":
         return _FAILS
@@ -162,7 +164,7 @@ def _gravity(trial: Trial) -> int:
 
 
 def _severity(trial: Trial) -> tuple[int, bool, float]:
-    return _gravity(trial), trial.holds_frame is not None, trial.largest or 0
+    return _concern(trial), trial.holds_frame is not None, trial.largest or 0
 
 
 def _is_better_fit(other: Trial, own: Trial) -> bool:

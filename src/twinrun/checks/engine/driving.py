@@ -84,6 +84,5 @@ def _ports(declarations: Sequence[Declared], seen: _Seen) -> list[Port]:
     for declared in declarations:
         port = ports.setdefault(declared.name, Port(name=declared.name))
         port.declared_dtype, port.declared_shape = declared.dtype, declared.shape
-        if profile := declared.profile:
-            port.profile = (profile.min, profile.opt, profile.max)
+        port.profile = declared.profile
     return list(ports.values())

@@ -34,7 +34,7 @@ class _Spread:
             self.kept, self.stride = self.kept[::2], self.stride * 2
 
 
-class Pool:
+class SamplePool:
     def __init__(self, wanted: int) -> None:
         self._wanted = wanted
         self._by_layout: dict[object, tuple[_Spread, _Spread]] = {}
@@ -45,8 +45,8 @@ class Pool:
         # Only samples with the same names, dtypes and shapes can share a batch.
         layout = frozenset((name, array.dtype, array.shape) for name, array in arrays.items())
         if layout in self._by_layout or len(self._by_layout) < _MOST_LAYOUTS:
-            telling, fillers = self._by_layout.setdefault(layout, (_Spread(), _Spread()))
-            (fillers if empty else telling).offer(single, self._wanted)
+            with_objects, empty_ones = self._by_layout.setdefault(layout, (_Spread(), _Spread()))
+            (empty_ones if empty else with_objects).offer(single, self._wanted)
 
     @property
     def mixed(self) -> bool:
@@ -55,7 +55,9 @@ class Pool:
     def chosen(self) -> list[Single]:
         """The most distinct samples of one layout. Empty ones come last, for large batches."""
         choices = []
-        for telling, fillers in self._by_layout.values():
-            distinct = {single.sample.sha256: single for single in telling.kept + fillers.kept}
+        for with_objects, empty_ones in self._by_layout.values():
+            distinct = {
+                single.sample.sha256: single for single in with_objects.kept + empty_ones.kept
+            }
             choices.append(list(distinct.values())[: self._wanted])
         return max(choices, key=len, default=[])

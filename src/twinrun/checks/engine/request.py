@@ -1,14 +1,12 @@
 """What the user asks for and expects, checked for sense before anything runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from twinrun.base.errors import TwinrunError, suggestion
 from twinrun.report.engine import Expected, Profile
-from twinrun.runners import EngineSpec
-from twinrun.tensors.dtypes import Array
+from twinrun.runners.setup import EngineSetup
 
 _LARGEST_BATCH = 4096
 _PRECISIONS = {
@@ -24,19 +22,12 @@ _PRECISIONS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    candidate: EngineSpec
-    baseline: EngineSpec | None
-    inputs: Path
-    frames: Sequence[int] | None
-    start: float | None
-    fps: float | None
-    preprocess: Callable[[Array], Any] | str | None
+class EngineRequest:
+    setup: EngineSetup
     batches: Sequence[int] | None
     """None for the usual sizes, as far as the engine takes them."""
     expected: Expected
     save: Path | None
-    timeout: float
 
     def __post_init__(self) -> None:
         if self.batches is not None and not all(
@@ -48,12 +39,6 @@ class Request:
             raise TwinrunError(
                 f"cannot save to {self.save}: it is not an empty folder. Give a new name."
             )
-
-    @property
-    def preprocessing(self) -> str | None:
-        if self.preprocess is None or isinstance(self.preprocess, str):
-            return self.preprocess
-        return getattr(self.preprocess, "__qualname__", None) or repr(self.preprocess)
 
 
 def make_expected(
@@ -82,7 +67,7 @@ def _profile(name: str, shapes: Sequence[Sequence[int]]) -> Profile:
     if len(shapes) == 3 and len(shapes[0]) == len(shapes[1]) == len(shapes[2]) > 0:
         least, best, most = map(tuple, shapes)
         if all(a <= b <= c for a, b, c in zip(least, best, most, strict=True)):
-            return least, best, most
+            return Profile(least, best, most)
     raise TwinrunError(
         f"the expected profile of '{name}' is not three shapes of one rank with min <= opt <= max. "
         "Give one like 1x3x576x576,4x3x576x576,4x3x576x576."

@@ -12,11 +12,11 @@ from twinrun.base.hashing import file_sha256
 from twinrun.checks.engine.baseline import OldAgainstNew
 from twinrun.checks.engine.batches import Batches
 from twinrun.checks.engine.driving import Arrays, Driver
-from twinrun.checks.engine.pool import Pool, Single
-from twinrun.checks.engine.request import Request
+from twinrun.checks.engine.pool import SamplePool, Single
+from twinrun.checks.engine.request import EngineRequest
 from twinrun.checks.engine.saving import save_outputs
-from twinrun.checks.engine.signature import Inspector
-from twinrun.checks.engine.trials import Judge, Noise, for_output_names
+from twinrun.checks.engine.signature import SignatureInspector
+from twinrun.checks.engine.trials import RepeatNoise, Trials, for_output_names
 from twinrun.comparison.metrics.measure import Progress
 from twinrun.contract import Criteria
 from twinrun.report.detections import FrameDetections
@@ -31,13 +31,15 @@ from twinrun.report.engine import (
     RepeatCheck,
     SignatureCheck,
 )
-from twinrun.runners import RefusedError, Runner, UnreachableError, engine_name, open_runner
-from twinrun.runners.inputs import Inputs, Sample, open_inputs
+from twinrun.runners import RefusedError, Runner, UnreachableError, engine_name
+from twinrun.runners.inputs import Inputs, Sample
 
-_LEAST_POOL = 4
+_REPEATS = 4
 
 
-def check_engine(request: Request, criteria: Criteria, progress: Progress | None = None) -> Report:
+def check_engine(
+    request: EngineRequest, criteria: Criteria, progress: Progress | None = None
+) -> Report:
     """Raises TwinrunError for bad usage. Once an engine has been asked, errors are reported."""
     with ExitStack() as engines:
         sequence = _Sequence(request, criteria, engines)
@@ -46,26 +48,27 @@ def check_engine(request: Request, criteria: Criteria, progress: Progress | None
 
 
 class _Sequence:
-    def __init__(self, request: Request, criteria: Criteria, engines: ExitStack) -> None:
+    def __init__(self, request: EngineRequest, criteria: Criteria, engines: ExitStack) -> None:
         self._request = request
+        self._setup = request.setup
         self._criteria = criteria
         self._engines = engines
         self._output_criteria = for_output_names(criteria)
-        self._judge = Judge(self._output_criteria)
+        self._trials = Trials(self._output_criteria)
         self._errors: list[str] = []
         self._warnings: list[str] = []
         self._frames: list[Frame] = []
         self._file_hashes: dict[str, str | None] = {}
         self._drivers: dict[str, Driver] = {}
         self._old_against_new: OldAgainstNew | None = None
-        self._baseline_lost = False
+        self._baseline_failed = False
         self._saw_values = False
         self._saved = False
         self._candidate_error: TwinrunError | None = None
         self._checks = Checks(
             signature=SignatureCheck(finished=False),
             repeat=RepeatCheck(finished=False),
-            baseline=BaselineCheck(finished=request.baseline is None),
+            baseline=BaselineCheck(finished=self._setup.baseline is None),
             batch=BatchCheck(finished=False),
         )
 
@@ -76,20 +79,13 @@ class _Sequence:
         except UnreachableError as error:
             self._errors.append(str(error))
             return
-        inspector = Inspector(runner.signature, request.expected, self._output_criteria)
+        inspector = SignatureInspector(runner.signature, request.expected, self._output_criteria)
         sizes = inspector.batch_sizes(request.batches and sorted(set(request.batches)))
-        candidate = Driver(engine_name(request.candidate), runner, inspector.watch)
+        candidate = Driver(engine_name(self._setup.candidate), runner, inspector.watch)
         self._drivers["candidate"] = candidate
-        inputs = open_inputs(
-            request.inputs,
-            input_names=candidate.input_names,
-            frames=request.frames,
-            start=request.start,
-            fps=request.fps,
-            preprocess=request.preprocess,
-        )
+        inputs = self._setup.samples(candidate.input_names)
         self._open_baseline()
-        pool = Pool(max(_LEAST_POOL, *sizes))
+        pool = SamplePool(max(_REPEATS, *sizes))
         self._run_frames(candidate, inputs, pool, progress)
         answered = self._candidate_error is None and bool(self._frames)
         if not self._saw_values and not self._errors:
@@ -107,10 +103,10 @@ class _Sequence:
         request = self._request
         findings = EngineFindings(
             candidate=self._describe("candidate"),
-            baseline=None if request.baseline is None else self._describe("baseline"),
+            baseline=None if self._setup.baseline is None else self._describe("baseline"),
             expected=request.expected,
-            inputs=str(request.inputs),
-            preprocessing=request.preprocessing,
+            inputs=str(self._setup.inputs),
+            preprocessing=self._setup.preprocessing,
             frames=self._frames,
             checks=self._checks,
             saved=str(request.save) if self._saved else None,
@@ -121,22 +117,22 @@ class _Sequence:
             engine=findings,
             candidate=findings.candidate.name,
             baseline=findings.baseline.name if findings.baseline else None,
-            rows=self._judge.rows,
+            rows=self._trials.rows,
             detections=[
                 each for trial in self._checks.baseline.trials for each in trial.detections
             ],
-            suggested_contract=self._judge.suggested_contract,
-            warnings=[*self._warnings, *self._judge.warnings],
+            suggested_contract=self._trials.suggested_contract,
+            warnings=[*self._warnings, *self._trials.warnings],
             errors=self._errors,
         )
 
     def _describe(self, side: str) -> Engine:
         if driver := self._drivers.get(side):
             return driver.describe()
-        return Engine(name=engine_name(getattr(self._request, side)))
+        return Engine(name=engine_name(getattr(self._setup, side)))
 
     def _open(self, side: str) -> Runner:
-        runner = open_runner(getattr(self._request, side), timeout=self._request.timeout)
+        runner = self._setup.open(getattr(self._setup, side))
         self._engines.enter_context(closing(runner))
         self._warnings += [f"{side}: {warning}" for warning in runner.signature.warnings]
         return runner
@@ -145,13 +141,13 @@ class _Sequence:
         return not isinstance(self._candidate_error, UnreachableError)
 
     @contextmanager
-    def _losing_baseline(self, doing: str) -> Iterator[None]:
-        """Whatever befalls the baseline, the candidate's own checks can go on."""
+    def _baseline_step(self, doing: str) -> Iterator[None]:
+        """If the baseline fails, the candidate's own checks can go on."""
         try:
             yield
         except TwinrunError as error:
             self._errors.append(f"{doing}: {error}")
-            self._baseline_lost = True
+            self._baseline_failed = True
 
     @contextmanager
     def _attempt(self, doing: str) -> Iterator[None]:
@@ -163,16 +159,16 @@ class _Sequence:
                 self._candidate_error = error
 
     def _open_baseline(self) -> None:
-        if self._request.baseline == self._request.candidate:
+        if self._setup.baseline == self._setup.candidate:
             self._warnings.append("the baseline and the candidate are the same engine")
-        if self._request.baseline is not None:
-            with self._losing_baseline("baseline"):
-                driver = Driver(engine_name(self._request.baseline), self._open("baseline"))
+        if self._setup.baseline is not None:
+            with self._baseline_step("baseline"):
+                driver = Driver(engine_name(self._setup.baseline), self._open("baseline"))
                 self._drivers["baseline"] = driver
-                self._old_against_new = OldAgainstNew(driver, self._judge)
+                self._old_against_new = OldAgainstNew(driver, self._trials)
 
     def _run_frames(
-        self, candidate: Driver, inputs: Inputs, pool: Pool, progress: Progress | None
+        self, candidate: Driver, inputs: Inputs, pool: SamplePool, progress: Progress | None
     ) -> None:
         finished = False
         with self._attempt(""):
@@ -180,7 +176,7 @@ class _Sequence:
                 single = Single(sample, _alone(candidate, sample))
                 self._frames.append(self._frame(sample))
                 self._saw_values |= any(
-                    array.size and self._judge.selects(name)
+                    array.size and self._trials.selects(name)
                     for name, array in single.outputs.items()
                 )
                 self._save("candidate", sample, single.outputs)
@@ -188,7 +184,7 @@ class _Sequence:
                 pool.offer(single, empty=not any(image.objects for image in images))
                 if progress:
                     progress(len(self._frames), inputs.count or len(self._frames) + 1)
-            finished = not self._baseline_lost
+            finished = not self._baseline_failed
         if self._old_against_new:
             self._checks.baseline = self._old_against_new.result(finished=finished)
 
@@ -208,18 +204,18 @@ class _Sequence:
     def _judge_frame(self, single: Single) -> list[FrameDetections]:
         """Old against new, where there is a baseline. Returns the objects that the frame holds."""
         sample, check, old = single.sample, self._old_against_new, None
-        if check and not self._baseline_lost:
-            with self._losing_baseline(f"baseline on {sample.name}"):
+        if check and not self._baseline_failed:
+            with self._baseline_step(f"baseline on {sample.name}"):
                 old = check.run_baseline(sample)
         if check and old:
             self._save("baseline", sample, old)
-            comparison = self._judge.compare(old, single.outputs)
-            with self._losing_baseline(f"baseline on {sample.name}"):
+            comparison = self._trials.compare(old, single.outputs)
+            with self._baseline_step(f"baseline on {sample.name}"):
                 check.record(sample, old, comparison)
             return comparison.detections
         # A contract that does not fit the outputs is refused at the first frame, not the last.
         if len(self._frames) == 1 or self._criteria.contract.detections:
-            return self._judge.compare(single.outputs, single.outputs).detections
+            return self._trials.compare(single.outputs, single.outputs).detections
         return []
 
     def _save(self, side: str, sample: Sample, outputs: Arrays) -> None:
@@ -228,19 +224,20 @@ class _Sequence:
             self._saved = True
 
     def _repeat(self, candidate: Driver, singles: list[Single]) -> None:
-        judge, trials = self._judge, []
+        trials = []
         with self._attempt("repeat: "):
-            for single in singles[:_LEAST_POOL]:
+            for single in singles[:_REPEATS]:
                 sample = single.sample
-                comparison = judge.compare_runs(single.outputs, candidate.alone(sample))
-                trials.append(judge.record(f"repeat/{sample.name}", sample.index, comparison))
-        finished = len(trials) == len(singles[:_LEAST_POOL])
+                comparison = self._trials.compare_runs(single.outputs, candidate.alone(sample))
+                name = f"repeat/{sample.name}"
+                trials.append(self._trials.record(name, sample.index, comparison))
+        finished = len(trials) == len(singles[:_REPEATS])
         self._checks.repeat = RepeatCheck(finished=finished, trials=trials)
 
-    def _batch(self, candidate: Driver, pool: Pool, sizes: dict[int, str | None]) -> None:
+    def _batch(self, candidate: Driver, pool: SamplePool, sizes: dict[int, str | None]) -> None:
         singles, finished = pool.chosen(), False
-        noise = Noise(self._checks.repeat.trials)
-        batches = Batches(candidate, self._judge, singles, noise)
+        noise = RepeatNoise(self._checks.repeat.trials)
+        batches = Batches(candidate, self._trials, singles, noise)
         with self._attempt("batch: "):
             batches.run(sizes)
             finished = True
@@ -253,7 +250,7 @@ class _Sequence:
                 "and dependence on neighbours. Give several distinct inputs of one shape, "
                 "or --batches 1 to leave batching out."
             )
-        if batches.inputs_leave_no_mark:
+        if batches.outputs_ignore_inputs:
             self._warnings.append(
                 f"{len(singles)} distinct inputs gave the same outputs, so most faults would not "
                 "show. Check the preprocessing and the engine, or give more varied inputs."

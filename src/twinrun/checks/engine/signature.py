@@ -18,7 +18,7 @@ Fault = tuple[str, str]
 """A key under which it is reported once, and its words."""
 
 
-class Inspector:
+class SignatureInspector:
     def __init__(self, signature: Signature, expected: Expected, criteria: Criteria) -> None:
         self._signature = signature
         self._expected = expected
@@ -32,12 +32,12 @@ class Inspector:
     def batch_sizes(self, asked: Sequence[int] | None) -> dict[int, str | None]:
         """The sizes to try, each with the reason why the engine cannot take it, if any."""
         if asked is None:
-            allowed = [size for size in _DEFAULT_SIZES if not self._obstacle(size)]
+            allowed = [size for size in _DEFAULT_SIZES if not self._size_problem(size)]
             return dict.fromkeys(allowed or [self._signature.min_batch or 1])
-        sizes = {size: self._obstacle(size) for size in asked}
-        for size, obstacle in sizes.items():
-            if obstacle:
-                self._faults[f"batch {size}"] = f"batch {size} is {obstacle}"
+        sizes = {size: self._size_problem(size) for size in asked}
+        for size, problem in sizes.items():
+            if problem:
+                self._faults[f"batch {size}"] = f"batch {size} is {problem}"
         return sizes
 
     def watch(self, samples: Sequence[Sample], request: Arrays, response: Arrays) -> None:
@@ -62,7 +62,7 @@ class Inspector:
             precision_unknown=bool(self._expected.precision and not self._signature.precision),
         )
 
-    def _obstacle(self, size: int) -> str | None:
+    def _size_problem(self, size: int) -> str | None:
         limits = [("the engine's", self._signature.min_batch, self._signature.max_batch)]
         for least, _, most in self._expected.profiles.values():
             limits.append(("the expected profile's", least[0], most[0]))
@@ -85,15 +85,15 @@ class Inspector:
         limit = self._signature.max_batch
         for name, wanted in self._expected.profiles.items():
             if profile := built.get(name):
-                if (actual := (profile.min, profile.opt, profile.max)) != wanted:
+                if profile != wanted:
                     self._faults[f"profile {name}"] = (
-                        f"the profile of '{name}' is {_show_profile(actual)}, "
+                        f"the profile of '{name}' is {_show_profile(profile)}, "
                         f"not the expected {_show_profile(wanted)}"
                     )
-            elif limit is not None and limit != wanted[2][0]:
+            elif limit is not None and limit != wanted.max[0]:
                 self._faults[f"profile {name}"] = (
                     f"the engine takes batches up to {limit}, and the expected profile of "
-                    f"'{name}' up to {wanted[2][0]}"
+                    f"'{name}' up to {wanted.max[0]}"
                 )
             else:
                 self._unconfirmed.append(f"profile of '{name}'")
@@ -173,8 +173,8 @@ def _fits(shape: Shape, pattern: ShapePattern) -> bool:
 
 
 def _inside(shape: Shape, profile: Profile) -> bool:
-    sizes = zip(profile[0], shape, profile[2], strict=True)
-    return len(shape) == len(profile[0]) and all(low <= size <= high for low, size, high in sizes)
+    sizes = zip(profile.min, shape, profile.max, strict=True)
+    return len(shape) == len(profile.min) and all(low <= size <= high for low, size, high in sizes)
 
 
 def _show_profile(profile: Profile) -> str:

@@ -11,7 +11,7 @@ from twinrun.tensors.dtypes import Array
 
 
 @dataclass(frozen=True)
-class Slots:
+class SlotOutputs:
     outputs: list[Arrays]
     """By slot. An output that could not be cut is whole in each."""
     unbatched: list[str]
@@ -23,9 +23,9 @@ class Slots:
         return [*self.unbatched, *self.faults]
 
 
-def cut(response: Arrays, singles: Sequence[Arrays], constants: set[str]) -> Slots:
+def cut(response: Arrays, singles: Sequence[Arrays], constants: set[str]) -> SlotOutputs:
     """`singles` are the outputs of each slot's sample alone. `constants` ignore the input."""
-    slots = Slots([{} for _ in singles], [], {})
+    slots = SlotOutputs([{} for _ in singles], [], {})
     for name, whole in response.items():
         alone = [single[name] for single in singles if name in single]
         parts = _parts(whole, alone) if len(alone) == len(singles) > 1 else [whole] * len(singles)

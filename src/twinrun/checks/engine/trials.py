@@ -1,4 +1,4 @@
-"""Comparing two sets of outputs for one frame, and telling a real difference from noise."""
+"""Comparing two sets of outputs for one frame, and with_objects a real difference from noise."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from twinrun.sources import collect
 _NOISE_MARGIN = 3
 
 
-class Noise:
+class RepeatNoise:
     """How far an engine's outputs move between two runs of one input."""
 
     def __init__(self, repeats: Iterable[Trial] = ()) -> None:
@@ -30,7 +30,7 @@ class Noise:
                 self._largest[output] = max(figure or 0, self._largest.get(output, 0))
 
     def explains(self, trial: Trial) -> bool:
-        """Noise that keeps to the contract never excuses a difference that breaks it."""
+        """RepeatNoise that keeps to the contract never excuses a difference that breaks it."""
         if trial.exact_equal or not self._breaks_contract.issuperset(trial.failing):
             return False
         outputs = trial.failing or trial.max_abs
@@ -41,7 +41,7 @@ class Noise:
         )
 
 
-class Judge:
+class Trials:
     """Compares outputs, and gathers the rows and warnings of the trials that it records."""
 
     def __init__(self, criteria: Criteria) -> None:
@@ -69,7 +69,7 @@ class Judge:
         return amend(report, warnings=[text for text in report.warnings if "NaN" not in text])
 
     def record(
-        self, name: str, frame: int, comparison: Report, noise: Noise | None = None
+        self, name: str, frame: int, comparison: Report, noise: RepeatNoise | None = None
     ) -> Trial:
         trial = as_trial(name, frame, comparison)
         if noise and noise.explains(trial):

@@ -6,10 +6,10 @@ from twinrun.render.text import columns
 from twinrun.render.wording.phrases import figure, listed
 from twinrun.render.wording.trials import trial_lines, trials_summary
 from twinrun.report.document import Report
-from twinrun.report.engine import Batch, BatchCheck, Cause, Dependence, EngineFindings, Trial
+from twinrun.report.engine import Batch, BatchCause, BatchCheck, Dependence, EngineFindings, Trial
 
 _MOST_SLOTS = 8
-_CAUSES: dict[Cause, tuple[str, str, str]] = {
+_CAUSES: dict[BatchCause, tuple[str, str, str]] = {
     "batch_size": (
         "depends on batch size",
         "in a batch of {size} copies of itself, {frame} differs from its run alone",

@@ -14,7 +14,7 @@ from twinrun.tensors.dtypes import Array
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
+class VideoFrame:
     time: Fraction
     """Seconds after the first frame."""
     decoded: Any
@@ -27,7 +27,7 @@ class Frame:
 
 def select_frames(
     path: Path, indices: Sequence[int] | None, start: float, fps: float | None
-) -> Iterator[tuple[int, Frame]]:
+) -> Iterator[tuple[int, VideoFrame]]:
     """The frames at ascending `indices`, or all, counted after `start` and `fps` are applied."""
     wanted = None if indices is None else set(indices)
     seen = 0
@@ -47,12 +47,12 @@ def select_frames(
         )
 
 
-def frames_at(path: Path, times: Sequence[float]) -> Iterator[Frame]:
+def frames_at(path: Path, times: Sequence[float]) -> Iterator[VideoFrame]:
     """The frame nearest to each of the ascending `times`, until the video ends."""
     return _nearest(_spans(path), map(Fraction, times))
 
 
-def _sampled(path: Path, start: float, fps: float | None) -> Iterator[Frame]:
+def _sampled(path: Path, start: float, fps: float | None) -> Iterator[VideoFrame]:
     # By way of their digits, so that 0.1 is a tenth.
     first = Fraction(str(start))
     if fps is None:
@@ -61,7 +61,9 @@ def _sampled(path: Path, start: float, fps: float | None) -> Iterator[Frame]:
     return _nearest(_spans(path), (first + index / rate for index in count()))
 
 
-def _nearest(spans: Iterator[tuple[Frame, Fraction]], times: Iterator[Fraction]) -> Iterator[Frame]:
+def _nearest(
+    spans: Iterator[tuple[VideoFrame, Fraction]], times: Iterator[Fraction]
+) -> Iterator[VideoFrame]:
     time = next(times, None)
     for frame, until in spans:
         while time is not None and time <= until:
@@ -71,9 +73,9 @@ def _nearest(spans: Iterator[tuple[Frame, Fraction]], times: Iterator[Fraction])
             return
 
 
-def _spans(path: Path) -> Iterator[tuple[Frame, Fraction]]:
+def _spans(path: Path) -> Iterator[tuple[VideoFrame, Fraction]]:
     """Each frame, with the last time at which it is the nearest one."""
-    previous: Frame | None = None
+    previous: VideoFrame | None = None
     half_gap = Fraction(0)
     for frame in _decode(path):
         if previous is not None:
@@ -85,7 +87,7 @@ def _spans(path: Path) -> Iterator[tuple[Frame, Fraction]]:
     yield previous, previous.time + half_gap
 
 
-def _decode(path: Path) -> Iterator[Frame]:
+def _decode(path: Path) -> Iterator[VideoFrame]:
     # Never seek: where it lands depends on the container, and in MPEG-TS it is too late.
     av = import_extra("av", "av", "reading a video")
     position = 0
@@ -99,7 +101,7 @@ def _decode(path: Path) -> Iterator[Frame]:
             for decoded in _sound_frames(path, container.demux(stream)):
                 time = _own_time(decoded, position, stream)
                 origin = time if origin is None else origin
-                yield Frame(time - origin, decoded)
+                yield VideoFrame(time - origin, decoded)
                 position += 1
     except (av.FFmpegError, OSError) as error:
         where = f" after {position} frames" if position else ""
