@@ -34,6 +34,7 @@ __all__ = [
     "UnreachableError",
     "engine_file",
     "engine_name",
+    "file_and_device",
     "open_runner",
 ]
 
@@ -87,7 +88,7 @@ def engine_file(spec: str) -> Path:
     if spec.startswith("python:"):
         place = spec.removeprefix("python:").rpartition(":")[0]
         return Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py")
-    return _file_and_device(spec.removeprefix("openvino:"))[0]
+    return file_and_device(spec.removeprefix("openvino:"))[0]
 
 
 def _open(spec: EngineSpec, timeout: float) -> Runner:
@@ -98,7 +99,7 @@ def _open(spec: EngineSpec, timeout: float) -> Runner:
         return ImportedRunner(text.removeprefix("python:"))
     if "://" in text:
         return ServerRunner(parse_address(text), timeout)
-    path, device = _file_and_device(text.removeprefix("openvino:"))
+    path, device = file_and_device(text.removeprefix("openvino:"))
     runner = OpenVinoRunner if text.startswith("openvino:") else _BY_SUFFIX.get(path.suffix.lower())
     if runner is None:
         raise TwinrunError(f"cannot tell which runtime runs '{text}'. {_FORMS}")
@@ -107,7 +108,7 @@ def _open(spec: EngineSpec, timeout: float) -> Runner:
     return runner(path, device)
 
 
-def _file_and_device(text: str) -> tuple[Path, str | None]:
+def file_and_device(text: str) -> tuple[Path, str | None]:
     """Split `model.onnx@cuda`, but not `model@2.onnx`."""
     file, _, device = text.rpartition("@")
     if Path(file).suffix and "/" not in device and Path(device).suffix.lower() not in _BY_SUFFIX:

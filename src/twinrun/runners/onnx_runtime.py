@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,11 @@ _LOG_FATAL_ONLY = 4
 
 class OnnxRunner:
     def __init__(self, path: Path, device: str | None) -> None:
-        # Its builds send usage data unless this is set before the import.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        runtime = import_extra("onnxruntime", "onnx", "running an ONNX model")
-        self._session = _open_session(runtime, path, device or "cpu")
+        self._session = open_session(path, str(path), device)
         inputs = tuple(map(_declared, self._session.get_inputs()))
         batch = fixed_batch(inputs)
         self.signature = Signature(
-            f"ONNX Runtime {runtime.__version__} on {device or 'cpu'}",
+            f"ONNX Runtime {import_runtime().__version__} on {device or 'cpu'}",
             inputs,
             tuple(map(_declared, self._session.get_outputs())),
             min_batch=batch,
@@ -35,41 +32,59 @@ class OnnxRunner:
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         require_declared_dtypes(self.signature, inputs)
-        names = [output.name for output in self.signature.outputs]
-        return dict(zip(names, self._session.run(names, inputs), strict=True))
+        return run_session(self._session, inputs)
 
     def close(self) -> None:
         del self._session
 
 
-def _open_session(runtime: Any, path: Path, device: str) -> Any:
+def import_runtime() -> Any:
+    # Its builds send usage data unless this is set before the import.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return import_extra("onnxruntime", "onnx", "running an ONNX model")
+
+
+def open_session(
+    model: Path | bytes,
+    name: str,
+    device: str | None,
+    provider_options: Mapping[str, str] | None = None,
+    configure: Callable[[Any], None] = lambda options: None,
+) -> Any:
+    """A session on that device and no other. `configure` may change its SessionOptions."""
+    runtime, device = import_runtime(), device or "cpu"
     kind, _, number = device.lower().partition(":")
     if number and not number.isdecimal():
-        raise TwinrunError(f"{path}: '{number}' is no device number. Write it as @{kind}:0.")
+        raise TwinrunError(f"{name}: '{number}' is no device number. Write it as @{kind}:0.")
     known = {_short(provider): provider for provider in runtime.get_all_providers()}
     if (provider := known.get(_short(kind))) is None:
         raise TwinrunError(
-            f"{path}: ONNX Runtime has no device '{kind}'. {suggestion(kind, known)}"
+            f"{name}: ONNX Runtime has no device '{kind}'. {suggestion(kind, known)}"
         )
     if provider not in (available := runtime.get_available_providers()):
         raise TwinrunError(
-            f"{path} cannot run on {device}: this build of ONNX Runtime offers only "
+            f"{name} cannot run on {device}: this build of ONNX Runtime offers only "
             f"{', '.join(map(_short, available))}. Install one that has {provider}."
         )
     options = runtime.SessionOptions()
     options.log_severity_level = _LOG_FATAL_ONLY  # Its errors reach us as exceptions.
     # While one engine works, the other's idle threads would spin on the same cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = runtime.InferenceSession(
-        str(path), options, [(provider, {"device_id": number} if number else {})], enable_fallback=0
-    )
+    configure(options)
+    settings = {**({"device_id": number} if number else {}), **(provider_options or {})}
+    session = runtime.InferenceSession(model, options, [(provider, settings)], enable_fallback=0)
     if provider not in session.get_providers():
         raise TwinrunError(
-            f"{path} was to run on {device}, but ONNX Runtime fell back to the CPU. "
+            f"{name} was to run on {device}, but ONNX Runtime fell back to the CPU. "
             f"Check the driver and the libraries that {provider} loads."
         )
     session.disable_fallback()
     return session
+
+
+def run_session(session: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, inputs), strict=True))
 
 
 def _short(provider: str) -> str:

@@ -26,8 +26,8 @@ class OpenVinoRunner:
     def __init__(self, path: Path, device: str | None) -> None:
         self._openvino = import_openvino()
         core = self._openvino.Core()
-        device = _checked_device(core, path, (device or "cpu").upper())
-        with _without_call_stack():
+        device = checked_device(core, path, (device or "cpu").upper())
+        with without_call_stack():
             model = core.read_model(str(path))
             compiled = core.compile_model(model, device)
         self._request = compiled.create_infer_request()
@@ -55,12 +55,12 @@ class OpenVinoRunner:
             tensor = self._openvino.Tensor(kind, array.shape)
             _bytes(tensor.data)[:] = _bytes(array)
             self._request.set_input_tensor(position, tensor)
-        with _without_call_stack():
+        with without_call_stack():
             self._request.infer(share_outputs=True)
         # OpenVINO labels bfloat16 data as float16, so the dtype comes from the tensor.
         tensors = zip(self.signature.outputs, self._request.output_tensors, strict=True)
         return {
-            declared.name: tensor.data.view(numpy_dtype(_dtype(tensor.element_type)))
+            declared.name: tensor.data.view(numpy_dtype(element_dtype(tensor.element_type)))
             for declared, tensor in tensors
         }
 
@@ -84,14 +84,14 @@ def import_openvino() -> Any:
 
 
 @contextmanager
-def _without_call_stack() -> Iterator[None]:
+def without_call_stack() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
         raise RefusalText(re.sub(r"(?m)^Exception from .*$", "", str(error))) from error
 
 
-def _checked_device(core: Any, path: Path, device: str) -> str:
+def checked_device(core: Any, path: Path, device: str) -> str:
     if device.startswith(_CHOOSING_DEVICES):
         raise TwinrunError(
             f"{path}: {device} may move the model to the CPU and back during a check. "
@@ -112,7 +112,7 @@ def _bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
-def _dtype(element_type: Any) -> str:
+def element_dtype(element_type: Any) -> str:
     name: str = element_type.get_type_name()
     return _DTYPES.get(name, name)
 
@@ -121,7 +121,7 @@ def _declare(ports: list[Any], side: str) -> tuple[Declared, ...]:
     return tuple(
         Declared(
             _port_name(port) or f"{side}_{position}",
-            _dtype(port.element_type),
+            element_dtype(port.element_type),
             None
             if port.partial_shape.rank.is_dynamic
             else tuple(

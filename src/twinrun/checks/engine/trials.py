@@ -7,7 +7,8 @@ import msgspec
 
 from twinrun.checks.engine.driving import Arrays
 from twinrun.comparison.compare import compare_collections
-from twinrun.comparison.judges.detections.outputs import output_names
+from twinrun.comparison.judges import judged_together
+from twinrun.comparison.judges.drafts import like_noise
 from twinrun.contract import Criteria
 from twinrun.report.document import Report, amend
 from twinrun.report.engine import Trial
@@ -54,9 +55,7 @@ class Trials:
         return self._criteria.selects(output)
 
     def can_leave_out(self, outputs: Sequence[str]) -> bool:
-        """Objects cannot be judged on a part of their outputs."""
-        table = self._criteria.contract.detections
-        return table is None or set(output_names(table)).isdisjoint(outputs)
+        return judged_together(self._criteria).isdisjoint(outputs)
 
     def compare(self, old: Arrays, new: Arrays) -> Report:
         return compare_collections(collect(old), collect(new), self._criteria)
@@ -64,9 +63,8 @@ class Trials:
     def compare_runs(self, first: Arrays, second: Arrays, leave_out: Sequence[str] = ()) -> Report:
         """One engine against itself. NaNs that stay in place are for the signature to report."""
         exclude = (*self._criteria.exclude, *leave_out)
-        criteria = replace(self._criteria, exclude=exclude, equal_nan=True)
-        report = compare_collections(collect(first), collect(second), criteria)
-        return amend(report, warnings=[text for text in report.warnings if "NaN" not in text])
+        criteria = replace(self._criteria, exclude=exclude, equal_nan=True, warn_of_nans=False)
+        return compare_collections(collect(first), collect(second), criteria)
 
     def record(
         self, name: str, frame: int, comparison: Report, noise: RepeatNoise | None = None
@@ -76,9 +74,8 @@ class Trials:
             trial = amend(trial, within_noise=True)
         for row in comparison.rows:
             row = amend(row, name=f"{name}:{row.name}", step=frame)
-            if trial.within_noise and row.verdict == "fail":
-                row = amend(row, status="inconclusive", message="like the noise between two runs")
-            self.rows.append(row)
+            excused = trial.within_noise and row.verdict == "fail"
+            self.rows.append(like_noise(row) if excused else row)
         self.warnings.update(dict.fromkeys(comparison.warnings))
         self.suggested_contract = self.suggested_contract or comparison.suggested_contract
         return trial

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from twinrun.render.text import columns
+from twinrun.render.blocks import Advice, Block, Section, Table, TextOnly
 from twinrun.render.wording.phrases import figure, listed
-from twinrun.render.wording.trials import trial_lines, trials_summary
+from twinrun.render.wording.trials import trial_details, trials_summary
 from twinrun.report.document import Report
 from twinrun.report.engine import Batch, BatchCause, BatchCheck, Dependence, EngineFindings, Trial
 
@@ -48,7 +48,7 @@ def batch_summary(check: BatchCheck) -> str:
     run = [batch for batch in check.batches if not batch.not_run]
     if not run:
         return "not run"
-    sizes = f"size{'s' * (len(run) > 1)} {listed([str(batch.size) for batch in run], 8)}"
+    sizes = f"{'sizes' if len(run) > 1 else 'size'} {listed([str(b.size) for b in run], 8)}"
     if any(batch.faults for batch in run):
         return f"{sizes}: an output does not follow the batch"
     if not all(batch.slots for batch in run):
@@ -59,10 +59,11 @@ def batch_summary(check: BatchCheck) -> str:
     if check.only_copies:
         return f"{summary}; but batches of copies hide most faults"
     whole = check.verdict == "pass" and not check.unbatched
-    return summary + "; batch-invariant" * (whole and all(t.exact_equal for t in check.trials))
+    invariant = whole and all(trial.exact_equal for trial in check.trials)
+    return f"{summary}; batch-invariant" if invariant else summary
 
 
-def batch_lines(report: Report, findings: EngineFindings) -> Iterator[str]:
+def batch_details(report: Report, findings: EngineFindings) -> Iterator[Block]:
     check = findings.checks.batch
     names = {frame.index: frame.name for frame in findings.frames}
     for batch in check.batches:
@@ -70,26 +71,25 @@ def batch_lines(report: Report, findings: EngineFindings) -> Iterator[str]:
             yield f"batch {batch.size} was not run: {batch.not_run}"
     yield from next((batch.faults for batch in check.batches if batch.faults), [])
     if check.unbatched:
-        yield f"not judged, for want of a batch axis: {listed(check.unbatched)}"
+        yield f"not judged, since they have no batch axis: {listed(check.unbatched)}"
     if all(trial.exact_equal for trial in check.trials):
         return
-    yield from _grid([batch for batch in check.batches if batch.slots])
+    yield TextOnly([_grid([batch for batch in check.batches if batch.slots])])
     for dependence in check.depends_on:
-        yield from _dependence_lines(dependence, check, names)
+        yield _dependence(dependence, check, names)
     # The grid has the rest.
-    yield from trial_lines(report, check.trials, ("alone", "in the batch"), most=1)
+    yield from trial_details(report, check.trials, ("alone", "in the batch"), most=1)
 
 
-def _grid(batches: list[Batch]) -> Iterator[str]:
-    width = min(max((batch.size for batch in batches), default=0), _MOST_SLOTS)
-    table = [["max_abs", *(f"slot {slot}" for slot in range(width)), ""]]
+def _grid(batches: list[Batch]) -> Table:
+    width = min(max(batch.size for batch in batches), _MOST_SLOTS)
+    table = []
     for batch in batches:
         cells = [_cell(slot) for slot in batch.slots[:width]]
         rest = batch.slots[width:]
         more = f"{len(rest)} more: {trials_summary(rest)}" if rest else ""
         table.append([f"batch {batch.size}", *cells, *[""] * (width - len(cells)), more])
-    if batches:
-        yield from columns(table)
+    return Table(table, ["max_abs", *(f"slot {slot}" for slot in range(width)), ""])
 
 
 def _cell(slot: Trial) -> str:
@@ -97,9 +97,7 @@ def _cell(slot: Trial) -> str:
     return f"{size} FAIL" if slot.verdict == "fail" else size
 
 
-def _dependence_lines(
-    dependence: Dependence, check: BatchCheck, names: dict[int, str]
-) -> Iterator[str]:
+def _dependence(dependence: Dependence, check: BatchCheck, names: dict[int, str]) -> Section:
     batch = next(batch for batch in check.batches if batch.size == dependence.size)
     moves = {
         str(slot): str(batch.frames.index(trial.holds_frame))
@@ -113,7 +111,5 @@ def _dependence_lines(
     finding, evidence, advice = _CAUSES[dependence.cause]
     evidence = evidence.format(size=batch.size, frame=names[dependence.frame], swaps=swaps)
     by = "" if dependence.max_abs is None else f" (max_abs {figure(dependence.max_abs)})"
-    yield f"{finding.capitalize()}{by}:"
-    yield f"    {evidence}."
-    if check.verdict != "pass":
-        yield f"    {advice}"
+    next_step = [] if check.verdict == "pass" else [Advice(advice)]
+    return Section(f"{finding.capitalize()}{by}", [f"{evidence}.", *next_step])

@@ -1,66 +1,51 @@
 """An engine's four checks: each verdict, the figures behind it, and what to do next."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from twinrun.render.text import columns, draw
+from twinrun.render.blocks import Advice, Block, CheckResult, Fact, Facts, Subjects
 from twinrun.render.wording.advice import advice_lines
-from twinrun.render.wording.batches import batch_lines, batch_summary, causes_text
+from twinrun.render.wording.batches import batch_details, batch_summary, causes_text
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.trials import (
     max_abs_text,
     only_not_finite,
     rows_of,
-    trial_lines,
+    trial_details,
     trials_summary,
 )
 from twinrun.report.document import Report
 from twinrun.report.engine import Engine, EngineFindings, Port
-from twinrun.report.verdict import Verdict
 
-_INDENT = " " * 13
 _NOT_FINITE = "the detections are not finite"
 
 
-class Section(NamedTuple):
-    name: str
-    verdict: Verdict | None
-    summary: str
-    details: list[str]
-
-
-def lines(report: Report) -> Iterator[str]:
+def details(report: Report) -> Iterator[Block]:
     findings = report.engine
     assert findings is not None
-    yield _headline(report, findings)
-    yield from columns(list(setting(findings)))
+    yield Subjects(list(_subjects(findings)))
     if not findings.frames:
-        yield from (f"  signature  {fault}" for fault in findings.checks.signature.faults)
+        yield Facts([Fact("signature", fault) for fault in findings.checks.signature.faults])
         return
-    yield ""
-    for name, verdict, summary, details in check_sections(report):
-        yield f"  {name:<9}  {(verdict or '-').upper():<4}  {summary}"
-        yield from (_INDENT + line for line in details)
-    if closing := [*_saved_lines(findings), *advice_lines(report)]:
-        yield from ("", *closing)
+    yield from check_sections(report)
+    if findings.saved:
+        sides = "candidate/ and baseline/" if findings.checks.baseline.trials else "candidate/"
+        yield f"Outputs are saved under {findings.saved}, in {sides}."
+    yield from advice_lines(report)
 
 
-def check_sections(report: Report) -> list[Section]:
+def check_sections(report: Report) -> Iterator[CheckResult]:
     findings = report.engine
     assert findings is not None
     texts = {
-        "signature": (_signature_summary(findings), _signature_lines(findings)),
-        "repeat": (_repeat_summary(findings), _repeat_lines(report, findings)),
-        "baseline": (_baseline_summary(findings), _baseline_lines(report, findings)),
-        "batch": (batch_summary(findings.checks.batch), batch_lines(report, findings)),
+        "signature": (_signature_summary(findings), _signature_details(findings)),
+        "repeat": (_repeat_summary(findings), _repeat_details(report, findings)),
+        "baseline": (_baseline_summary(findings), _baseline_details(report, findings)),
+        "batch": (batch_summary(findings.checks.batch), batch_details(report, findings)),
     }
-    sections = []
     for name, check in findings.checks.by_name().items():
-        summary, details = texts[name]
+        summary, blocks = texts[name]
         summary += "" if check.finished else "; stopped by an error"
-        unindented = draw(details, "")
-        sections.append(Section(name, check.verdict, summary, unindented))
-    return sections
+        yield CheckResult(name, check.verdict, summary, list(blocks))
 
 
 def what_was_judged(report: Report) -> str:
@@ -106,7 +91,9 @@ def _not_judged(report: Report, findings: EngineFindings) -> str | None:
     return f"values{which} were not judged (gate = false)"
 
 
-def _headline(report: Report, findings: EngineFindings) -> str:
+def headline(report: Report) -> str:
+    findings = report.engine
+    assert findings is not None
     if not findings.frames:
         return "no frame was run"
     checks = findings.checks
@@ -141,16 +128,18 @@ def _and(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def setting(findings: EngineFindings) -> Iterator[tuple[str, str]]:
-    yield "candidate", _engine_text(findings.candidate)
+def _subjects(findings: EngineFindings) -> Iterator[Fact]:
+    yield Fact("candidate", _engine_text(findings.candidate))
     if findings.baseline:
-        yield "baseline", _engine_text(findings.baseline)
+        yield Fact("baseline", _engine_text(findings.baseline))
     if frames := findings.frames:
         names = [
             frame.name if frame.source_time is None else f"{frame.index} at {frame.source_time:g} s"
             for frame in frames
         ]
-        yield "inputs", f"{counted(len(frames), 'frame')} of {findings.inputs}: {listed(names)}"
+        yield Fact(
+            "inputs", f"{counted(len(frames), 'frame')} of {findings.inputs}: {listed(names)}"
+        )
 
 
 def _engine_text(engine: Engine) -> str:
@@ -171,21 +160,21 @@ def _signature_summary(findings: EngineFindings) -> str:
     return f"no fault in {responses}; the engine declares no dtypes or shapes"
 
 
-def _signature_lines(findings: EngineFindings) -> Iterator[str]:
-    def ports(word: str, ports: Sequence[Port]) -> str:
+def _signature_details(findings: EngineFindings) -> Iterator[Block]:
+    def ports(word: str, ports: Sequence[Port]) -> Fact:
         seen = [
             f"{port.name} {port.dtype} {list(port.shape or ())}" for port in ports if port.dtype
         ]
-        return f"{word:<3}  {listed(seen, 3)}"
+        return Fact(word, listed(seen, 3))
 
     yield from findings.checks.signature.faults
     if findings.checks.signature.responses:
-        yield ports("in", findings.candidate.inputs)
-        yield ports("out", findings.candidate.outputs)
+        engine = findings.candidate
+        yield Facts([ports("in", engine.inputs), ports("out", engine.outputs)])
     for claim in findings.checks.signature.unconfirmed:
         yield f"not confirmed: {claim}; the engine does not report its own"
     if findings.checks.signature.precision_unknown:
-        yield "Leave out --expect-precision for this engine."
+        yield Advice("Leave out --expect-precision for this engine.")
 
 
 def _repeat_summary(findings: EngineFindings) -> str:
@@ -195,11 +184,11 @@ def _repeat_summary(findings: EngineFindings) -> str:
     return f"{counted(len(trials), 'frame')} run twice: {trials_summary(trials)}"
 
 
-def _repeat_lines(report: Report, findings: EngineFindings) -> Iterator[str]:
+def _repeat_details(report: Report, findings: EngineFindings) -> Iterator[Block]:
     check = findings.checks.repeat
-    yield from trial_lines(report, check.trials, ("first", "second"), most=1)
+    yield from trial_details(report, check.trials, ("first", "second"), most=1)
     if any(trial.failing and not trial.exact_equal for trial in check.trials):
-        yield "Look for randomness, state kept between calls, or kernels that race."
+        yield Advice("Look for randomness, state kept between calls, or kernels that race.")
 
 
 def _baseline_summary(findings: EngineFindings) -> str:
@@ -209,15 +198,9 @@ def _baseline_summary(findings: EngineFindings) -> str:
     return f"{counted(len(trials), 'frame')}, old against new: {trials_summary(trials)}"
 
 
-def _baseline_lines(report: Report, findings: EngineFindings) -> Iterator[str]:
+def _baseline_details(report: Report, findings: EngineFindings) -> Iterator[Block]:
     check = findings.checks.baseline
-    yield from trial_lines(report, check.trials)
+    yield from trial_details(report, check.trials)
     if check.baseline_repeat and check.baseline_repeat.failing:
         figures = max_abs_text([check.baseline_repeat])
         yield f"The baseline breaks the contract against itself, with {figures}."
-
-
-def _saved_lines(findings: EngineFindings) -> Iterator[str]:
-    if findings.saved:
-        sides = "candidate/ and baseline/" if findings.checks.baseline.trials else "candidate/"
-        yield f"  Outputs are saved under {findings.saved}, in {sides}."

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from twinrun.render.blocks import Block, Fact, Facts, More
 from twinrun.render.wording.detections import detection_lines, largest_by_output
 from twinrun.render.wording.phrases import counted, figure, listed
-from twinrun.render.wording.rows import labelled, reasons
+from twinrun.render.wording.rows import reasons
 from twinrun.report.document import Report, amend
 from twinrun.report.engine import Trial
 from twinrun.report.rows import Row
@@ -58,20 +59,23 @@ def rows_of(report: Report, trials: Sequence[Trial]) -> list[tuple[str, Row]]:
     return [(outputs[row.name], row) for row in report.rows if row.name in outputs]
 
 
-def trial_lines(
+def trial_details(
     report: Report,
     trials: Sequence[Trial],
     sides: tuple[str, str] = ("baseline", "candidate"),
     most: int = 3,
-) -> Iterator[str]:
+) -> Iterator[Block]:
     """The objects, and the first `most` rows in trouble. `sides` name what was compared."""
     images = [image for trial in trials for image in trial.detections]
     if not all(image.exact_equal for image in images):
         yield from detection_lines([amend(i, name=_short(i.name)) for i in images], 3 * most)
     rows = [row for _, row in rows_of(report, trials) if row.verdict not in ("pass", None)]
-    yield from labelled([(_short(row.name), _reasons(report, row, sides)) for row in rows[:most]])
+    if rows:
+        yield Facts(
+            [Fact(_short(r.name), _reasons(report, r, sides), r.status) for r in rows[:most]]
+        )
     if len(rows) > most:
-        yield f"  and {counted(len(rows) - most, 'more row')}; --json and --html list them all"
+        yield More(f"and {counted(len(rows) - most, 'more row')}; --json and --html list them all")
 
 
 def _short(name: str) -> str:
