@@ -9,7 +9,6 @@ from twinrun.render.blocks import CheckResult
 from twinrun.render.text import draw, text_lines
 from twinrun.render.wording import describe
 from twinrun.render.wording.detections import detection_headline, detection_lines
-from twinrun.render.wording.engine import check_sections
 from twinrun.render.wording.phrases import printable
 from twinrun.render.wording.rows import reasons
 from twinrun.report.document import Report
@@ -65,10 +64,8 @@ def _parts(report: Report) -> Iterator[_Case]:
     for each in results:
         yield _Case("checks", each.name, each.verdict, [each.summary, *draw(each.blocks, "")])
     if report.engine and not results:
-        sections = check_sections(report) if report.engine.frames else []
-        texts = {section.name: [section.summary, *section.details] for section in sections}
         for name, check in report.engine.checks.by_name().items():
-            yield _Case("checks", name, check.verdict, texts.get(name, ()))
+            yield _Case("checks", name, check.verdict)
     if report.command == "compare":
         for frame in report.detections:
             lines = [detection_headline([frame]), *draw(detection_lines([frame]))]
