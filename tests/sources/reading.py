@@ -7,7 +7,7 @@ import numpy as np
 
 from twinrun.base.errors import UnreadableError
 from twinrun.sources import collect
-from twinrun.sources.formats.hints import parse_hint
+from twinrun.sources.hints import parse_hint
 
 
 def outcome(source, *hints):

@@ -4,7 +4,7 @@ import pytest
 import twinrun
 from tests.sources.cases import CASES, plain
 from twinrun.sources import collect
-from twinrun.sources.formats.hints import parse_hint
+from twinrun.sources.hints import parse_hint
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

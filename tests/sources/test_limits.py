@@ -15,8 +15,7 @@ import torch
 
 from tests.sources.reading import lists_of, refusal_of
 from twinrun.base.errors import TwinrunError
-from twinrun.sources import collect
-from twinrun.sources.formats import limits
+from twinrun.sources import collect, limits
 
 
 def nested(depth, leaf):
@@ -91,13 +90,13 @@ def test_limits_that_only_a_long_file_reaches(tmp_path, monkeypatch, name):
     path = tmp_path / "t.pkl"
     path.write_bytes(pickle.dumps({f"key{i}": np.ones(1) for i in range(50)}))
     assert len(lists_of(path)) == 50
-    lowered = limits.Limit(49, getattr(limits, name).of)
+    lowered = limits.FileLimit(49, getattr(limits, name).of)
     monkeypatch.setattr(limits, name, lowered)
     assert f"limit of 49 {lowered.of}" in refusal_of(path)
 
 
 def test_containers_have_a_limit_of_their_own(monkeypatch):
-    monkeypatch.setattr(limits, "CONTAINERS", limits.Limit(3, "containers"))
+    monkeypatch.setattr(limits, "CONTAINERS", limits.FileLimit(3, "containers"))
     assert len(collect([[np.ones(1)], []]).tensors) == 1
     with pytest.raises(TwinrunError, match="3 containers"):
         collect([[np.ones(1)], [], []])
@@ -121,7 +120,7 @@ LONG_TABLE = b"}(" + b"X\1\0\0\0aN" * 100 + b"u"
 )
 def test_objects_that_are_sifted_out_still_count(tmp_path, monkeypatch, shared):
     """Or a long table, referred to many times, would take time as the product of the two."""
-    monkeypatch.setattr(limits, "OBJECTS", limits.Limit(1000, "objects"))
+    monkeypatch.setattr(limits, "OBJECTS", limits.FileLimit(1000, "objects"))
     (tmp_path / "t.pkl").write_bytes(b"\x80\2(" + shared + b"2" * 20 + b"l.")
     assert "1,000 objects" in refusal_of(tmp_path / "t.pkl")
 
@@ -134,6 +133,6 @@ def test_just_inside_the_limits():
 
 
 def test_the_pickles_of_one_file_share_their_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "PICKLE_STEPS", limits.Limit(100, "steps"))
+    monkeypatch.setattr(limits, "PICKLE_STEPS", limits.FileLimit(100, "steps"))
     (tmp_path / "t.pkl").write_bytes(pickle.dumps(None) * 100)
     assert "100 steps" in refusal_of(tmp_path / "t.pkl")

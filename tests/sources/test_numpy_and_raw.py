@@ -4,7 +4,7 @@ import pytest
 
 from tests.sources.reading import arrays_of, lists_of, outcome, refusal_of
 from twinrun.base.errors import TwinrunError
-from twinrun.sources.formats.hints import Hint, parse_hint
+from twinrun.sources.hints import Hint, parse_hint
 
 A = np.arange(6, dtype=np.float32).reshape(2, 3)
 

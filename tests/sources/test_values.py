@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from tests.sources.reading import arrays_of, deflate, flip_bit, read_range
 from twinrun.base.errors import UnreadableError
 from twinrun.sources import collect
-from twinrun.sources.formats import strided
-from twinrun.sources.formats.decoded import Inflated
-from twinrun.sources.formats.records import Memory, Part
-from twinrun.sources.formats.stored import Layout
+from twinrun.sources.storage.decoded import Inflated
+from twinrun.sources.storage.records import MemoryRecord, Part
+from twinrun.sources.values import strided
+from twinrun.sources.values.stored import ViewLayout
 from twinrun.tensors.tensor import ArrayValues
 
 
@@ -44,16 +44,16 @@ def test_any_range_of_any_view(view, data):
     start = data.draw(st.integers(0, array.size // 2))
     stop = array.size - data.draw(st.integers(0, array.size // 2))
     size = data.draw(st.integers(1, 70))
-    record = Memory("m", raw)
+    record = MemoryRecord("m", raw)
     if data.draw(st.booleans()):
-        record = Inflated(Memory("m", zlib.compress(raw, wbits=-15)), len(raw))
+        record = Inflated(MemoryRecord("m", zlib.compress(raw, wbits=-15)), len(raw))
     record = Part(record, 0, len(raw), zlib.crc32(raw))
     expected = array.ravel()[start:stop].tolist()
     with pytest.MonkeyPatch.context() as patch:  # So that small arrays take the paths of large.
         patch.setattr(strided, "SLAB_BYTES", data.draw(st.sampled_from([64, 512, 1 << 20])))
         patch.setattr(strided, "READ_BYTES", data.draw(st.sampled_from([32, 1 << 20])))
         patch.setattr(strided, "CALL_BYTES", data.draw(st.sampled_from([0, 16, 4096])))
-        values = Layout(offset, array.dtype, array.shape, array.strides).values(record)
+        values = ViewLayout(offset, array.dtype, array.shape, array.strides).values(record)
         assert read_range(values, start, stop, size).tolist() == expected
     values.verify()
     assert read_range(ArrayValues(array), start, stop, size).tolist() == expected
@@ -63,10 +63,12 @@ def test_any_range_of_any_view(view, data):
 def test_damage_is_found_whichever_ranges_were_read(ranges, damaged_at):
     whole = bytes(range(100))
     damaged = whole[:damaged_at] + b"\xff" + whole[damaged_at + 1 :]
-    good, bad = (Part(Memory("m", data), 0, 100, zlib.crc32(whole)) for data in (whole, damaged))
+    good, bad = (
+        Part(MemoryRecord("m", data), 0, 100, zlib.crc32(whole)) for data in (whole, damaged)
+    )
     for record in (good, bad):
         for ends in ranges:
-            read_range(Layout(0, np.dtype("u1"), (100,)).values(record), *sorted(ends), 7)
+            read_range(ViewLayout(0, np.dtype("u1"), (100,)).values(record), *sorted(ends), 7)
     good.verify()
     for _ in range(2):
         with pytest.raises(UnreadableError, match="CRC-32"):

@@ -28,7 +28,7 @@ def command(path: Path, read_as: tuple[str, ...]) -> None:
     from twinrun.comparison.compare import require_tensors
     from twinrun.comparison.pairing import in_listing_order
     from twinrun.sources import collect
-    from twinrun.sources.formats.hints import parse_hint
+    from twinrun.sources.hints import parse_hint
 
     collection = collect(path, [parse_hint(text) for text in read_as])
     require_tensors(collection, "path")
@@ -40,7 +40,8 @@ def command(path: Path, read_as: tuple[str, ...]) -> None:
             table.append((printable(tensor.name), tensor.dtype, str(list(tensor.shape)), values))
         except UnreadableError as error:
             errors.append(str(error))
-    lines = [*columns(table, indent="")] * (len(table) > 1) + [counted(len(table) - 1, "tensor")]
+    lines = [*columns(table, indent="")] if len(table) > 1 else []
+    lines.append(counted(len(table) - 1, "tensor"))
     if collection.not_compared:
         lines.append(f"no tensors inside: {listed(collection.not_compared)}")
     emit("".join(f"{printable(line)}\n" for line in lines))
@@ -53,6 +54,6 @@ def command(path: Path, read_as: tuple[str, ...]) -> None:
 
 def _range_text(extent: "Extent") -> str:
     parts = [] if extent.low is None else [f"{figure(extent.low, 4)} to {figure(extent.high, 4)}"]
-    parts += [f"{extent.nans:,} NaN"] * bool(extent.nans)
-    parts += [f"{extent.infinities:,} infinite"] * bool(extent.infinities)
+    odd = {"NaN": extent.nans, "infinite": extent.infinities}
+    parts += [f"{count:,} {kind}" for kind, count in odd.items() if count]
     return ", ".join(parts) or "empty"

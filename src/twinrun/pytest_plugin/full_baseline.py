@@ -1,38 +1,27 @@
 """Every value of a run in one safetensors file, keyed by row name."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
 from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.base.ordering import natural_key
 from twinrun.sources import collect
-from twinrun.sources.formats.safetensors import DTYPES
+from twinrun.sources.entries import Refusal
+from twinrun.sources.formats.safetensors import safetensors_bytes
 from twinrun.tensors.tensor import Collection
 
 FULL_SUFFIX = ".safetensors"
-_CODES = {dtype: code for code, dtype in DTYPES.items() if code != "F4"}
 
 
 def full_baseline_bytes(run: Collection) -> bytes:
     _require_readable(run)
-    header, chunks, end = {}, [], 0
-    for tensor in sorted(run.tensors, key=lambda tensor: natural_key(tensor.name)):
-        if tensor.dtype not in _CODES:
-            raise TwinrunError(
-                f"{tensor.name} is {tensor.dtype}, which a full baseline cannot hold. "
-                "Convert it, or leave out full=True."
-            )
-        if tensor.name == "__metadata__":
-            raise TwinrunError("a full baseline cannot hold a key named __metadata__. Rename it.")
-        values = tensor.read()
-        chunks.append(values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes())
-        start, end = end, end + len(chunks[-1])
-        code = _CODES[tensor.dtype]
-        header[tensor.name] = {"dtype": code, "shape": tensor.shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    return b"".join([len(text).to_bytes(8, "little"), text, *chunks])
+    ordered = sorted(run.tensors, key=lambda tensor: natural_key(tensor.name))
+    try:
+        return safetensors_bytes({tensor.name: tensor for tensor in ordered})
+    except Refusal as refusal:
+        raise TwinrunError(
+            f"{refusal}, which a full baseline cannot hold. Rename or convert it, or leave out full=True."
+        ) from None
 
 
 def read_full_baseline(path: Path, candidate: Collection) -> Collection:

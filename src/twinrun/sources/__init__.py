@@ -9,18 +9,19 @@ from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.sources.assembly.naming import Contents, fill, split_suffix
 from twinrun.sources.assembly.sglang import rename_dumps
 from twinrun.sources.assembly.shards import is_index, join_shards, read_index
-from twinrun.sources.formats.entries import Refusal
-from twinrun.sources.formats.files import read_source
-from twinrun.sources.formats.hints import FileHints, Hint
-from twinrun.sources.formats.records import os_refusal
-from twinrun.sources.formats.source import Source
-from twinrun.sources.storage.folders import Listed, list_files
+from twinrun.sources.entries import Refusal
+from twinrun.sources.formats.detection import format_of
+from twinrun.sources.formats.file import InputFile
+from twinrun.sources.hints import FileHints, Hint
+from twinrun.sources.storage import Listed, Storage
+from twinrun.sources.storage.folders import Folder
+from twinrun.sources.storage.records import os_refusal
 from twinrun.tensors.tensor import Collection
 
 __all__ = ["collect"]
 
 
-def collect(source: Any, hints: Sequence[Hint] = ()) -> Collection:
+def collect(source: Any, hints: Sequence[Hint] = (), *, field_names: bool = False) -> Collection:
     """The tensors in a file, a folder, an array, a torch tensor or a nest of them.
 
     Only headers are read here. A file that gives no trustworthy values is listed as
@@ -28,10 +29,11 @@ def collect(source: Any, hints: Sequence[Hint] = ()) -> Collection:
     """
     if isinstance(source, str | os.PathLike):
         return _collect_path(os.fsdecode(source), hints)
-    from twinrun.sources.formats.memory import read_nest
+    from twinrun.sources.memory import read_nest
 
     try:
-        return fill(Collection(), [Contents(None, entries=read_nest(source))])
+        entries = read_nest(source, field_names=field_names)
+        return fill(Collection(), [Contents(None, entries=entries)])
     except Refusal as refusal:
         raise refusal.naming(f"the {type(source).__name__}") from None
 
@@ -39,14 +41,10 @@ def collect(source: Any, hints: Sequence[Hint] = ()) -> Collection:
 def _collect_path(origin: str, hints: Sequence[Hint]) -> Collection:
     path = os.path.expanduser(origin)
     is_folder = _is_folder(path)
-    if is_folder:
-        folder, listing = path, list_files(path)
-    else:
-        folder, listing = os.path.dirname(path), iter([Listed(os.path.basename(path))])
-    shown = "" if folder == "." else os.path.join(folder, "")
-    located = shown if os.path.isabs(shown) else os.path.join(os.getcwd(), shown)
-    files = [_read_file(listed, shown, located, hints) for listed in listing]
-    files = join_shards(files, lambda shard: _read_file(Listed(shard), shown, located, hints))
+    storage = Folder(path if is_folder else os.path.dirname(path))
+    listing = storage.list_files() if is_folder else [Listed(os.path.basename(path))]
+    files = [_read_file(storage, listed, hints) for listed in listing]
+    files = join_shards(files, lambda shard: _read_file(storage, Listed(shard), hints))
     rename_dumps(files)
     return fill(Collection(origin, single_file=not is_folder), files)
 
@@ -65,22 +63,26 @@ def _is_folder(path: str) -> bool:
     return stat.S_ISDIR(mode)
 
 
-def _read_file(listed: Listed, shown: str, located: str, hints: Sequence[Hint]) -> Contents:
+def _read_file(storage: Storage, listed: Listed, hints: Sequence[Hint]) -> Contents:
     relative = listed.relative
-    path = shown + relative
+    path = storage.prefix + relative
     stem, suffix = split_suffix(relative)
     file = Contents(path, relative, stem)
     try:
         if listed.refusal:
             raise listed.refusal
         if listed.is_regular:
-            with Source.of_file(path, located + relative) as source:
+            with storage.open(relative) as source:
                 if suffix == ".json" and is_index(source, stem):
                     file.format = "index"
                     file.shards = read_index(source)
                 else:
                     file_hints = FileHints(hints, stem, (relative, path))
-                    file.format, file.entries = read_source(source, stem, suffix, file_hints)
+                    opened = InputFile(source, storage, relative, suffix, file_hints)
+                    if known := format_of(opened):
+                        opened.format = known.name
+                        file.entries = known.read(opened)
+                        file.format = opened.format
     except OSError as error:
         file.failure = str(os_refusal(error).naming(path))
     except Refusal as refusal:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from twinrun.sources.formats.entries import Entry, Refused, Text
+from twinrun.sources.entries import Entry, Refused, Text
 from twinrun.tensors.tensor import Collection, Tensor, Unreadable, row_name
 
 

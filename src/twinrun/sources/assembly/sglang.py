@@ -4,7 +4,7 @@ import os
 from collections import Counter
 
 from twinrun.sources.assembly.naming import Contents
-from twinrun.sources.formats.entries import Entry, Text, rekeyed
+from twinrun.sources.entries import Entry, Text, rekeyed
 from twinrun.tensors.tensor import Tensor
 
 _INDEX_TAG = "dump_index="

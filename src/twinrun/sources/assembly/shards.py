@@ -2,25 +2,27 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 
+from twinrun.sources import limits
 from twinrun.sources.assembly.naming import Contents
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.entries import Refused, Text, damaged
-from twinrun.sources.formats.files import LFS_POINTER
-from twinrun.sources.formats.records import stays_inside
-from twinrun.sources.formats.source import Source
+from twinrun.sources.entries import Refused, Text, damaged
+from twinrun.sources.formats.detection import LFS_POINTER
+from twinrun.sources.formats.file import stays_inside
 from twinrun.sources.formats.strict_json import parse_json
+from twinrun.sources.storage.source import Source
 
 _INDEX_NAME = re.compile(r"\.(safetensors|bin)\.index(?=\.|$)", re.IGNORECASE)
 _INDEX_TAIL = re.compile(rf"{_INDEX_NAME.pattern}|\.index$", re.IGNORECASE)
-_INDEX_HEAD = re.compile(rb'(\xef\xbb\xbf)?\s*\{.*"weight_map"\s*:\s*\{', re.DOTALL)
+_INDEX_HEAD = re.compile(rb'\s*\{.*"weight_map"\s*:\s*\{', re.DOTALL)
 
 
 def is_index(source: Source, stem: str) -> bool:
     if source.head.startswith(LFS_POINTER):
         return False
-    return bool(_INDEX_NAME.search(os.path.basename(stem)) or _INDEX_HEAD.match(source.head))
+    head = source.head.removeprefix(BOM_UTF8)
+    return bool(_INDEX_NAME.search(os.path.basename(stem)) or _INDEX_HEAD.match(head))
 
 
 def read_index(source: Source) -> dict[str, str]:

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from twinrun.base.errors import UnreadableError
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.archive import Archive
-from twinrun.sources.formats.arrays import checked_code, is_untyped, stored_entries, torch_values
-from twinrun.sources.formats.entries import Entry, Refusal, Refused, cut_short, damaged
-from twinrun.sources.formats.hints import ML_TYPES, NARROW_TYPES, FileHints, Hint
-from twinrun.sources.formats.nests import join_keys
-from twinrun.sources.formats.source import Source
-from twinrun.sources.formats.stored import Layout, fortran_strides
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Refusal, Refused, cut_short, damaged
+from twinrun.sources.formats.file import InputFile
+from twinrun.sources.formats.pickles.files import read_embedded_pickle
+from twinrun.sources.hints import ML_TYPES, NARROW_TYPES, FileHints, Hint
+from twinrun.sources.nests import join_keys
+from twinrun.sources.storage.source import Source
+from twinrun.sources.storage.zips import ZipDirectory
+from twinrun.sources.values.arrays import checked_code, is_untyped, stored_entries, torch_values
+from twinrun.sources.values.stored import ViewLayout, fortran_strides
 from twinrun.tensors.dtypes import numpy_dtype
 from twinrun.tensors.tensor import Tensor
 
@@ -29,11 +31,15 @@ _SAVED_AS_BITS = set(ML_TYPES) - set(NARROW_TYPES)
 
 
 @dataclass(frozen=True, slots=True)
-class _Header:
+class _NpyHeader:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     fortran: bool
     is_complex32: bool
+
+
+def read(file: InputFile) -> list[Entry]:
+    return read_npy(file.source, file.hints)
 
 
 def read_npy(source: Source, hints: FileHints, key: str = "") -> list[Entry]:
@@ -52,7 +58,7 @@ def read_npy(source: Source, hints: FileHints, key: str = "") -> list[Entry]:
     return entries
 
 
-def read_npz(archive: Archive, hints: FileHints) -> list[Entry]:
+def read_npz(archive: ZipDirectory, hints: FileHints) -> list[Entry]:
     entries: list[Entry] = []
     for name in archive.members:
         key = name.removesuffix(".npy")
@@ -79,15 +85,13 @@ def _read_array(source: Source, at: int, hints: FileHints, key: str) -> tuple[li
     header, start = _read_header(source, at)
     dtype, shape = header.dtype, header.shape
     if dtype.kind == "O":
-        from twinrun.sources.formats.pickles.files import read_embedded_pickle
-
         return read_embedded_pickle(source, start, key)
     end = start + math.prod(shape) * dtype.itemsize
     if end > source.size and not dtype.hasobject:
         raise cut_short("the array", end, source.size)
     if header.is_complex32:
         strides = fortran_strides(shape, dtype.itemsize) if header.fortran else None
-        values = Layout(start, dtype, shape, strides).values(source.record)
+        values = ViewLayout(start, dtype, shape, strides).values(source.record)
         return [Tensor(*torch_values("complex32", shape, values), key=key)], end
     dtype = _restore_type(dtype, hints.find(key))
     return stored_entries(source.record, start, dtype, shape, header.fortran, key), end
@@ -110,7 +114,7 @@ def _restore_type(dtype: np.dtype[Any], hint: Hint | None) -> np.dtype[Any]:
     )
 
 
-def _read_header(source: Source, at: int) -> tuple[_Header, int]:
+def _read_header(source: Source, at: int) -> tuple[_NpyHeader, int]:
     prefix = source.read(at, 12)
     version = prefix[6]
     if not prefix.startswith(MAGIC) or version not in (1, 2, 3):
@@ -128,7 +132,7 @@ def _checked_descr(descr: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _parse_header(text: bytes, version: int) -> _Header:
+def _parse_header(text: bytes, version: int) -> _NpyHeader:
     try:
         source = text.decode("utf-8" if version == 3 else "latin-1")
         with warnings.catch_warnings(action="ignore"):
@@ -143,4 +147,4 @@ def _parse_header(text: bytes, version: int) -> _Header:
         raise damaged("its npy header is damaged") from None
     if not isinstance(fortran, bool) or dtype.shape:
         raise damaged("its npy header is damaged")
-    return _Header(dtype, limits.checked_shape(shape), fortran, descr == _COMPLEX32)
+    return _NpyHeader(dtype, limits.checked_shape(shape), fortran, descr == _COMPLEX32)

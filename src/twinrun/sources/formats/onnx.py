@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from twinrun.base.errors import import_extra
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.converted import LoadedValues
-from twinrun.sources.formats.entries import Entry, Refusal, Text, damaged
-from twinrun.sources.formats.hints import NARROW_TYPES
-from twinrun.sources.formats.records import File, Record, os_refusal
-from twinrun.sources.formats.source import Source
-from twinrun.sources.formats.stored import Layout
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Refusal, Text, damaged
+from twinrun.sources.formats.file import InputFile
+from twinrun.sources.hints import NARROW_TYPES
+from twinrun.sources.storage.records import Record, os_refusal
+from twinrun.sources.values.converted import LoadedValues
+from twinrun.sources.values.stored import ViewLayout
 from twinrun.tensors.dtypes import Array, dtype_name
 from twinrun.tensors.tensor import Tensor, Values
 
 
-def read_onnx(source: Source) -> list[Entry]:
+def read(file: InputFile) -> list[Entry]:
+    source = file.source
     limits.PROTOBUF_BYTES.check(source.size)
     data = source.read(0, source.size)
     onnx, proto = _parse(data)
@@ -30,13 +31,13 @@ def read_onnx(source: Source) -> list[Entry]:
     name = dtype_name(dtype)
     values: Values
     if proto.data_location == onnx.TensorProto.EXTERNAL:
-        values = _external(source.record, proto, dtype, shape)
+        values = _external(file, proto, dtype, shape)
     elif (raw := proto.raw_data) and name not in NARROW_TYPES:
         if len(raw) != math.prod(shape) * dtype.itemsize:
             raise _misfit()
         # Writers put the data last. Wherever these bytes are found, they are the same values.
         offset = len(data) - len(raw) if data.endswith(raw) else data.find(raw)
-        values = Layout(offset, dtype, shape).values(source.record)
+        values = ViewLayout(offset, dtype, shape).values(source.record)
     else:
         _to_array(onnx, proto)
         values = LoadedValues(_Typed(source.record), source.record.name, shape)
@@ -88,7 +89,7 @@ def _misfit() -> Refusal:
     return damaged("it is cut short or damaged: its data does not fit its shape")
 
 
-def _external(record: Record, proto: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Values:
+def _external(file: InputFile, proto: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Values:
     fields = {entry.key: entry.value for entry in proto.external_data}
     relative, offset = fields.get("location", ""), fields.get("offset", "0")
     size = str(math.prod(shape) * dtype.itemsize)
@@ -96,10 +97,10 @@ def _external(record: Record, proto: Any, dtype: np.dtype[Any], shape: tuple[int
         raise Refusal("packed values in an external file are not supported. Save them inline.")
     if not (isinstance(offset, str) and offset.isdecimal() and len(offset) < 20):
         raise _misfit()
-    if fields.get("length", size) != size or not isinstance(record, File):
+    if fields.get("length", size) != size:
         raise _misfit()
     try:
-        return Layout(int(offset), dtype, shape).values(record.sibling(relative))
+        return ViewLayout(int(offset), dtype, shape).values(file.sibling(relative))
     except OSError as error:
-        path = os.path.join(os.path.dirname(record.name), relative)
+        path = os.path.join(os.path.dirname(file.source.record.name), relative)
         raise Refusal(f"its data is in {path}: {os_refusal(error)}") from None

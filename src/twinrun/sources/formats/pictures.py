@@ -11,11 +11,11 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageMode, ImageSequence, UnidentifiedImageError
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.converted import LoadedValues
-from twinrun.sources.formats.entries import Entry, damaged
-from twinrun.sources.formats.records import Record
-from twinrun.sources.formats.source import Source
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, damaged
+from twinrun.sources.formats.file import InputFile
+from twinrun.sources.storage.records import Record
+from twinrun.sources.values.converted import LoadedValues
 from twinrun.tensors.dtypes import Array, dtype_name
 from twinrun.tensors.tensor import Tensor
 
@@ -25,9 +25,10 @@ _DEEP_PNG_CHANNELS = {b"\x10\x02": 3, b"\x10\x04": 2, b"\x10\x06": 4}
 """By bit depth and colour type. Pillow keeps only the high byte of these."""
 
 
-def read_picture(source: Source) -> tuple[str, list[Entry]]:
+def read(file: InputFile) -> list[Entry]:
+    source, kind = file.source, str(file.format)
     with warnings.catch_warnings(action="ignore"), _opened(source.stream()) as image:
-        (width, height), kind = image.size, str(image.format).lower()
+        width, height = image.size
         limits.PIXELS.check(width * height)
         frames = getattr(image, "n_frames", 1)
         limits.INFLATED_BYTES.check(4 * frames * width * height)
@@ -39,10 +40,10 @@ def read_picture(source: Source) -> tuple[str, list[Entry]]:
     if kind == "png" and (channels := _DEEP_PNG_CHANNELS.get(source.head[24:26])):
         from twinrun.sources.formats.videos import deep_png
 
-        return kind, [deep_png(source.record, (height, width, channels))]
+        return [deep_png(source.record, (height, width, channels))]
     shape = (frames,) * (frames > 1) + (height, width) + (len(mode.bands),) * (len(mode.bands) > 1)
     values = LoadedValues(_Frames(source.record, mode.mode), source.record.name, shape)
-    return kind, [Tensor(dtype_name(np.dtype(mode.typestr)), shape, values)]
+    return [Tensor(dtype_name(np.dtype(mode.typestr)), shape, values)]
 
 
 def _true_mode(image: Image.Image) -> str:

@@ -2,32 +2,36 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.decoded import Base64
-from twinrun.sources.formats.entries import Entry, Refusal, Refused, damaged, rekeyed
-from twinrun.sources.formats.files import read_signed
-from twinrun.sources.formats.hints import FileHints
-from twinrun.sources.formats.nests import join_keys
-from twinrun.sources.formats.records import Memory, Part, Record
-from twinrun.sources.formats.source import Source
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Refusal, Refused, damaged, rekeyed
+from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.strict_json import parse_json
+from twinrun.sources.formats.table import UNMISTAKABLE
+from twinrun.sources.nests import join_keys
+from twinrun.sources.storage.decoded import Base64
+from twinrun.sources.storage.records import MemoryRecord, Part, Record
+from twinrun.sources.storage.source import Source
 
 _PAYLOAD = re.compile(rb'"(?:array|tensor)":\s{0,8}(?="(?:k05VTVBZ|UEsD))')
 _WINDOW = 4096
 _OVERLAP = 32
 
 
-def read_polygraphy(source: Source, hints: FileHints) -> list[Entry]:
+def read(file: InputFile) -> list[Entry]:
+    source = file.source
     entries: list[Entry] = []
     for key, node in _outputs(parse_json(_without_payloads(source))):
         try:
             with Source(_payload(source.record, node)) as payload:
-                found = read_signed(payload, ".npy", hints.under(key))
-            if not found or len(found[1]) != 1:
+                inner = replace(file, source=payload, suffix=".npy", hints=file.hints.under(key))
+                known = next((f for f in UNMISTAKABLE if f.claims(payload.head, "")), None)
+                found = known.read(inner) if known else []
+            if len(found) != 1:
                 raise damaged("its data is neither one NumPy array nor one torch tensor")
-            entries.append(rekeyed(found[1][0], key))
+            entries.append(rekeyed(found[0], key))
         except Refusal as refusal:
             entries.append(Refused(key, str(refusal)))
         limits.TENSORS.check(len(entries))
@@ -115,7 +119,7 @@ def _payload(file: Record, node: Any) -> Record:
         ):
             return Base64(Part(file, start, stop - start))
         case {"array": str(text)}:  # Old versions wrote each byte as a character.
-            return Memory(file.name, text.encode("latin-1", "replace"))
+            return MemoryRecord(file.name, text.encode("latin-1", "replace"))
     raise Refusal("it is not an array as Polygraphy saves one. Save it as a NumPy array.")
 
 

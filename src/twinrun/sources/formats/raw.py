@@ -2,16 +2,18 @@
 
 import math
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.entries import Refusal, damaged
-from twinrun.sources.formats.hints import NARROW_TYPES, Hint
-from twinrun.sources.formats.records import Record
-from twinrun.sources.formats.stored import ContiguousValues
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Refusal, damaged
+from twinrun.sources.formats.file import InputFile
+from twinrun.sources.hints import NARROW_TYPES
+from twinrun.sources.values.stored import ContiguousValues
 from twinrun.tensors.dtypes import numpy_dtype
 from twinrun.tensors.tensor import Tensor
 
 
-def read_raw(record: Record, hint: Hint) -> Tensor:
+def read(file: InputFile) -> list[Entry]:
+    record, hint = file.source.record, file.hints.find()
+    assert hint
     if hint.dtype in NARROW_TYPES:
         raise Refusal(f"a raw file does not say how {hint.dtype} is packed. Read it as uint8.")
     dtype = numpy_dtype(hint.dtype)
@@ -27,4 +29,4 @@ def read_raw(record: Record, hint: Hint) -> Tensor:
             f"it has {record.size:,} bytes, and {spelled} needs {needed}. "
             "Correct --read-as, or write the file again if it is cut short."
         )
-    return Tensor(hint.dtype, limits.checked_shape(shape), ContiguousValues(record, 0, dtype))
+    return [Tensor(hint.dtype, limits.checked_shape(shape), ContiguousValues(record, 0, dtype))]

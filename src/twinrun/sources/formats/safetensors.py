@@ -1,16 +1,19 @@
 """safetensors files. The whole header is checked before any data is touched."""
 
+import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.converted import NibbleValues
-from twinrun.sources.formats.entries import Entry, Refused, cut_short, damaged
-from twinrun.sources.formats.source import Source
-from twinrun.sources.formats.stored import ContiguousValues
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Refusal, Refused, cut_short, damaged
+from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.strict_json import parse_json
+from twinrun.sources.storage.source import Source
+from twinrun.sources.values.converted import NibbleValues
+from twinrun.sources.values.stored import ContiguousValues
 from twinrun.tensors.dtypes import numpy_dtype
 from twinrun.tensors.tensor import Tensor, Values
 
@@ -28,9 +31,11 @@ DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
     "F4": "float4_e2m1fn",
 }
+_CODES = {dtype: code for code, dtype in DTYPES.items() if code != "F4"}
 
 
-def read_safetensors(source: Source) -> list[Entry]:
+def read(file: InputFile) -> list[Entry]:
+    source = file.source
     size = int.from_bytes(source.read(0, 8), "little")
     limits.HEADER_BYTES.check(size)
     header = parse_json(source.read(8, size))
@@ -74,3 +79,21 @@ def _entry(source: Source, data_start: int, key: str, fields: dict[str, Any]) ->
         raise damaged(f"the shape of {key} does not fit its {stop - start:,} bytes")
     values: Values = ContiguousValues(source.record, data_start + start, dtype)
     return Tensor(name, shape, NibbleValues(values, name) if packed else values, key=key)
+
+
+def safetensors_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    """Raises Refusal for a name or a dtype that the format cannot hold."""
+    header, chunks, end = {}, [], 0
+    for name, tensor in tensors.items():
+        if tensor.dtype not in _CODES:
+            raise Refusal(f"{name} is {tensor.dtype}")
+        if name == "__metadata__":
+            raise Refusal("a key is named __metadata__")
+        values = tensor.read()
+        chunks.append(values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes())
+        start, end = end, end + len(chunks[-1])
+        code = _CODES[tensor.dtype]
+        header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return b"".join([len(text).to_bytes(8, "little"), text, *chunks])

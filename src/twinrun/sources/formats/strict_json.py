@@ -3,8 +3,8 @@
 from typing import Any
 
 from twinrun.base.unique_keys import RepeatedKeyError, load_json
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.entries import damaged
+from twinrun.sources import limits
+from twinrun.sources.entries import damaged
 
 
 def parse_json(text: bytes) -> Any:

@@ -1,8 +1,8 @@
 """The lengths that a video's container declares. FFmpeg ends without complaint at a cut."""
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.entries import cut_short
-from twinrun.sources.formats.source import Source
+from twinrun.sources import limits
+from twinrun.sources.entries import cut_short
+from twinrun.sources.storage.source import Source
 
 _LONGEST_HEADER = 16
 

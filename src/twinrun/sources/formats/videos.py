@@ -5,16 +5,17 @@ import threading
 from collections import deque
 from collections.abc import Generator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from twinrun.base.errors import import_extra
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.converted import LoadedValues
-from twinrun.sources.formats.entries import Entry, Refusal, damaged
-from twinrun.sources.formats.records import File, Record
-from twinrun.sources.formats.source import Source
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Refusal, damaged, no_values
+from twinrun.sources.formats.file import InputFile
+from twinrun.sources.formats.table import TENSOR_SUFFIXES
 from twinrun.sources.formats.video_boxes import require_whole
+from twinrun.sources.storage.records import File, Record
+from twinrun.sources.values.converted import LoadedValues
 from twinrun.tensors.dtypes import Array
 from twinrun.tensors.tensor import Tensor
 
@@ -36,10 +37,10 @@ class _Clip:
         return cls(record.location, demuxer, (record.size, os.stat(record.location).st_ctime_ns))
 
 
-def read_video(source: Source, demuxer: str) -> list[Entry]:
+def _read(demuxer: str, file: InputFile) -> list[Entry]:
     """Decodes it once, which is the only way to know its frames, and that it is whole."""
-    require_whole(source, demuxer)
-    record = source.record
+    require_whole(file.source, demuxer)
+    record = file.source.record
     clip = _Clip.of(record, demuxer)
     entries: list[Entry] = []
     size = 0
@@ -53,7 +54,12 @@ def read_video(source: Source, demuxer: str) -> list[Entry]:
         size += frame.height * frame.width
         limits.TENSORS.check(len(entries))
         limits.VIDEO_PIXELS.check(size)
+    if not entries and file.suffix in TENSOR_SUFFIXES:
+        raise no_values("it has no video frames")
     return entries
+
+
+read_mp4, read_matroska, read_avi = (partial(_read, name) for name in ("mov", "matroska", "avi"))
 
 
 def deep_png(record: Record, shape: tuple[int, int, int]) -> Tensor:

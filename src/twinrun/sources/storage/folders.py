@@ -1,50 +1,60 @@
-"""The files under a folder."""
+"""A folder on this machine."""
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from operator import attrgetter
 
-from twinrun.sources.formats.entries import Refusal
-from twinrun.sources.formats.records import os_refusal
+from twinrun.sources.storage import Listed
+from twinrun.sources.storage.records import File, FileReader, os_refusal
+from twinrun.sources.storage.source import Source, head_size
 
 _PASSED_OVER = frozenset((".DS_Store", "__MACOSX", "__pycache__", ".git", ".twinrun"))
 
 
-@dataclass(slots=True)
-class Listed:
-    relative: str
-    refusal: Refusal | None = None
-    """Why a folder could not be listed, or a link followed."""
-    is_regular: bool = True
+class Folder:
+    def __init__(self, path: str) -> None:
+        self.prefix = "" if path == "." else os.path.join(path, "")
+        self.location = (
+            self.prefix if os.path.isabs(path) else os.path.join(os.getcwd(), self.prefix)
+        )
 
-
-def list_files(root: str) -> Iterator[Listed]:
-    """Follows links, except those back to a folder that they lie in."""
-    real_root = os.path.realpath(root)
-    pending: list[tuple[str, tuple[str, ...]]] = [("", (real_root,))]
-    while pending:
-        prefix, ancestors = pending.pop()
+    def open(self, relative: str) -> Source:
+        name, location = self.prefix + relative, self.location + relative
+        descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)  # Never wait for a pipe.
         try:
-            with os.scandir(os.path.join(root, prefix)) as listing:
-                entries = sorted(listing, key=attrgetter("name"))
-        except OSError as error:
-            yield Listed(prefix.rstrip("/"), os_refusal(error))
-            continue
-        for entry in entries:
-            if _is_passed_over(entry.name):
-                continue
-            relative = prefix + entry.name
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+            head = os.pread(descriptor, head_size(size), 0)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return Source(File(name, size, location), FileReader(name, descriptor), head)
+
+    def list_files(self) -> Iterator[Listed]:
+        """Follows links, except those back to a folder that they lie in."""
+        real_root = os.path.realpath(self.location)
+        pending: list[tuple[str, tuple[str, ...]]] = [("", (real_root,))]
+        while pending:
+            prefix, ancestors = pending.pop()
             try:
-                if entry.is_file():
-                    yield Listed(relative)
-                elif not entry.is_dir():
-                    entry.stat()  # Raises for a link that leads nowhere.
-                    yield Listed(relative, is_regular=False)
-                elif not _holds_any(real := os.path.realpath(entry.path), ancestors):
-                    pending.append((f"{relative}/", (*ancestors, real)))
+                with os.scandir(self.location + prefix) as listing:
+                    entries = sorted(listing, key=attrgetter("name"))
             except OSError as error:
-                yield Listed(relative, os_refusal(error), is_regular=False)
+                yield Listed(prefix.rstrip("/"), os_refusal(error))
+                continue
+            for entry in entries:
+                if _is_passed_over(entry.name):
+                    continue
+                relative = prefix + entry.name
+                try:
+                    if entry.is_file():
+                        yield Listed(relative)
+                    elif not entry.is_dir():
+                        entry.stat()  # Raises for a link that leads nowhere.
+                        yield Listed(relative, is_regular=False)
+                    elif not _holds_any(real := os.path.realpath(entry.path), ancestors):
+                        pending.append((f"{relative}/", (*ancestors, real)))
+                except OSError as error:
+                    yield Listed(relative, os_refusal(error), is_regular=False)
 
 
 def _holds_any(folder: str, others: tuple[str, ...]) -> bool:

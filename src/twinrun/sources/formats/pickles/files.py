@@ -5,10 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from twinrun.sources.formats import limits, nests
-from twinrun.sources.formats.archive import Archive
-from twinrun.sources.formats.arrays import DTENSOR_LABEL
-from twinrun.sources.formats.entries import (
+from twinrun.sources import limits, nests
+from twinrun.sources.entries import (
     Entry,
     Refusal,
     Refused,
@@ -17,12 +15,15 @@ from twinrun.sources.formats.entries import (
     no_values,
     rekeyed,
 )
-from twinrun.sources.formats.pickles.machine import Machine, Persistent, Table
-from twinrun.sources.formats.pickles.meaning import NumpyLeaf, TorchLeaf, called, expand
+from twinrun.sources.formats.file import InputFile
+from twinrun.sources.formats.pickles.machine import Machine, Persistent, PickledDict, called
+from twinrun.sources.formats.pickles.meaning import NumpyLeaf, TorchLeaf, expand
 from twinrun.sources.formats.pickles.numpy_arrays import bytes_record, read_numpy
-from twinrun.sources.formats.pickles.torch_tensors import Rebuilder, Storage, storage_id
-from twinrun.sources.formats.records import Memory, Part, Record
-from twinrun.sources.formats.source import Source
+from twinrun.sources.formats.pickles.torch_tensors import Rebuilder, TypedRecord, storage_id
+from twinrun.sources.storage.records import MemoryRecord, Part, Record
+from twinrun.sources.storage.source import Source
+from twinrun.sources.storage.zips import ZipDirectory
+from twinrun.sources.values.arrays import DTENSOR_LABEL
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _LARGEST_CACHED_PICKLE = 16 << 10
@@ -30,7 +31,7 @@ _LARGEST_CACHED_PICKLE = 16 << 10
 Leaves = list[tuple[str, Any]]
 
 
-def read_torch_zip(archive: Archive, prefix: str) -> list[Entry]:
+def read_torch_zip(archive: ZipDirectory, prefix: str) -> list[Entry]:
     """`prefix` is the folder that holds `data.pkl`: the file's name when it was saved."""
     entries = _read_zipped_pickle(archive, prefix, "data")
     if f"{prefix}constants.pkl" in archive.members:  # TorchScript. Freezing moves weights here.
@@ -39,12 +40,12 @@ def read_torch_zip(archive: Archive, prefix: str) -> list[Entry]:
     return entries
 
 
-def _read_zipped_pickle(archive: Archive, prefix: str, part: str) -> list[Entry]:
+def _read_zipped_pickle(archive: ZipDirectory, prefix: str, part: str) -> list[Entry]:
     name = f"{prefix}{part}.pkl"
     has_crcs = archive.crc(name) != 0
     if archive.size(name) <= _LARGEST_CACHED_PICKLE:
         data, leaves = _parsed(archive.read(name))
-        pickle: Record = Memory(archive.source.record.name, data)
+        pickle: Record = MemoryRecord(archive.source.record.name, data)
     else:
         archive.record(name, checked=has_crcs).verify()
         pickle = archive.record(name, checked=False)
@@ -56,7 +57,7 @@ def _read_zipped_pickle(archive: Archive, prefix: str, part: str) -> list[Entry]
         raise damaged("its byte order is neither little nor big")
     records: dict[str, Record] = {}
 
-    def find_storage(node: Any) -> Storage:
+    def find_storage(node: Any) -> TypedRecord:
         if type(node) is not Persistent:
             return _embedded_storage(node, pickle)
         stored = storage_id(node)
@@ -73,7 +74,7 @@ def _parsed(pickle: bytes) -> tuple[bytes, Leaves]:
     return pickle, nests.flatten(Machine(io.BytesIO(pickle), len(pickle)).load(), expand)
 
 
-def _storage_record(archive: Archive, name: str, has_crcs: bool) -> Record:
+def _storage_record(archive: ZipDirectory, name: str, has_crcs: bool) -> Record:
     if name not in archive.members:
         raise damaged(f"its storage {name} is missing")
     if archive.crc(name) != 0 or archive.size(name) == 0:
@@ -85,21 +86,22 @@ def _storage_record(archive: Archive, name: str, has_crcs: bool) -> Record:
     return record
 
 
-def read_pickle_file(source: Source) -> tuple[str, list[Entry]]:
-    """The format's name and the entries of a legacy torch file or a plain pickle."""
+def read(file: InputFile) -> list[Entry]:
+    """A legacy torch file, or a plain pickle."""
+    source = file.source
     machine = Machine(source.stream(), source.size)
     root = machine.load()
     if type(root) is int and root == _LEGACY_MAGIC:
         root, storages = _read_legacy(source, machine)
-        format_name = "torch"
+        file.format = "torch"
     else:
-        roots, storages, format_name = [root], {}, "pickle"
+        roots, storages = [root], {}
         while machine.stream.tell() < source.size:  # `pickle.dump` was called again.
             roots.append(machine.load())
             limits.TENSORS.check(len(roots))
         root = roots if len(roots) > 1 else root
     finder = _finder(storages, source.record)
-    return format_name, _entries(nests.flatten(root, expand), source.record, finder)
+    return _entries(nests.flatten(root, expand), source.record, finder)
 
 
 def read_embedded_pickle(source: Source, start: int, key: str) -> tuple[list[Entry], int]:
@@ -107,13 +109,13 @@ def read_embedded_pickle(source: Source, start: int, key: str) -> tuple[list[Ent
     stream = source.stream()
     stream.seek(start)
     root = Machine(stream, source.size).load()
-    leaves = nests.flatten(Table([key, root]) if key else root, expand)
+    leaves = nests.flatten(PickledDict([key, root]) if key else root, expand)
     source.record.verify()
     return _entries(leaves, source.record, _finder({}, source.record)), stream.tell()
 
 
-def _finder(storages: dict[str, Storage], pickle: Record) -> Callable[[Any], Storage]:
-    def find_storage(node: Any) -> Storage:
+def _finder(storages: dict[str, TypedRecord], pickle: Record) -> Callable[[Any], TypedRecord]:
+    def find_storage(node: Any) -> TypedRecord:
         if type(node) is not Persistent:
             return _embedded_storage(node, pickle)
         if (key := storage_id(node).key) not in storages:
@@ -123,13 +125,13 @@ def _finder(storages: dict[str, Storage], pickle: Record) -> Callable[[Any], Sto
     return find_storage
 
 
-def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, Storage]]:
+def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, TypedRecord]]:
     """After the magic number: a version, the system, the object, the keys, the storages."""
     _, _, root, keys = (machine.load() for _ in range(4))
     ids = {id_.key: id_ for id_ in (storage_id(node) for node in machine.seen if expand(node))}
     if type(keys) is not list or not all(type(key) is str and key in ids for key in keys):
         raise damaged("its list of storages is damaged")
-    storages: dict[str, Storage] = {}
+    storages: dict[str, TypedRecord] = {}
     position = machine.stream.tell()
     for key in keys:
         stored = ids[key]
@@ -147,7 +149,7 @@ def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, Stora
     return root, storages
 
 
-def _embedded_storage(node: Any, pickle: Record) -> Storage:
+def _embedded_storage(node: Any, pickle: Record) -> TypedRecord:
     """`pickle.dump` of a tensor holds its storage as a whole legacy file."""
     if called(node) == "_load_from_bytes" and node.args:
         with Source(bytes_record(pickle, node.args[0])) as source:
@@ -160,7 +162,10 @@ def _embedded_storage(node: Any, pickle: Record) -> Storage:
 
 
 def _entries(
-    leaves: Leaves, pickle: Record, find_storage: Callable[[Any], Storage], big_endian: bool = False
+    leaves: Leaves,
+    pickle: Record,
+    find_storage: Callable[[Any], TypedRecord],
+    big_endian: bool = False,
 ) -> list[Entry]:
     rebuilder = Rebuilder(pickle.name, find_storage, big_endian)
     entries: list[Entry] = []

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.entries import damaged
-from twinrun.sources.formats.nests import SHORT_BYTES
+from twinrun.sources import limits
+from twinrun.sources.entries import damaged
+from twinrun.sources.nests import SHORT_BYTES
 
 _LONGEST_HELD_TEXT = 4096
 _LONGEST_LINE = 16 << 20
@@ -26,7 +26,7 @@ class Global:
 
 
 @dataclass(slots=True, eq=False)
-class Table:
+class PickledDict:
     """A dict, as keys and values in turn, so that no key is ever hashed."""
 
     flat: list[Any]
@@ -39,13 +39,13 @@ class Table:
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class Reduce:
     """An object that the pickle would have built, with all that it would have been given."""
 
     callee: Any
     args: tuple[Any, ...]
     state: Any = None
-    keywords: Table | None = None
+    keywords: PickledDict | None = None
     items: list[Any] = field(default_factory=list)
     flat: list[Any] = field(default_factory=list)
 
@@ -64,10 +64,15 @@ class Blob:
     is_text: bool
 
 
+def called(node: Any) -> str:
+    """The bare name of what a node calls, or nothing."""
+    return node.callee.name if type(node) is Reduce and type(node.callee) is Global else ""
+
+
 class Machine:
     """Reads the pickles of one stream in turn. The limits are for all of them together."""
 
-    def __init__(self, stream: BinaryIO, end: int, limit: limits.Limit | None = None) -> None:
+    def __init__(self, stream: BinaryIO, end: int, limit: limits.FileLimit | None = None) -> None:
         self.stream = stream
         self.read = stream.read
         self.end = end
@@ -203,14 +208,14 @@ def _global(module: Any, name: Any) -> Global:
     return Global(module, name)
 
 
-def _call(callee: Any, args: Any, keywords: Any = None) -> Call:
-    if type(args) is not tuple or not (keywords is None or type(keywords) is Table):
+def _call(callee: Any, args: Any, keywords: Any = None) -> Reduce:
+    if type(args) is not tuple or not (keywords is None or type(keywords) is PickledDict):
         raise ValueError
-    return Call(callee, args, None, keywords, [], [])
+    return Reduce(callee, args, None, keywords, [], [])
 
 
-def _instance(callee: Any, *args: Any) -> Call:
-    return Call(callee, args)
+def _instance(callee: Any, *args: Any) -> Reduce:
+    return Reduce(callee, args)
 
 
 _SET = Global("builtins", "set")
@@ -248,10 +253,10 @@ _PUSHERS: dict[bytes, _Step] = {
     b"t": lambda m: tuple(m.marked()),
     b"]": lambda m: [],
     b"l": Machine.marked,
-    b"}": lambda m: Table([]),
-    b"d": lambda m: Table(_even(m.marked())),
-    b"\x8f": lambda m: Call(_SET, ()),
-    b"\x91": lambda m: Call(_SET, (m.marked(),)),
+    b"}": lambda m: PickledDict([]),
+    b"d": lambda m: PickledDict(_even(m.marked())),
+    b"\x8f": lambda m: Reduce(_SET, ()),
+    b"\x91": lambda m: Reduce(_SET, (m.marked(),)),
     b"2": lambda m: m.stack[-1],
     b"h": lambda m: m.memo[m.read(1)[0]],
     b"j": lambda m: m.memo[m.count(4)],

@@ -3,9 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from twinrun.sources.formats import nests
-from twinrun.sources.formats.nests import INLINE, Branch
-from twinrun.sources.formats.pickles.machine import Blob, Call, Global, Persistent, Table
+from twinrun.sources import nests
+from twinrun.sources.formats.pickles.machine import (
+    Blob,
+    Global,
+    Persistent,
+    PickledDict,
+    Reduce,
+    called,
+)
+from twinrun.sources.formats.pickles.numpy_arrays import scalar_key
+from twinrun.sources.nests import INLINE, Branch
 
 _BUILTINS = ("builtins", "__builtin__")
 _SETTINGS = {
@@ -25,25 +33,20 @@ _TORCH_WRAPPERS = (
 
 @dataclass(frozen=True, slots=True)
 class TorchLeaf:
-    node: Call | Persistent
+    node: Reduce | Persistent
     is_shard: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class NumpyLeaf:
-    node: Call
-
-
-def called(node: Any) -> str:
-    """The bare name of what a node calls, or nothing."""
-    return node.callee.name if type(node) is Call and type(node.callee) is Global else ""
+    node: Reduce
 
 
 def expand(node: Any) -> Any:
     kind = type(node)
-    if kind is Call:
+    if kind is Reduce:
         return _expand_call(node)
-    if kind is Table:
+    if kind is PickledDict:
         return _dict(node.pairs())
     if kind in (list, tuple):
         return nests.sequence(node)
@@ -56,7 +59,7 @@ def expand(node: Any) -> Any:
     return node if kind in (TorchLeaf, str) else None
 
 
-def _expand_call(call: Call) -> Any:
+def _expand_call(call: Reduce) -> Any:
     if type(call.callee) is not Global:
         return _object(call)
     module, name = call.callee.module, call.callee.name
@@ -72,7 +75,7 @@ def _expand_call(call: Call) -> Any:
     return None if module in _TEXT_MODULES else _known_class(call, module, name)
 
 
-def _setting(call: Call) -> Any:
+def _setting(call: Reduce) -> Any:
     match called(call), call.args:
         case "set" | "frozenset", args:
             members = args[0] if args and type(args[0]) is list else call.items
@@ -85,7 +88,7 @@ def _setting(call: Call) -> Any:
     return None
 
 
-def _known_class(call: Call, module: str, name: str) -> Any:
+def _known_class(call: Reduce, module: str, name: str) -> Any:
     match module, name, call.args:
         case "torch.storage", "_load_from_bytes", _:
             return TorchLeaf(call)
@@ -93,7 +96,7 @@ def _known_class(call: Call, module: str, name: str) -> Any:
             return nests.number(complex(real, imaginary))
         case "torch", "Size", (sizes,):
             return _inline(sizes)
-        case _, _, (tuple(fields), Table()) if module == "torch.return_types":
+        case _, _, (tuple(fields), PickledDict()) if module == "torch.return_types":
             return _inline(fields)
         case "torch.jit._pickle", _, (wrapped, *_):
             return _inline(wrapped)
@@ -103,7 +106,7 @@ def _known_class(call: Call, module: str, name: str) -> Any:
         case "collections", "deque", _:
             return _inline(call.items)
         case "jax._src.array", "_reconstruct_array", (builder, tuple(args), state, _):
-            return _inline(Call(builder, args, state))
+            return _inline(Reduce(builder, args, state))
     return _plain_dict(call) if module == "collections" and name in _DICTS else _object(call)
 
 
@@ -117,11 +120,9 @@ def _dict(pairs: list[tuple[Any, Any]], sifted: int = 0) -> Branch:
 
 def _plain_key(key: Any) -> Any:
     """NumPy scalars, enums and paths are named by their values, as they are in memory."""
-    if type(key) is not Call or not key.args:
+    if type(key) is not Reduce or not key.args:
         return key
     if called(key) == "scalar":
-        from twinrun.sources.formats.pickles.numpy_arrays import scalar_key
-
         return scalar_key(key)
     if called(key).endswith("Path") and all(type(part) is str for part in key.args[:64]):
         return "/".join(key.args[:64]).replace("//", "/")
@@ -130,11 +131,11 @@ def _plain_key(key: Any) -> Any:
     return key.args[0] if len(key.args) == 1 else key.args
 
 
-def _plain_dict(call: Call) -> Branch:
+def _plain_dict(call: Reduce) -> Branch:
     """Its state is left out: a state dict keeps its version numbers there."""
-    pairs = Table(call.flat).pairs()
+    pairs = PickledDict(call.flat).pairs()
     match call.args:
-        case (Table() as table,):
+        case (PickledDict() as table,):
             pairs += table.pairs()
         case (list(listed),):  # As Python 2 wrote an OrderedDict.
             pairs += [tuple(pair) for pair in listed if type(pair) is list and len(pair) == 2]
@@ -142,9 +143,9 @@ def _plain_dict(call: Call) -> Branch:
     return _dict(pairs)
 
 
-def _object(call: Call, base: Any = None) -> Branch:
+def _object(call: Reduce, base: Any = None) -> Branch:
     """An instance of an unknown class, as its items, its attributes and its arguments."""
-    children = [*_dict(Table(call.flat).pairs()).children]
+    children = [*_dict(PickledDict(call.flat).pairs()).children]
     if call.items:
         children.append((INLINE, call.items))
     if base is not None:
@@ -169,14 +170,14 @@ def _state(state: Any) -> list[tuple[Any, Any]]:
     match state:
         case None:
             return []
-        case Table():
+        case PickledDict():
             return state.pairs()
-        case (Table() | None as attributes, Table() as slots):
+        case (PickledDict() | None as attributes, PickledDict() as slots):
             return _state(attributes) + slots.pairs()
     return [(INLINE, state)]
 
 
-def _torch_tensor(call: Call) -> Any:
+def _torch_tensor(call: Reduce) -> Any:
     name = called(call)
     match name, call.args:
         case "_rebuild_parameter_with_state", (inner, _, _, state):
@@ -184,15 +185,15 @@ def _torch_tensor(call: Call) -> Any:
         case _, (inner, *_) if name in _TORCH_WRAPPERS:
             return _inline(inner)
         case "_rebuild_from_type" | "_rebuild_from_type_v2", (builder, _, tuple(args), state):
-            inner = Call(builder, args)
+            inner = Reduce(builder, args)
             if called(inner) != "_rebuild_wrapper_subclass":
                 return _with_attached(inner, _state(state))
             return _wrapper_subclass(inner, _state(state))
         case "_rebuild_nested_tensor", (_, _, _, _):
             return Branch(zip(("values", "sizes", "strides", "offsets"), call.args, strict=True))
-        case "_rebuild_njt", (Table() as parts,):
+        case "_rebuild_njt", (PickledDict() as parts,):
             return Branch(
-                [pair for pair in parts.pairs() if type(pair[1]) is Call], len(parts.flat)
+                [pair for pair in parts.pairs() if type(pair[1]) is Reduce], len(parts.flat)
             )
     return TorchLeaf(call)
 
@@ -207,17 +208,17 @@ def _with_attached(tensor: Any, attributes: list[tuple[Any, Any]]) -> Branch:
     return Branch([(INLINE, tensor), *attached], len(attributes))
 
 
-def _wrapper_subclass(call: Call, attributes: list[tuple[Any, Any]]) -> Branch:
+def _wrapper_subclass(call: Reduce, attributes: list[tuple[Any, Any]]) -> Branch:
     """Such a tensor has no storage: its values are in the tensors among its attributes."""
     for name, value in attributes:
-        if name == "_local_tensor" and type(value) is Call:
+        if name == "_local_tensor" and type(value) is Reduce:
             return Branch([(INLINE, TorchLeaf(value, is_shard=True))], len(attributes))
     if any(_is_tensor(value) for _, value in attributes):
         return Branch(attributes)
     return Branch([(INLINE, TorchLeaf(call))], len(attributes))
 
 
-def _numpy_array(call: Call) -> Any:
+def _numpy_array(call: Reduce) -> Any:
     match call.state:
         case (*_, list(objects)) if called(call) == "_reconstruct":
             is_scalar = call.state[1:2] == ((),) and len(objects) == 1

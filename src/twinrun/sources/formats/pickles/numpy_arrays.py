@@ -5,21 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.arrays import c_strides, checked_code, stored_entries, stored_fields
-from twinrun.sources.formats.decoded import Latin1
-from twinrun.sources.formats.entries import Entry, Refusal, Text, damaged
-from twinrun.sources.formats.hints import ML_TYPES
-from twinrun.sources.formats.nests import join_keys
-from twinrun.sources.formats.pickles.machine import Blob, Call, Global, Table
-from twinrun.sources.formats.pickles.meaning import called
-from twinrun.sources.formats.records import Memory, Part, Record
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Refusal, Text, damaged
+from twinrun.sources.formats.pickles.machine import Blob, Global, PickledDict, Reduce, called
+from twinrun.sources.hints import ML_TYPES
+from twinrun.sources.nests import join_keys
+from twinrun.sources.storage.decoded import Latin1
+from twinrun.sources.storage.records import MemoryRecord, Part, Record
+from twinrun.sources.values.arrays import c_strides, checked_code, stored_entries, stored_fields
 from twinrun.tensors.dtypes import numpy_dtype
 
 _PICTURE_BANDS = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 
 
-def read_numpy(call: Call, pickle: Record, key: str) -> list[Entry]:
+def read_numpy(call: Reduce, pickle: Record, key: str) -> list[Entry]:
     match called(call), call.args, call.state:
         case "_reconstruct", _, (_, shape, dtype, fortran, data):
             return _array(pickle, data, dtype, shape, fortran is True, key)
@@ -30,13 +29,13 @@ def read_numpy(call: Call, pickle: Record, key: str) -> list[Entry]:
         case "scalar", (dtype, data), _:
             return _array(pickle, data, dtype, (), False, key)
         case "_mareconstruct", _, (_, shape, dtype, fortran, data, mask, _):
-            flags = Call(Global("numpy", "dtype"), ("b1",))
+            flags = Reduce(Global("numpy", "dtype"), ("b1",))
             return [
                 *_array(pickle, data, dtype, shape, fortran is True, join_keys(key, "data")),
                 *_array(pickle, mask, flags, shape, fortran is True, join_keys(key, "mask")),
             ]
         case _, (), [_, str(mode), (width, height), None, data] if mode in _PICTURE_BANDS:
-            pixels = Call(Global("numpy", "dtype"), ("u1",))
+            pixels = Reduce(Global("numpy", "dtype"), ("u1",))
             return _array(pickle, data, pixels, (height, width, *_PICTURE_BANDS[mode]), False, key)
     raise _unknown_form()
 
@@ -45,11 +44,11 @@ def _unknown_form() -> Refusal:
     return Refusal("it is an array or a picture pickled in an unknown form. Use numpy.save for it.")
 
 
-def scalar_key(call: Call) -> Any:
+def scalar_key(call: Reduce) -> Any:
     """The value of a NumPy scalar that is a dict's key."""
     match call.args:
         case (dtype, data) if not isinstance(data := _unwrap(data), Blob):
-            record = bytes_record(Memory("", b""), data)
+            record = bytes_record(MemoryRecord("", b""), data)
             if (element := _dtype(dtype)).itemsize == record.size > 0 and element.kind in "biufSU":
                 try:
                     return np.frombuffer(record.read(0, record.size), element)[0].item()
@@ -107,7 +106,7 @@ def bytes_record(pickle: Record, data: Any, size: int | None = None) -> Record:
         return Latin1(part, size)
     try:
         if type(data) in (str, bytes):
-            return Memory(pickle.name, data.encode("latin-1") if type(data) is str else data)
+            return MemoryRecord(pickle.name, data.encode("latin-1") if type(data) is str else data)
     except UnicodeError:
         pass
     raise damaged("a pickled array's data is damaged")
@@ -131,7 +130,9 @@ def _with_state(code: str, state: Any, depth: int) -> np.dtype[Any]:
     match state:
         case (_, _, (base, shape), *_):
             return np.dtype((_dtype(base, depth + 1), limits.checked_shape(shape)))
-        case (_, _, None, tuple(), Table() as fields, int(width), *_) if len(fields.flat) <= 512:
+        case (_, _, None, tuple(), PickledDict() as fields, int(width), *_) if (
+            len(fields.flat) <= 512
+        ):
             names, specs = zip(*fields.pairs(), strict=True)
             if not all(type(spec) is tuple and len(spec) == 2 for spec in specs):
                 raise _unknown_form()
@@ -141,7 +142,7 @@ def _with_state(code: str, state: Any, depth: int) -> np.dtype[Any]:
             structured: np.dtype[Any] = np.dtype(layout | {"itemsize": width})
             return structured
         case (_, "<" | ">" as order, *_, (_, (unit, int(step), *_))) if code[0] in "mM":
-            record = bytes_record(Memory("", b""), unit)
+            record = bytes_record(MemoryRecord("", b""), unit)
             code = f"{order}{code}[{step}{record.read(0, record.size).decode()}]"
         case (_, "<" | ">" as order, *_):
             code = order + code

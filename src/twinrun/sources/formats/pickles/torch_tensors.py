@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.arrays import TORCH_STAND_INS, torch_values
-from twinrun.sources.formats.converted import DequantisedValues, MappedValues
-from twinrun.sources.formats.entries import UNORDERED, Refusal, damaged, no_values
-from twinrun.sources.formats.hints import ML_TYPES, NUMPY_TYPES
-from twinrun.sources.formats.pickles.machine import Call, Global, Persistent, Table
-from twinrun.sources.formats.pickles.meaning import called
-from twinrun.sources.formats.records import Record
-from twinrun.sources.formats.stored import Layout
+from twinrun.sources import limits
+from twinrun.sources.entries import UNORDERED, Refusal, damaged, no_values
+from twinrun.sources.formats.pickles.machine import Global, Persistent, PickledDict, Reduce, called
+from twinrun.sources.hints import ML_TYPES, NUMPY_TYPES
+from twinrun.sources.storage.records import Record
+from twinrun.sources.values.arrays import TORCH_STAND_INS, torch_values
+from twinrun.sources.values.converted import DequantisedValues, MappedValues
+from twinrun.sources.values.stored import ViewLayout
 from twinrun.tensors.dtypes import Array, numpy_dtype
 from twinrun.tensors.tensor import Tensor
 
@@ -64,18 +63,20 @@ class _View:
 
     dtype: str
     shape: tuple[int, ...]
-    layout: Layout
+    layout: ViewLayout
     conversions: tuple[Callable[[Array], Array], ...] = ()
 
 
-Storage = tuple[Record, str]
+TypedRecord = tuple[Record, str]
 """A storage's bytes, and the type of its elements."""
 
 
 class Rebuilder:
     """Builds the tensors of one file, given a way to find its storages."""
 
-    def __init__(self, file: str, find_storage: Callable[[Any], Storage], big_endian: bool) -> None:
+    def __init__(
+        self, file: str, find_storage: Callable[[Any], TypedRecord], big_endian: bool
+    ) -> None:
         self.file = file
         self.find_storage = find_storage
         self.big_endian = big_endian
@@ -115,14 +116,14 @@ class Rebuilder:
             )
         return self._stored(node)
 
-    def _stored(self, node: Call) -> Tensor:
+    def _stored(self, node: Reduce) -> Tensor:
         record, dtype = self.find_storage(node.args[0])
         return self._bind(_dense_view(node, dtype, self.big_endian), record)
 
     def _bind(self, view: _View, record: Record) -> Tensor:
         size = view.layout.size
         if not record.seekable and 4 * size < record.size:
-            from twinrun.sources.formats.scratch import Shared
+            from twinrun.sources.storage.scratch import Shared
 
             record = Shared(record)
         values = view.layout.values(record)
@@ -145,7 +146,7 @@ class Rebuilder:
             case (_, float(scale), int(zero)) if abs(zero) < 1 << 63:
                 scales, zeros = (Tensor.from_array(np.array([x])) for x in (scale, zero))
                 stride = 1
-            case (_, Call() as scale_node, Call() as zero_node, int(axis)) if (
+            case (_, Reduce() as scale_node, Reduce() as zero_node, int(axis)) if (
                 0 <= axis < len(shape)
             ):
                 scales, zeros = self._dense(scale_node), self._dense(zero_node)
@@ -159,7 +160,7 @@ class Rebuilder:
         return Tensor(integers.dtype, shape, values, label="dequantised")
 
     def _sparse(self, layout: Any, parts: tuple[Any, ...]) -> Tensor:
-        from twinrun.sources.formats.sparse import sparse_tensor
+        from twinrun.sources.values.sparse import sparse_tensor
 
         name = layout.args[0] if called(layout) == "_get_layout" and layout.args else None
         count = 2 if name == "torch.sparse_coo" else 3
@@ -177,7 +178,7 @@ def _sizes(node: Any) -> Any:
 
 
 @lru_cache(maxsize=256)  # By identity: the files of a series share the nodes of one pickle.
-def _dense_view(node: Call, storage_dtype: str, big_endian: bool) -> _View:
+def _dense_view(node: Reduce, storage_dtype: str, big_endian: bool) -> _View:
     match called(node), node.args[:8]:
         case "_rebuild_tensor_v3", (_, offset, shape, strides, _, _, Global(name=dtype), *metadata):
             pass
@@ -202,12 +203,14 @@ def _view(name: str, big_endian: bool, offset: Any, shape: Any, strides: Any) ->
         or not all(type(step) is int and 0 <= step < 1 << 63 for step in (offset, *strides))
     ):
         raise damaged("a tensor's offset or strides are damaged")
-    return _View(name, shape, Layout(offset * width, dtype, shape, [s * width for s in strides]))
+    return _View(
+        name, shape, ViewLayout(offset * width, dtype, shape, [s * width for s in strides])
+    )
 
 
 def _sign_changes(dtype: str, metadata: list[Any]) -> Iterator[Callable[[Array], Array]]:
     """With the conj or neg bit set, the stored bytes are not the values."""
-    if metadata and type(metadata[0]) is Table:
+    if metadata and type(metadata[0]) is PickledDict:
         if len(metadata[0].flat) > 32:
             raise damaged("a tensor's metadata is damaged")
         if metadata[0].get("conj") is True and dtype.startswith("complex"):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from twinrun.sources.formats.entries import Refusal, damaged
+from twinrun.sources.entries import Refusal, damaged
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -12,7 +12,7 @@ MAX_AXES = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Limit:
+class FileLimit:
     most: int
     of: str
 
@@ -27,22 +27,22 @@ class Limit:
         )
 
 
-HEADER_BYTES = Limit(64 * MIB, "bytes of header")
-NPY_HEADER_BYTES = Limit(256 << 10, "bytes of npy header")
-PICKLE_BYTES = Limit(256 * MIB, "bytes of pickle, large arrays apart")
-PICKLE_STEPS = Limit(4_000_000, "pickle instructions")
-STORAGE_STEPS = Limit(256, "instructions in a pickled storage's header")
-NESTING = Limit(100, "levels of nesting")
-CONTAINERS = Limit(300_000, "containers")
-OBJECTS = Limit(1_000_000, "objects in containers")
-TENSORS = Limit(250_000, "tensors in one file")
-NAME_CHARACTERS = Limit(64 * MIB, "characters in all keys")
-INFLATED_BYTES = Limit(64 * GIB, "bytes after decompression")
-EXPANDED_BYTES = Limit(32 * GIB, "bytes in expanded views and sparse tensors")
-SPARSE_VALUES = Limit(1 << 24, "stored values in a sparse tensor")
-PIXELS = Limit(1 << 26, "pixels in a picture or a frame")
-VIDEO_PIXELS = Limit(1 << 38, "pixels in a video")
-PROTOBUF_BYTES = Limit(512 * MIB, "bytes in an ONNX tensor file")
+HEADER_BYTES = FileLimit(64 * MIB, "bytes of header")
+NPY_HEADER_BYTES = FileLimit(256 << 10, "bytes of npy header")
+PICKLE_BYTES = FileLimit(256 * MIB, "bytes of pickle, large arrays apart")
+PICKLE_STEPS = FileLimit(4_000_000, "pickle instructions")
+STORAGE_STEPS = FileLimit(256, "instructions in a pickled storage's header")
+NESTING = FileLimit(100, "levels of nesting")
+CONTAINERS = FileLimit(300_000, "containers")
+OBJECTS = FileLimit(1_000_000, "objects in containers")
+TENSORS = FileLimit(250_000, "tensors in one file")
+NAME_CHARACTERS = FileLimit(64 * MIB, "characters in all keys")
+INFLATED_BYTES = FileLimit(64 * GIB, "bytes after decompression")
+EXPANDED_BYTES = FileLimit(32 * GIB, "bytes in expanded views and sparse tensors")
+SPARSE_VALUES = FileLimit(1 << 24, "stored values in a sparse tensor")
+PIXELS = FileLimit(1 << 26, "pixels in a picture or a frame")
+VIDEO_PIXELS = FileLimit(1 << 38, "pixels in a video")
+PROTOBUF_BYTES = FileLimit(512 * MIB, "bytes in an ONNX tensor file")
 
 
 def checked_shape(shape: object) -> tuple[int, ...]:

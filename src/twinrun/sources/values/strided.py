@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.sources.formats.records import Reader, Record
-from twinrun.sources.formats.scratch import Scratch, seekable
+from twinrun.sources.storage.records import Reader, Record
+from twinrun.sources.storage.scratch import Scratch, seekable
 from twinrun.tensors.dtypes import Array, canonical
 from twinrun.tensors.slabs import Box, boxes, reblock, slab_extents, slabs
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.entries import Refusal, damaged
+from twinrun.sources import limits
+from twinrun.sources.entries import Refusal, damaged
 from twinrun.tensors.dtypes import Array
 from twinrun.tensors.tensor import Tensor
 

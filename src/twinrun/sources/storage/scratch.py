@@ -7,8 +7,8 @@ import weakref
 from functools import lru_cache
 
 from twinrun.base.errors import UnreadableError
-from twinrun.sources.formats.entries import Refusal
-from twinrun.sources.formats.records import FileReader, Memory, Reader, Record
+from twinrun.sources.entries import Refusal
+from twinrun.sources.storage.records import FileReader, MemoryRecord, Reader, Record
 
 _HELD_BYTES = 1 << 20
 
@@ -48,7 +48,7 @@ def seekable(record: Record) -> Record:
     if record.seekable:
         return record
     if record.size <= _HELD_BYTES:
-        return Memory(record.name, record.read(0, record.size))
+        return MemoryRecord(record.name, record.read(0, record.size))
     copy, position = Scratch(record.name, record.size), 0
     for chunk in record.chunks(0, record.size):
         copy.write(chunk, position)

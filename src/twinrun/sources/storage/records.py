@@ -5,14 +5,13 @@ Records hold no open file and can be pickled. They stack: a deflated zip member 
 """
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Protocol
 
 from zlib_ng import zlib_ng
 
-from twinrun.sources.formats.entries import Refusal, cut_short, damaged
+from twinrun.sources.entries import Refusal, cut_short, damaged
 
 CHUNK = 256 << 10
 _Span = tuple[int, int, int]
@@ -66,15 +65,6 @@ def os_refusal(error: OSError) -> Refusal:
     return Refusal(f"{error.strerror or error}. Check that it exists and may be read.")
 
 
-def stays_inside(relative: object) -> bool:
-    """Whether a path found in a file leads into that file's own folder."""
-    return (
-        isinstance(relative, str)
-        and relative.isprintable()
-        and not {"", ".."} & set(relative.split("/"))
-    )
-
-
 class File(Record):
     __slots__ = ("location",)
 
@@ -82,16 +72,6 @@ class File(Record):
         self.name, self.size, self.seekable = name, size, True
         self.location = location
         """Absolute, so that the record outlives a change of folder or of process."""
-
-    def sibling(self, relative: object) -> "File":
-        """A file that this one names. Raises OSError."""
-        if not isinstance(relative, str) or not stays_inside(relative):
-            raise damaged("it names a data file outside its own folder")
-        name, location = (
-            os.path.join(os.path.dirname(path), relative) for path in (self.name, self.location)
-        )
-        status = os.stat(location)
-        return File(name, status.st_size if stat.S_ISREG(status.st_mode) else 0, location)
 
     def open(self) -> Reader:
         try:
@@ -120,7 +100,7 @@ class FileReader:
         os.close(self.descriptor)
 
 
-class Memory(Record):
+class MemoryRecord(Record):
     __slots__ = ("data",)
 
     def __init__(self, name: str, data: bytes) -> None:

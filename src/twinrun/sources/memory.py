@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.sources.formats import nests
-from twinrun.sources.formats.arrays import (
+from twinrun.sources import nests
+from twinrun.sources.entries import UNORDERED, Entry, Refusal, Refused, no_values
+from twinrun.sources.nests import Branch, Numbers
+from twinrun.sources.values.arrays import (
     DTENSOR_LABEL,
     TORCH_STAND_INS,
     array_entries,
     torch_values,
 )
-from twinrun.sources.formats.entries import UNORDERED, Entry, Refusal, Refused, no_values
-from twinrun.sources.formats.nests import Branch, Numbers
 from twinrun.tensors.dtypes import Array, numpy_dtype
 from twinrun.tensors.tensor import ArrayValues, Tensor
 
@@ -35,9 +35,10 @@ class _TorchLeaf:
     tensor: Any
 
 
-def read_nest(root: Any) -> list[Entry]:
+def read_nest(root: Any, *, field_names: bool = False) -> list[Entry]:
+    """A named tuple is keyed by position, as in a pickle, unless `field_names` is set."""
     entries: list[Entry] = []
-    for key, leaf in nests.flatten(root, _expand):
+    for key, leaf in nests.flatten(root, _expand_by_field if field_names else _expand):
         try:
             entries += _entries(leaf, key)
         except Refusal as refusal:
@@ -48,6 +49,10 @@ def read_nest(root: Any) -> list[Entry]:
 def _is_torch_tensor(node: Any) -> bool:
     torch = sys.modules.get("torch")  # Whoever holds a tensor has imported it.
     return torch is not None and isinstance(node, torch.Tensor)
+
+
+def _expand_by_field(node: Any) -> Any:
+    return _expand(node._asdict() if hasattr(node, "_asdict") else node)
 
 
 def _expand(node: Any) -> Any:

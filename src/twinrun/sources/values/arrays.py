@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.converted import MappedValues, NibbleValues, widen_complex32
-from twinrun.sources.formats.entries import Entry, Refusal, Text
-from twinrun.sources.formats.nests import join_keys
-from twinrun.sources.formats.records import Record
-from twinrun.sources.formats.stored import Layout, fortran_strides
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Refusal, Text
+from twinrun.sources.nests import join_keys
+from twinrun.sources.storage.records import Record
+from twinrun.sources.values.converted import MappedValues, NibbleValues, widen_complex32
+from twinrun.sources.values.stored import ViewLayout, fortran_strides
 from twinrun.tensors.dtypes import Array, dtype_name
 from twinrun.tensors.tensor import ArrayValues, Tensor, Values
 
@@ -91,7 +91,7 @@ def stored_fields(
     if dtype.kind in "SU":
         return [Text(key)]
     if dtype.fields is None:
-        values = Layout(offset, _as_numbers(dtype), shape, strides).values(record)
+        values = ViewLayout(offset, _as_numbers(dtype), shape, strides).values(record)
         return [Tensor(dtype_name(dtype), shape, values, key=key)]
     outer = c_strides(shape, dtype.itemsize) if strides is None else strides
     entries: list[Entry] = []

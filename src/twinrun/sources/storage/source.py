@@ -1,17 +1,16 @@
 """A record that is open for its headers to be parsed."""
 
 import io
-import os
 from typing import Any, BinaryIO, Self
 
-from twinrun.sources.formats.entries import cut_short
-from twinrun.sources.formats.records import File, FileReader, Reader, Record
+from twinrun.sources.entries import cut_short
+from twinrun.sources.storage.records import Reader, Record
 
 _HEAD = 4096
 _SMALL = 32 << 10  # Below this, one read of the whole file beats a second system call.
 
 
-def _head_size(size: int) -> int:
+def head_size(size: int) -> int:
     return size if size <= _SMALL else _HEAD
 
 
@@ -24,23 +23,12 @@ class Source:
         self.reader = reader or record.open()
         self.head = head
         """The first bytes, by which the format is told."""
-        if len(head) < (wanted := _head_size(self.size)):
+        if len(head) < (wanted := head_size(self.size)):
             try:
                 self.head = self.read(0, wanted)
             except BaseException:
                 self.reader.close()
                 raise
-
-    @classmethod
-    def of_file(cls, name: str, location: str) -> Self:
-        descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)  # Never wait for a pipe.
-        try:
-            size = os.lseek(descriptor, 0, os.SEEK_END)
-            head = os.pread(descriptor, _head_size(size), 0)
-        except OSError:
-            os.close(descriptor)
-            raise
-        return cls(File(name, size, location), FileReader(name, descriptor), head)
 
     def __enter__(self) -> Self:
         return self

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.sources.formats.entries import cut_short
-from twinrun.sources.formats.records import Record
+from twinrun.sources.entries import cut_short
+from twinrun.sources.storage.records import Record
 from twinrun.tensors.dtypes import Array, canonical
 from twinrun.tensors.tensor import Values
 
@@ -48,7 +48,7 @@ class ContiguousValues:
         self.record.verify()
 
 
-class Layout:
+class ViewLayout:
     """Where a view's elements lie. Offset and strides are in bytes; no strides means C order."""
 
     __slots__ = ("axes", "dtype", "end", "offset", "size")
@@ -76,7 +76,7 @@ class Layout:
         record, offset = record.shortcut(self.offset)
         if self.axes is None:
             return ContiguousValues(record, offset, self.dtype)
-        from twinrun.sources.formats.strided import StridedValues
+        from twinrun.sources.values.strided import StridedValues
 
         sizes, steps = zip(*self.axes, strict=True)
         return StridedValues(record, offset, self.dtype, sizes, steps)

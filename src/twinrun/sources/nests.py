@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.entries import Entry, Text
+from twinrun.sources import limits
+from twinrun.sources.entries import Entry, Text
 from twinrun.tensors.dtypes import Array
 from twinrun.tensors.tensor import Tensor
 

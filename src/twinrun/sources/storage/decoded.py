@@ -6,8 +6,8 @@ from collections.abc import Generator
 
 from zlib_ng import zlib_ng
 
-from twinrun.sources.formats.entries import damaged
-from twinrun.sources.formats.records import CHUNK, Reader, Record
+from twinrun.sources.entries import damaged
+from twinrun.sources.storage.records import CHUNK, Reader, Record
 
 
 class Decoded(Record):

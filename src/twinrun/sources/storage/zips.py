@@ -8,11 +8,11 @@ import struct
 
 from zlib_ng import zlib_ng
 
-from twinrun.sources.formats import limits
-from twinrun.sources.formats.decoded import Inflated
-from twinrun.sources.formats.entries import Refusal, damaged
-from twinrun.sources.formats.records import Part
-from twinrun.sources.formats.source import Source
+from twinrun.sources import limits
+from twinrun.sources.entries import Refusal, damaged
+from twinrun.sources.storage.decoded import Inflated
+from twinrun.sources.storage.records import Part
+from twinrun.sources.storage.source import Source
 
 _END = struct.Struct("<4s6xHIIH")
 _END64_LOCATOR = struct.Struct("<4s4xQ4x")
@@ -27,7 +27,7 @@ _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _Member = tuple[int, int, int, int, int, int, bytes]
 
 
-class Archive:
+class ZipDirectory:
     def __init__(self, source: Source) -> None:
         self.source = source
         try:

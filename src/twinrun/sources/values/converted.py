@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinrun.sources.formats.entries import Refusal, damaged
+from twinrun.sources.entries import Refusal, damaged
 from twinrun.tensors.dtypes import Array, canonical, numpy_dtype
 from twinrun.tensors.slabs import reblock
 from twinrun.tensors.tensor import Tensor, Values

@@ -1,0 +1,1 @@
+"""From stored bytes to logical values, block by block."""
