@@ -20,7 +20,7 @@ def full_baseline_bytes(run: Collection) -> bytes:
         return safetensors_bytes({tensor.name: tensor for tensor in ordered})
     except Refusal as refusal:
         raise TwinrunError(
-            f"{refusal}, which a full baseline cannot hold. Rename or convert it, or leave out full=True."
+            f"{refusal}, which a full baseline cannot hold. Rename or cast it, or drop full=True."
         ) from None
 
 

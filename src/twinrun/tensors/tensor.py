@@ -92,17 +92,12 @@ class Tensor:
             whole[filled : filled + block.size] = block
             filled += block.size
         self.values.verify()
-        return (
-            np.empty(self.shape, self._empty_dtype())
-            if whole is None
-            else whole.reshape(self.shape)
-        )
-
-    def _empty_dtype(self) -> np.dtype[np.generic]:
+        if whole is not None:
+            return whole.reshape(self.shape)
         try:
-            return numpy_dtype(self.dtype)
+            return np.empty(self.shape, numpy_dtype(self.dtype))
         except TypeError:
-            return np.dtype(np.float32)
+            return np.empty(self.shape, np.float32)
 
 
 @dataclass(frozen=True, slots=True)

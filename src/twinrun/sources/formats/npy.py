@@ -65,10 +65,8 @@ def read_npz(archive: ZipDirectory, hints: FileHints) -> list[Entry]:
         try:
             record = archive.record(name)
             with Source(record) as member:
-                if key != name or member.head.startswith(MAGIC):
-                    found = read_npy(member, hints, key)
-                else:
-                    found = []
+                is_npy = key != name or member.head.startswith(MAGIC)
+                found = read_npy(member, hints, key) if is_npy else []
             if not any(isinstance(entry, Tensor) and not entry.is_number for entry in found):
                 record.verify()  # Damage to a header must not turn numbers into text.
             entries += found
@@ -89,12 +87,12 @@ def _read_array(source: Source, at: int, hints: FileHints, key: str) -> tuple[li
     end = start + math.prod(shape) * dtype.itemsize
     if end > source.size and not dtype.hasobject:
         raise cut_short("the array", end, source.size)
+    strides = fortran_strides(shape, dtype.itemsize) if header.fortran else None
     if header.is_complex32:
-        strides = fortran_strides(shape, dtype.itemsize) if header.fortran else None
         values = ViewLayout(start, dtype, shape, strides).values(source.record)
         return [Tensor(*torch_values("complex32", shape, values), key=key)], end
     dtype = _restore_type(dtype, hints.find(key))
-    return stored_entries(source.record, start, dtype, shape, header.fortran, key), end
+    return stored_entries(source.record, start, dtype, shape, strides, key), end
 
 
 def _restore_type(dtype: np.dtype[Any], hint: Hint | None) -> np.dtype[Any]:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,18 +40,13 @@ def read(file: InputFile) -> list[Entry]:
         values = ViewLayout(offset, dtype, shape).values(source.record)
     else:
         _to_array(onnx, proto)
-        values = LoadedValues(_Typed(source.record), source.record.name, shape)
+        values = LoadedValues(partial(_typed_values, source.record), source.record.name, shape)
     return [Tensor(name, shape, values)]
 
 
-@dataclass(frozen=True, slots=True)
-class _Typed:
+def _typed_values(record: Record) -> list[Array]:
     """Values in protobuf's own number fields, parsed again when they are wanted."""
-
-    record: Record
-
-    def __call__(self) -> list[Array]:
-        return [_to_array(*_parse(self.record.read(0, self.record.size)))]
+    return [_to_array(*_parse(record.read(0, record.size)))]
 
 
 def _parse(data: bytes) -> tuple[Any, Any]:

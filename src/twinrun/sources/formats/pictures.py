@@ -5,7 +5,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -42,7 +42,7 @@ def read(file: InputFile) -> list[Entry]:
 
         return [deep_png(source.record, (height, width, channels))]
     shape = (frames,) * (frames > 1) + (height, width) + (len(mode.bands),) * (len(mode.bands) > 1)
-    values = LoadedValues(_Frames(source.record, mode.mode), source.record.name, shape)
+    values = LoadedValues(partial(_frames, source.record, mode.mode), source.record.name, shape)
     return [Tensor(dtype_name(np.dtype(mode.typestr)), shape, values)]
 
 
@@ -53,19 +53,14 @@ def _true_mode(image: Image.Image) -> str:
     return image.mode
 
 
-@dataclass(frozen=True, slots=True)
-class _Frames:
-    record: Record
-    mode: str
-
-    def __call__(self) -> Iterator[Array]:
-        data = self.record.read(0, self.record.size)
-        with _opened(io.BytesIO(data)) as image:
-            image.verify()  # Decoding alone does not check a PNG's CRCs.
-        with _opened(io.BytesIO(data)) as image:
-            for frame in ImageSequence.Iterator(image):
-                limits.PIXELS.check(frame.width * frame.height)
-                yield np.asarray(frame if frame.mode == self.mode else frame.convert(self.mode))
+def _frames(record: Record, mode: str) -> Iterator[Array]:
+    data = record.read(0, record.size)
+    with _opened(io.BytesIO(data)) as image:
+        image.verify()  # Decoding alone does not check a PNG's CRCs.
+    with _opened(io.BytesIO(data)) as image:
+        for frame in ImageSequence.Iterator(image):
+            limits.PIXELS.check(frame.width * frame.height)
+            yield np.asarray(frame if frame.mode == mode else frame.convert(mode))
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def _read(demuxer: str, file: InputFile) -> list[Entry]:
         alpha = any(component.is_alpha for component in frame.format.components)
         layout = (("rgb24", "rgba"), ("rgb48le", "rgba64le"))[deep][alpha]
         shape = (frame.height, frame.width, 3 + alpha)
-        values = LoadedValues(_Frame(clip, index, layout), record.name, shape)
+        values = LoadedValues(partial(_pixels, clip, index, layout), record.name, shape)
         entries.append(Tensor("uint16" if deep else "uint8", shape, values, key=f"frame_{index}"))
         size += frame.height * frame.width
         limits.TENSORS.check(len(entries))
@@ -67,20 +67,15 @@ def deep_png(record: Record, shape: tuple[int, int, int]) -> Tensor:
     import_extra("av", "av", "a PNG of 16-bit colour")
     if shape[2] == 2:
         raise Refusal("16-bit grey with alpha is not supported. Save it as grey or as RGBA.")
-    frame = _Frame(_Clip.of(record, "png_pipe"), 0, "rgb48be" if shape[2] == 3 else "rgba64be")
+    layout = "rgb48be" if shape[2] == 3 else "rgba64be"
+    frame = partial(_pixels, _Clip.of(record, "png_pipe"), 0, layout)
     return Tensor("uint16", shape, LoadedValues(frame, record.name, shape))
 
 
-@dataclass(frozen=True, slots=True)
-class _Frame:
-    clip: _Clip
-    index: int
-    layout: str
-
-    def __call__(self) -> list[Array]:
-        with _DECODERS_LOCK:
-            decoder = _decoder(self.clip)
-        return [decoder.pixels(self.index, self.layout)]
+def _pixels(clip: _Clip, index: int, layout: str) -> list[Array]:
+    with _DECODERS_LOCK:
+        decoder = _decoder(clip)
+    return [decoder.pixels(index, layout)]
 
 
 class _Decoder:

@@ -72,22 +72,10 @@ def stored_entries(
     offset: int,
     dtype: np.dtype[Any],
     shape: tuple[int, ...],
-    fortran: bool,
-    key: str,
-) -> list[Entry]:
-    """As `array_entries`, for a NumPy array that lies in a record."""
-    strides = fortran_strides(shape, dtype.itemsize) if fortran else None
-    return stored_fields(record, offset, dtype, shape, strides, key)
-
-
-def stored_fields(
-    record: Record,
-    offset: int,
-    dtype: np.dtype[Any],
-    shape: tuple[int, ...],
     strides: Sequence[int] | None,
     key: str,
 ) -> list[Entry]:
+    """As `array_entries`, for a NumPy array that lies in a record."""
     if dtype.kind in "SU":
         return [Text(key)]
     if dtype.fields is None:
@@ -97,7 +85,7 @@ def stored_fields(
     entries: list[Entry] = []
     for name in dtype.names or ():
         field, start = dtype.fields[name][:2]
-        entries += stored_fields(
+        entries += stored_entries(
             record,
             offset + start,
             field.base,

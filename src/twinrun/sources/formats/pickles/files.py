@@ -57,15 +57,12 @@ def _read_zipped_pickle(archive: ZipDirectory, prefix: str, part: str) -> list[E
         raise damaged("its byte order is neither little nor big")
     records: dict[str, Record] = {}
 
-    def find_storage(node: Any) -> TypedRecord:
-        if type(node) is not Persistent:
-            return _embedded_storage(node, pickle)
-        stored = storage_id(node)
-        if stored.key not in records:
-            records[stored.key] = _storage_record(archive, f"{prefix}{part}/{stored.key}", has_crcs)
-        return records[stored.key], stored.dtype
+    def stored(key: str) -> Record:
+        if key not in records:
+            records[key] = _storage_record(archive, f"{prefix}{part}/{key}", has_crcs)
+        return records[key]
 
-    return _entries(leaves, pickle, find_storage, big_endian=order == b"big")
+    return _entries(leaves, pickle, stored, big_endian=order == b"big")
 
 
 @lru_cache(maxsize=256)
@@ -100,8 +97,7 @@ def read(file: InputFile) -> list[Entry]:
             roots.append(machine.load())
             limits.TENSORS.check(len(roots))
         root = roots if len(roots) > 1 else root
-    finder = _finder(storages, source.record)
-    return _entries(nests.flatten(root, expand), source.record, finder)
+    return _entries(nests.flatten(root, expand), source.record, storages.get)
 
 
 def read_embedded_pickle(source: Source, start: int, key: str) -> tuple[list[Entry], int]:
@@ -111,27 +107,16 @@ def read_embedded_pickle(source: Source, start: int, key: str) -> tuple[list[Ent
     root = Machine(stream, source.size).load()
     leaves = nests.flatten(PickledDict([key, root]) if key else root, expand)
     source.record.verify()
-    return _entries(leaves, source.record, _finder({}, source.record)), stream.tell()
+    return _entries(leaves, source.record, lambda key: None), stream.tell()
 
 
-def _finder(storages: dict[str, TypedRecord], pickle: Record) -> Callable[[Any], TypedRecord]:
-    def find_storage(node: Any) -> TypedRecord:
-        if type(node) is not Persistent:
-            return _embedded_storage(node, pickle)
-        if (key := storage_id(node).key) not in storages:
-            raise damaged(f"its storage {key} is missing")
-        return storages[key]
-
-    return find_storage
-
-
-def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, TypedRecord]]:
+def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, Record]]:
     """After the magic number: a version, the system, the object, the keys, the storages."""
     _, _, root, keys = (machine.load() for _ in range(4))
     ids = {id_.key: id_ for id_ in (storage_id(node) for node in machine.seen if expand(node))}
     if type(keys) is not list or not all(type(key) is str and key in ids for key in keys):
         raise damaged("its list of storages is damaged")
-    storages: dict[str, TypedRecord] = {}
+    storages: dict[str, Record] = {}
     position = machine.stream.tell()
     for key in keys:
         stored = ids[key]
@@ -139,7 +124,7 @@ def _read_legacy(source: Source, machine: Machine) -> tuple[Any, dict[str, Typed
             raise cut_short("a storage", position + 8 + stored.size, source.size)
         if int.from_bytes(source.read(position, 8), "little") != stored.count:
             raise damaged("a storage's length differs from what its tensors say")
-        storages[key] = Part(source.record, position + 8, stored.size), stored.dtype
+        storages[key] = Part(source.record, position + 8, stored.size)
         position += 8 + stored.size
     if position < source.size:
         raise Refusal(
@@ -156,17 +141,25 @@ def _embedded_storage(node: Any, pickle: Record) -> TypedRecord:
             machine = Machine(source.stream(), source.size, limits.STORAGE_STEPS)
             machine.load()
             _, storages = _read_legacy(source, machine)
-        if len(storages) == 1:
-            return storages.popitem()[1]
+        if len(storages) == 1 == len(machine.seen):
+            return storages.popitem()[1], storage_id(machine.seen[0]).dtype
     raise damaged("a tensor's storage is damaged")
 
 
 def _entries(
     leaves: Leaves,
     pickle: Record,
-    find_storage: Callable[[Any], TypedRecord],
+    stored: Callable[[str], Record | None],
     big_endian: bool = False,
 ) -> list[Entry]:
+    def find_storage(node: Any) -> TypedRecord:
+        if type(node) is not Persistent:
+            return _embedded_storage(node, pickle)
+        identity = storage_id(node)
+        if (record := stored(identity.key)) is None:
+            raise damaged(f"its storage {identity.key} is missing")
+        return record, identity.dtype
+
     rebuilder = Rebuilder(pickle.name, find_storage, big_endian)
     entries: list[Entry] = []
     for key, leaf in leaves:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from twinrun.sources import limits
-from twinrun.sources.entries import Entry, Refusal, Text, damaged
+from twinrun.sources.entries import Entry, Refusal, damaged
 from twinrun.sources.formats.pickles.machine import Blob, Global, PickledDict, Reduce, called
 from twinrun.sources.hints import ML_TYPES
 from twinrun.sources.nests import join_keys
 from twinrun.sources.storage.decoded import Latin1
 from twinrun.sources.storage.records import MemoryRecord, Part, Record
-from twinrun.sources.values.arrays import c_strides, checked_code, stored_entries, stored_fields
+from twinrun.sources.values.arrays import c_strides, checked_code, stored_entries
+from twinrun.sources.values.stored import fortran_strides
 from twinrun.tensors.dtypes import numpy_dtype
 
 _PICTURE_BANDS = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
@@ -21,18 +22,18 @@ _PICTURE_BANDS = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
 def read_numpy(call: Reduce, pickle: Record, key: str) -> list[Entry]:
     match called(call), call.args, call.state:
         case "_reconstruct", _, (_, shape, dtype, fortran, data):
-            return _array(pickle, data, dtype, shape, fortran is True, key)
+            return _array(pickle, data, dtype, shape, fortran, key)
         case "_frombuffer", (data, dtype, shape, "C" | "F" as order), _:
             return _array(pickle, data, dtype, shape, order == "F", key)
         case "_frombuffer", (data, dtype, shape, "K", tuple(axes)), _:
-            return _permuted(pickle, data, dtype, shape, axes, key)
+            return _array(pickle, data, dtype, shape, axes, key)
         case "scalar", (dtype, data), _:
             return _array(pickle, data, dtype, (), False, key)
         case "_mareconstruct", _, (_, shape, dtype, fortran, data, mask, _):
             flags = Reduce(Global("numpy", "dtype"), ("b1",))
             return [
-                *_array(pickle, data, dtype, shape, fortran is True, join_keys(key, "data")),
-                *_array(pickle, mask, flags, shape, fortran is True, join_keys(key, "mask")),
+                *_array(pickle, data, dtype, shape, fortran, join_keys(key, "data")),
+                *_array(pickle, mask, flags, shape, fortran, join_keys(key, "mask")),
             ]
         case _, (), [_, str(mode), (width, height), None, data] if mode in _PICTURE_BANDS:
             pixels = Reduce(Global("numpy", "dtype"), ("u1",))
@@ -57,31 +58,19 @@ def scalar_key(call: Reduce) -> Any:
     return call
 
 
-def _array(
-    pickle: Record, data: Any, dtype: Any, shape: Any, fortran: bool, key: str
-) -> list[Entry]:
+def _array(pickle: Record, data: Any, dtype: Any, shape: Any, order: Any, key: str) -> list[Entry]:
+    """`order` is True for Fortran's, or the axes of a transposed array stored as it lies."""
     element, sizes = _dtype(dtype), limits.checked_shape(shape)
-    if element.kind in "SU":
-        return [Text(key)]
     size = math.prod(sizes) * element.itemsize
     record = bytes_record(pickle, data, size)
     if record.size != size or element.shape:
         raise damaged("a pickled array's data does not fit its shape")
-    return stored_entries(record, 0, element, sizes, fortran, key)
-
-
-def _permuted(
-    pickle: Record, data: Any, dtype: Any, shape: Any, axes: tuple[Any, ...], key: str
-) -> list[Entry]:
-    """Protocol 5 stores a transposed array as it lies, with the order of its axes."""
-    element, sizes = _dtype(dtype), limits.checked_shape(shape)
-    if sorted(limits.checked_shape(axes)) != list(range(len(sizes))):
-        raise _unknown_form()
-    record = bytes_record(pickle, data)
-    strides = c_strides(sizes, element.itemsize)
-    return stored_fields(
-        record, 0, element, tuple(sizes[a] for a in axes), [strides[a] for a in axes], key
-    )
+    strides = (fortran_strides if order is True else c_strides)(sizes, element.itemsize)
+    if type(order) is tuple:
+        if sorted(limits.checked_shape(order)) != list(range(len(sizes))):
+            raise _unknown_form()
+        sizes, strides = tuple(sizes[axis] for axis in order), [strides[axis] for axis in order]
+    return stored_entries(record, 0, element, sizes, strides, key)
 
 
 def _unwrap(data: Any) -> Any:

@@ -85,8 +85,6 @@ class Rebuilder:
 
     def tensor(self, node: Any) -> Tensor:
         name = called(node)
-        if name in _DENSE and node.args:
-            return self._stored(node)
         if type(node) is Persistent or name == "_load_from_bytes":
             record, dtype = self.find_storage(node)
             count = record.size // element_type(dtype).itemsize
@@ -114,9 +112,6 @@ class Rebuilder:
                 f"it is a kind of tensor that is not supported ({name or 'unknown'}). "
                 "Save it as plain dense tensors."
             )
-        return self._stored(node)
-
-    def _stored(self, node: Reduce) -> Tensor:
         record, dtype = self.find_storage(node.args[0])
         return self._bind(_dense_view(node, dtype, self.big_endian), record)
 
