@@ -14,7 +14,7 @@ from twinrun.contract import ContractLike, make_criteria
 from twinrun.render.wording.compare import assertion_text
 from twinrun.report.document import Report
 from twinrun.sources import collect
-from twinrun.sources.formats.hints import Hint, parse_hint
+from twinrun.sources.hints import Hint, parse_hint
 from twinrun.tensors.dtypes import Array
 
 

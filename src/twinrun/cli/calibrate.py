@@ -50,7 +50,7 @@ def command(
     """
     from twinrun.checks.calibrate import calibrate, contract_text
     from twinrun.sources import collect
-    from twinrun.sources.formats.hints import parse_hint
+    from twinrun.sources.hints import parse_hint
 
     _check_usage(runs, output, margin)
     hints = [parse_hint(text) for text in read_as]

@@ -48,7 +48,7 @@ def command(
     """
     _trim_overheads()
     from twinrun.checks.compare.run import compare_sources
-    from twinrun.sources.formats.hints import parse_hint
+    from twinrun.sources.hints import parse_hint
 
     if ray_address and launcher != "ray":
         raise click.UsageError("--ray-address needs --launcher ray.")

@@ -31,7 +31,7 @@ def command(run: Path, output: Path, read_as: tuple[str, ...]) -> None:
     from twinrun.checks.snapshot.document import snapshot_text
     from twinrun.checks.snapshot.run import take_snapshot
     from twinrun.sources import collect
-    from twinrun.sources.formats.hints import parse_hint
+    from twinrun.sources.hints import parse_hint
 
     if is_snapshot(run):
         raise TwinrunError(f"{run} is a snapshot already. Give the run's own files.")

@@ -10,7 +10,7 @@ from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
 from twinrun.report.document import Report, amend
 from twinrun.sources import collect
-from twinrun.sources.formats.hints import Hint
+from twinrun.sources.hints import Hint
 from twinrun.tensors.tensor import ArrayValues, Collection, Tensor
 
 _SHARED = (

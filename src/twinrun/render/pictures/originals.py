@@ -7,7 +7,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.base.hashing import file_sha256
 from twinrun.report.rows import Row
 from twinrun.sources import collect
-from twinrun.sources.formats.hints import Hint
+from twinrun.sources.hints import Hint
 from twinrun.tensors.tensor import Tensor
 
 
