@@ -15,16 +15,16 @@ _LAST_DIGIT = re.compile(r"(.*)([0-9])([^0-9]*)", re.DOTALL)
 _PREFIX = re.compile(r".*?(?=[A-Za-z]+[^A-Za-z0-9]*[0-9]+[^0-9]*$)", re.DOTALL)
 
 
-class Group(NamedTuple):
+class GlobGroup(NamedTuple):
     glob: str
     names: list[str]
 
 
-def group_rows(limits: Mapping[str, float]) -> list[Group]:
+def group_rows(limits: Mapping[str, float]) -> list[GlobGroup]:
     """Cover the rows whose limit is above 0. The order matters: the first fitting glob wins."""
     left = dict(limits)
     groups = []
-    proposals: list[Callable[[Mapping[str, float]], Iterator[Group]]] = [
+    proposals: list[Callable[[Mapping[str, float]], Iterator[GlobGroup]]] = [
         lambda rows: _by_glob(rows, lambda name: "*"),
         lambda rows: _by_glob(rows, lambda name: _any_prefix(name, _any_number)),
         lambda rows: _by_glob(rows, _any_number),
@@ -37,18 +37,18 @@ def group_rows(limits: Mapping[str, float]) -> list[Group]:
                 groups.append(_without_needless_star(group))
                 for name in group.names:
                     del left[name]
-    return groups + [Group(escape(name), [name]) for name, limit in left.items() if limit]
+    return groups + [GlobGroup(escape(name), [name]) for name, limit in left.items() if limit]
 
 
-def _is_tight(group: Group, left: Mapping[str, float]) -> bool:
+def _is_tight(group: GlobGroup, left: Mapping[str, float]) -> bool:
     limits = [left[name] for name in group.names]
     alike = max(limits) <= BAND * min(limits)
     return alike and set(fitting(left, group.glob)) == set(group.names)
 
 
-def _without_needless_star(group: Group) -> Group:
+def _without_needless_star(group: GlobGroup) -> GlobGroup:
     narrower = group.glob.removeprefix("*")
-    return Group(narrower, group.names) if fitting(group.names, narrower) == group.names else group
+    return GlobGroup(narrower, group.names) if fitting(group.names, narrower) == group.names else group
 
 
 def _any_number(name: str) -> str:
@@ -61,14 +61,14 @@ def _any_prefix(name: str, rest: Callable[[str], str]) -> str:
     return "*" + rest(name[prefix.end() :]) if prefix else rest(name)
 
 
-def _by_glob(rows: Mapping[str, float], glob_for: Callable[[str], str]) -> Iterator[Group]:
+def _by_glob(rows: Mapping[str, float], glob_for: Callable[[str], str]) -> Iterator[GlobGroup]:
     names: dict[str, list[str]] = defaultdict(list)
     for name in rows:
         names[glob_for(name)].append(name)
-    return (Group(*item) for item in names.items())
+    return (GlobGroup(*item) for item in names.items())
 
 
-def _by_last_digit(rows: Mapping[str, float], glob_for: Callable[[str], str]) -> Iterator[Group]:
+def _by_last_digit(rows: Mapping[str, float], glob_for: Callable[[str], str]) -> Iterator[GlobGroup]:
     """Split up to ten steps of a series into bands, such as `latent_0[012]`."""
     decades: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in rows:
@@ -81,6 +81,6 @@ def _by_last_digit(rows: Mapping[str, float], glob_for: Callable[[str], str]) ->
             near = [digit for digit in largest if largest[digit] <= BAND * least]
             digits = sorted(near or [min(largest, key=largest.__getitem__)])
             choice = digits[0] if len(digits) == 1 else f"[{''.join(digits)}]"
-            yield Group(head + choice + tail, [name for digit in digits for name in steps[digit]])
+            yield GlobGroup(head + choice + tail, [name for digit in digits for name in steps[digit]])
             for digit in digits:
                 del largest[digit]

@@ -19,12 +19,12 @@ from twinrun.checks.noise.statistics import (
 )
 from twinrun.report.noise import Modes
 
-Outcome = Literal["within", "changed", "spike", "chaos", "too_few_runs", "between_modes"]
+NoiseOutcome = Literal["within", "changed", "spike", "chaos", "too_few_runs", "between_modes"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    outcome: Outcome
+    outcome: NoiseOutcome
     distance: float
     noise: float
     allowed: float
@@ -64,7 +64,7 @@ def _against_noise(row: Evidence, kept: list[int], noise: Noise, allowance: Allo
     distance, peak = rms(row.gaps.l2[-1, kept]), rms(row.gaps.peak[-1, kept])
     allowed = math.hypot(allowance.body, min(peak, allowance.peak) if row.size >= SEVERAL else 0)
     seen_before = row.gaps.l2[-1, :-1].min() == 0
-    outcome: Outcome = "within"
+    outcome: NoiseOutcome = "within"
     if seen_before:
         allowed = max(allowed, distance)
     if distance > allowed:

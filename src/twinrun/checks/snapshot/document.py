@@ -21,7 +21,7 @@ from twinrun.tensors.tensor import Collection, Tensor, row_name
 FORMAT_VERSION = 1
 
 
-class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class RecordedTensor(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     file: str = ""
     key: str = ""
     dtype: str
@@ -46,7 +46,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     twinrun_snapshot: Literal[1] = 1
     single_file: bool
     """Made from a file given directly, so it pairs with a file of any name."""
-    tensors: tuple[Entry, ...]
+    tensors: tuple[RecordedTensor, ...]
 
     def __post_init__(self) -> None:
         if len({entry.name for entry in self.tensors}) < len(self.tensors):

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from twinrun.base.errors import UnreadableError
 from twinrun.base.threads import thread_pool
-from twinrun.checks.snapshot.sketch import CHUNK, Slots
+from twinrun.checks.snapshot.sketch import CHUNK, SketchSums
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Tolerance
 from twinrun.comparison.metrics.measure import Progress
@@ -181,7 +181,7 @@ class _ByteSums:
     exponent = 0
 
     def __init__(self, size: int) -> None:
-        self.slots = Slots(size, "int16")
+        self.slots = SketchSums(size, "int16")
         self.total = self.squares = 0
         self._wide = np.empty(min(size, self.BLOCK), np.int16)
 
@@ -199,7 +199,7 @@ class _FloatSums:
     BLOCK = CHUNK
 
     def __init__(self, size: int) -> None:
-        self.slots = Slots(size, "float64")
+        self.slots = SketchSums(size, "float64")
         self.total = self.squares = self._peak = 0.0
         self.exponent = 0
         self._wide, self._squared = np.empty((2, min(size, CHUNK)))

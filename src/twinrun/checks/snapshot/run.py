@@ -5,7 +5,7 @@ from typing import Any
 
 from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.base.ordering import natural_key
-from twinrun.checks.snapshot.document import Entry, Snapshot, read_snapshot
+from twinrun.checks.snapshot.document import RecordedTensor, Snapshot, read_snapshot
 from twinrun.checks.snapshot.fingerprint import Fingerprint, fingerprint_all
 from twinrun.checks.snapshot.judge import SnapshotJudge
 from twinrun.comparison.compare import compare_collections, require_tensors
@@ -25,7 +25,7 @@ def take_snapshot(run: Collection, *, progress: Progress | None = None) -> Snaps
     if problems:
         raise UnreadableError("\n".join([*dict.fromkeys(problems), "No snapshot was written."]))
     entries = (
-        Entry(
+        RecordedTensor(
             file=tensor.stem,
             key=tensor.key,
             dtype=tensor.dtype,

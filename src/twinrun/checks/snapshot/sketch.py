@@ -30,7 +30,7 @@ _SIGN_SEED, _PLACE_SEED, _BUCKET_SEEDS = 1, 2, (3, 4)
 _RECENT_CHUNKS = 128  # As many 8-bit values as int16 can add up.
 
 
-class Slots:
+class SketchSums:
     """The first stage, summed chunk by chunk, for a tensor of `size` real numbers."""
 
     def __init__(self, size: int, dtype: Literal["int16", "float64"]) -> None:
