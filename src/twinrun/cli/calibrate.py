@@ -9,8 +9,9 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.snapshot import is_snapshot
 from twinrun.cli.console import complain, emit, progress_bar
 from twinrun.cli.options import PATH, STDOUT, check_destination, jobs_option, read_as_option
-from twinrun.render.wording.phrases import counted, figure, listed, printable
-from twinrun.render.wording.rows import labelled
+from twinrun.render.blocks import Block, Fact, Facts
+from twinrun.render.text import draw
+from twinrun.render.wording.phrases import counted, figure, listed
 from twinrun.report.verdict import EXIT_CODES
 
 _MOST_REFUSALS = 8
@@ -61,7 +62,7 @@ def command(
     rows = calibration.rows
     for warning in dict.fromkeys(warning for run in collections for warning in run.warnings):
         complain("warning", warning)
-    if refused := [(row.name, [row.refusal]) for row in rows if row.refusal]:
+    if refused := [Fact(row.name, row.refusal) for row in rows if row.refusal]:
         emit(_refusal_text(refused, len(rows)), sys.stderr if output == STDOUT else None)
         sys.exit(EXIT_CODES["inconclusive"])
     if len(runs) == 2:
@@ -117,13 +118,13 @@ def _is_replaceable(path: Path) -> bool:
         return False
 
 
-def _refusal_text(refused: list[tuple[str, list[str]]], total: int) -> str:
-    lines = [
+def _refusal_text(refused: list[Fact], total: int) -> str:
+    headline = (
         f"INCONCLUSIVE  {len(refused):,} of {counted(total, 'tensor')} too noisy for any limit "
-        "to mean something; no contract written",
-        *labelled(refused[:_MOST_REFUSALS]),
-    ]
+        "to mean something; no contract written"
+    )
+    blocks: list[Block] = [Facts(refused[:_MOST_REFUSALS])]
     if rest := refused[_MOST_REFUSALS:]:
-        lines.append(f"  and {len(rest):,} more: {listed([name for name, _ in rest])}")
-    lines.append("  Find the cause with twinrun bisect, or leave them ungated with --exclude.")
-    return "".join(f"{printable(line)}\n" for line in lines)
+        blocks.append(f"and {len(rest):,} more: {listed([fact.label for fact in rest])}")
+    blocks.append("Find the cause with twinrun bisect, or leave them ungated with --exclude.")
+    return "\n".join([headline, *draw(blocks), ""])

@@ -148,7 +148,7 @@ def _note_changed_strings(pairs: list[Pair], baseline: Collection, candidate: Co
     for (old_path, new_path), pair in firsts.items():
         old, new = baseline.strings.get(old_path, {}), candidate.strings.get(new_path, {})
         if keys := [key for key in old | new if old.get(key) != new.get(key)]:
-            listed = ", ".join(keys[:3]) + ", ..." * (len(keys) > 3)
+            listed = ", ".join(keys[:3]) + (", ..." if keys[3:] else "")
             pair.notes += (f"text beside it differs, and is not judged: {listed}",)
 
 

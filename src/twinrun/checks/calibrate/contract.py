@@ -44,7 +44,7 @@ def _rules(calibration: Calibration) -> Iterator[str]:
 
 def _rule(glob: str, rows: Sequence[RowLimit]) -> str:
     noise, limit = max(row.noise for row in rows), max(row.limit for row in rows)
-    remarks = [f"{len(rows)} tensors"] * (len(rows) > 1)
+    remarks = [f"{len(rows)} tensors"] if len(rows) > 1 else []
     remarks.append(f"noise up to {noise:.2g}" if noise else "no noise seen")
     if any(row.modes for row in rows):
         remarks.append("between separate modes")

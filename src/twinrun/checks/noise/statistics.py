@@ -21,7 +21,7 @@ from twinrun.checks.noise.gaps import MANY, Gaps, pairs, rms, unevenness
 
 _FALSE_ALARMS = 0.002
 """The chance that a rerun fails, over the whole report, if the model is right. Real noise is
-wilder than the model, so this is a tenth of the rate that is promised."""
+wilder than the model, so this is a tenth of the 2% that is aimed at."""
 _TAIL_INDEX = 3
 LOWEST_LIMIT = 2.0
 WIDEST_LIMIT = 25.0

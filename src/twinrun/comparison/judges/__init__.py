@@ -51,7 +51,7 @@ class Judge(ABC):
 
 def judge_named(name: str) -> Judge:
     """A judge that a contract can ask for is the `JUDGE` of the module with its name."""
-    judge: Judge = import_module(f"{__name__}.{name.replace('detections', 'as_objects')}").JUDGE
+    judge: Judge = import_module(f"{__name__}.{name}").JUDGE
     return judge
 
 

@@ -8,24 +8,24 @@ from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from twinrun.contract import Rule, matches
-from twinrun.render.text import columns
+from twinrun.render.blocks import Advice, Block, Fact, Facts, Paste, Section
 from twinrun.report.document import Report
 from twinrun.report.rows import Row
 
 _MOST_EXCLUDES = 6
 
 
-def advice_lines(report: Report) -> Iterator[str]:
+def advice_lines(report: Report) -> Iterator[Block]:
     failed = [row for row in report.rows if row.verdict == "fail"]
     if failed and all(row.is_number for row in failed):
         flags = _excludes(failed, report.rows)
-        yield f"  Only saved Python numbers differ. To leave them out: {flags}"
+        yield Advice(f"Only saved Python numbers differ. To leave them out: {flags}")
         return
     if any(broken.limit == "dtype" for row in failed for broken in row.broken):
-        yield "  To compare values across dtypes, add --allow-dtype-change."
+        yield Advice("To compare values across dtypes, add --allow-dtype-change.")
     if report.suggested_contract:
-        yield "  These look like a detector's outputs. To judge them as objects, add to a contract:"
-        yield from (f"    {line}" for line in report.suggested_contract.splitlines())
+        title = "These look like a detector's outputs. To judge them as objects, add to a contract"
+        yield Paste(report.suggested_contract.splitlines(), title, "toml")
     elif not report.noise:
         yield from _tightest_lines(report)
 
@@ -41,10 +41,10 @@ def _excludes(failed: Sequence[Row], rows: Sequence[Row]) -> str:
             spares = not any(matches(name, glob) for glob in wider for name in tensors)
             globs = wider if spares else globs
     flags = [f"--exclude {shlex.quote(glob)}" for glob in globs]
-    return " ".join(flags[:_MOST_EXCLUDES]) + " ..." * (len(flags) > _MOST_EXCLUDES)
+    return " ".join(flags[:_MOST_EXCLUDES]) + (" ..." if flags[_MOST_EXCLUDES:] else "")
 
 
-def _tightest_lines(report: Report) -> Iterator[str]:
+def _tightest_lines(report: Report) -> Iterator[Block]:
     # Without limits, one figure for uint8 frames and float latents would suit neither.
     groups: dict[tuple[int | None, str | None], list[Row]] = defaultdict(list)
     for row in report.rows:
@@ -57,11 +57,10 @@ def _tightest_lines(report: Report) -> Iterator[str]:
         rule = report.contract.rule_at(index)
         if limits := [f"{key} = {limit}" for key, limit in _tightest_limits(rule, rows).items()]:
             which = rule.match if index is not None or not report.contract.rules else "(no rule)"
-            which += f" in {dtype}" * (dtypes_in[index] > 1)
-            table.append((which, (", " if rule.limits else " or ").join(limits)))
+            which += f" in {dtype}" if dtypes_in[index] > 1 else ""
+            table.append(Fact(which, (", " if rule.limits else " or ").join(limits)))
     if table:
-        yield "  The tightest limits that these values would have met:"
-        yield from columns(table, indent="    ")
+        yield Section("The tightest limits that these values would have met", [Facts(table)])
 
 
 def _tightest_limits(rule: Rule, rows: Sequence[Row]) -> dict[str, str]:

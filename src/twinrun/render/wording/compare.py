@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from twinrun.render.text import columns, draw
+from twinrun.render.blocks import Block, Fact, Facts, Section, TextOnly
+from twinrun.render.text import draw
 from twinrun.render.wording.advice import advice_lines
 from twinrun.render.wording.phrases import counted, listed, printable
-from twinrun.render.wording.rows import failure_lines, figures_text, labelled
+from twinrun.render.wording.rows import failure_lines, figures_text
 from twinrun.render.wording.series import describe_series, differing_series
 from twinrun.report.document import Report
 from twinrun.report.rows import Row
@@ -14,47 +15,51 @@ from twinrun.report.rows import Row
 _MOST_SERIES = 6
 
 
-def lines(report: Report, most: int | None = 5) -> Iterator[str]:
+def details(report: Report, most: int | None = 5) -> Iterator[Block]:
     """`most` bounds the rows that are told in full, for each kind of trouble."""
-    by_status: dict[str, list[Row]] = defaultdict(list)
-    for row in report.rows:
-        by_status[row.status].append(row)
-    yield _headline(report, by_status)
+    by_status = _by_status(report)
     if report.detections:
         from twinrun.render.wording.detections import detection_lines
 
-        yield from detection_lines(report.detections)
+        yield TextOnly(list(detection_lines(report.detections)))
     for status in ("differs", "missing", "error", "inconclusive"):
         yield from failure_lines(report, by_status[status], most)
-    series = differing_series(report.rows)
-    yield from labelled([(name, [describe_series(rows)]) for name, rows in series[:_MOST_SERIES]])
+    if series := differing_series(report.rows):
+        trends = Facts([Fact(name, describe_series(rows)) for name, rows in series[:_MOST_SERIES]])
+        yield TextOnly([trends])
     if len(series) > _MOST_SERIES:
-        yield f"  and {counted(len(series) - _MOST_SERIES, 'more series', 'more series')} differ"
-    yield from _passing_lines(report, by_status)
+        more = counted(len(series) - _MOST_SERIES, "more series", "more series")
+        yield TextOnly([f"and {more} differ"])
+    yield from _passing(report, by_status)
     if report.noise:
-        from twinrun.render.wording.noise import report_lines
+        from twinrun.render.wording.noise import noise_summary
 
-        yield from report_lines(report)
-    by_value = [row for row in report.rows if not row.judged_as_objects]
-    yield from _left_out_lines(report, [row for row in by_value if row.status == "not_judged"])
+        yield from noise_summary(report)
+    yield from _left_out(report, [r for r in by_status["not_judged"] if not r.judged_as_objects])
     if report.setting_changes:
-        yield "  What else changed between the two launches:"
         changes = [
-            (change.name, f"{change.baseline or 'unset'} -> {change.candidate or 'unset'}")
+            Fact(change.name, f"{change.baseline or 'unset'} -> {change.candidate or 'unset'}")
             for change in report.setting_changes
         ]
-        yield from columns(changes, indent="    ")
+        yield Section("What else changed between the two launches", [Facts(changes)])
     yield from advice_lines(report)
+
+
+def _by_status(report: Report) -> dict[str, list[Row]]:
+    by_status: dict[str, list[Row]] = defaultdict(list)
+    for row in report.rows:
+        by_status[row.status].append(row)
+    return by_status
 
 
 def assertion_text(report: Report) -> str:
     """The report with every failure in full."""
-    headline, *details = lines(report, most=None)
-    return "\n".join([f"{report.verdict.upper()}  {printable(headline)}", *draw(details)])
+    first = f"{report.verdict.upper()}  {printable(headline(report))}"
+    return "\n".join([first, *draw(details(report, most=None))])
 
 
-def _headline(report: Report, by_status: dict[str, list[Row]]) -> str:
-    parts = []
+def headline(report: Report) -> str:
+    by_status, parts = _by_status(report), []
     if report.detections:
         from twinrun.render.wording.detections import detection_headline
 
@@ -94,24 +99,24 @@ def _ways_to_differ(report: Report) -> tuple[str, str]:
     return ("changed", "changed") if report.noise else ("differs", "differ")
 
 
-def _passing_lines(report: Report, by_status: dict[str, list[Row]]) -> Iterator[str]:
+def _passing(report: Report, by_status: dict[str, list[Row]]) -> Iterator[str]:
     identical, within = by_status["identical"], by_status["within"]
-    parts = [f"{len(identical):,} identical"] * bool(identical)
+    parts = [f"{len(identical):,} identical"] if identical else []
     if within:
         parts.append(f"{len(within):,} within limits, up to {figures_text(within)}")
     if within or (identical and not report.passed):
-        yield f"  passed: {', '.join(parts)}"
+        yield f"passed: {', '.join(parts)}"
     notes = Counter(note for row in (*identical, *within) for note in row.notes)
     for note, count in notes.most_common(3):
-        yield f"  note on {counted(count, 'tensor')}: {note}"
+        yield f"note on {counted(count, 'tensor')}: {note}"
 
 
-def _left_out_lines(report: Report, unjudged: Sequence[Row]) -> Iterator[str]:
+def _left_out(report: Report, unjudged: Sequence[Row]) -> Iterator[str]:
     if unjudged:
         measured = [row for row in unjudged if row.measured]
         raw = f"; up to {figures_text(measured)}" if measured else ""
-        yield f"  values not judged: {listed([row.name for row in unjudged])}{raw}"
+        yield f"values not judged: {listed([row.name for row in unjudged])}{raw}"
     if report.excluded:
-        yield f"  left out by --include or --exclude: {counted(report.excluded, 'tensor')}"
+        yield f"left out by --include or --exclude: {counted(report.excluded, 'tensor')}"
     if report.not_compared:
-        yield f"  not compared, no tensors inside: {listed(report.not_compared, 3)}"
+        yield f"not compared, no tensors inside: {listed(report.not_compared, 3)}"

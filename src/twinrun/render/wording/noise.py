@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from twinrun.render.blocks import Advice, Block, Section
 from twinrun.render.wording.phrases import counted, figure, figure_beside, listed
 from twinrun.report.document import Report
 from twinrun.report.noise import RowNoise
@@ -30,7 +31,7 @@ def row_lines(row: Row) -> list[str]:
     ]
 
 
-def report_lines(report: Report) -> Iterator[str]:
+def noise_summary(report: Report) -> Iterator[Block]:
     if report.noise is None:
         return
     measured = [(row, row.noise) for row in report.rows if row.noise]
@@ -39,9 +40,9 @@ def report_lines(report: Report) -> Iterator[str]:
     if noisy:
         sizes = sorted(_or_infinite(noise.relative_l2) for _, noise in noisy)
         span = " to ".join(dict.fromkeys(map(figure, (sizes[0], sizes[-1]))))
-        yield f"  noise over {launches}: relative_l2 {span} in {counted(len(noisy), 'tensor')}"
+        yield f"noise over {launches}: relative_l2 {span} in {counted(len(noisy), 'tensor')}"
     elif measured and not report.noise.modes:
-        yield f"  noise over {launches}: none, they agree exactly"
+        yield f"noise over {launches}: none, they agree exactly"
     yield from _margin_lines(
         [
             (row, noise)
@@ -52,11 +53,15 @@ def report_lines(report: Report) -> Iterator[str]:
     if report.noise.modes:
         names = [report.baseline or "the baseline", *report.noise.runs]
         split = [row.name for row, noise in measured if noise.modes]
-        yield f"  the launches fall into separate modes in {listed(split, 3)}:"
-        for number, mode in enumerate(report.noise.modes, 1):
-            yield f"    mode {number}: {', '.join(names[launch] for launch in mode)}"
+        modes = [
+            f"mode {number}: {', '.join(names[launch] for launch in mode)}"
+            for number, mode in enumerate(report.noise.modes, 1)
+        ]
+        yield Section(f"the launches fall into separate modes in {listed(split, 3)}", modes)
     if any(row.status == "inconclusive" for row, _ in measured):
-        yield "  More --noise runs may decide it; twinrun bisect looks for the cause of the noise."
+        yield Advice(
+            "More --noise runs may decide it; twinrun bisect looks for the cause of the noise."
+        )
 
 
 def _margin_lines(passed: list[tuple[Row, RowNoise]]) -> Iterator[str]:
@@ -65,11 +70,11 @@ def _margin_lines(passed: list[tuple[Row, RowNoise]]) -> Iterator[str]:
         return
     row, noise = max(passed, key=lambda each: _or_infinite(each[1].ratio))
     ratio, limit = figure(noise.ratio), figure(noise.limit)
-    yield f"  farthest within noise: {row.name} at {ratio}x, limit {limit}x"
+    yield f"farthest within noise: {row.name} at {ratio}x, limit {limit}x"
     if wide := [each for each in passed if _or_infinite(each[1].limit) > _WIDE_LIMIT]:
         widest = max(_or_infinite(noise.limit) for _, noise in wide)
         yield (
-            f"  in {counted(len(wide), 'tensor')}, up to {figure(widest)}x the noise would pass; "
+            f"in {counted(len(wide), 'tensor')}, up to {figure(widest)}x the noise would pass; "
             "more --noise runs narrow that"
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from twinrun.contract import Rule
+from twinrun.render.blocks import Block, Fact, Facts, More
 from twinrun.render.wording.phrases import counted, figure, figure_beside
 from twinrun.report.document import Report
 from twinrun.report.rows import Broken, Row
@@ -10,7 +11,7 @@ from twinrun.report.rows import Broken, Row
 _WIDEST_NAME = 40
 
 
-def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> Iterator[str]:
+def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> Iterator[Block]:
     """`most` of these rows in full, and the rest by name.
 
     The first row of each kind of failure goes before the second of any, so that one NaN is not
@@ -22,9 +23,10 @@ def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> 
     grave = [place for place in firsts.values() if rows[place].broken and not rows[place].measured]
     ranked = dict.fromkeys([*range(len(rows))[:1], *grave, *firsts.values(), *range(len(rows))])
     shown = set(list(ranked)[:most])
-    yield from labelled([(rows[at].name, reasons(report, rows[at])) for at in sorted(shown)])
+    if told := [rows[place] for place in sorted(shown)]:
+        yield Facts([Fact(row.name, reasons(report, row), row.status) for row in told])
     if rest := [row.name for place, row in enumerate(rows) if place not in shown]:
-        yield f"  and {len(rest):,} more: {', '.join(rest[:4])}{', ...' * (len(rest) > 4)}"
+        yield More(f"and {len(rest):,} more: {', '.join(rest[:4])}{', ...' if rest[4:] else ''}")
 
 
 def labelled(entries: Sequence[tuple[str, Sequence[str]]]) -> Iterator[str]:
@@ -113,7 +115,7 @@ def _extent(row: Row, rule: Rule) -> str:
         return f"{_share(row.outside, row)} outside {_tolerance(rule)}"
     if rule.max_abs is not None and row.outside:
         return f"{_share(row.outside, row)} above max_abs"
-    return f"{_share(row.differing, row)} differ{'s' * (row.differing == 1)}"
+    return f"{_share(row.differing, row)} {'differs' if row.differing == 1 else 'differ'}"
 
 
 def _share(count: int | None, row: Row) -> str:
