@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import twinrun
-from benchmarks.gate import NOISES, WITH_TARGETS, contract_trial
+from tests.checks.noise.trials import NOISES, STEADY_NOISES, contract_trial
 from twinrun.checks.calibrate import calibrate, contract_text
 from twinrun.checks.calibrate.globs import BAND, group_rows
 from twinrun.contract import matches
@@ -92,7 +92,7 @@ def test_rounding_has_room_in_a_noisy_job_but_ids_have_none():
 
 
 def test_reruns_meet_the_contract_from_a_snapshot_and_a_change_does_not(tmp_path):
-    for kind in WITH_TARGETS:
+    for kind in STEADY_NOISES:
         assert contract_trial(0, NOISES[kind], tmp_path) == (False, True)
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import twinrun
-from benchmarks.gate import NOISES, WITH_TARGETS, noise_trial
+from tests.checks.noise.trials import NOISES, STEADY_NOISES, noise_trial
 from twinrun.render.text import render_text
 from twinrun.report.document import read_report, strict_json
 
@@ -35,10 +35,10 @@ def statuses(report):
 
 
 @pytest.mark.parametrize("kind", NOISES)
-def test_reruns_pass_and_a_threefold_change_is_found(kind):
-    alarms, found = np.sum([noise_trial(seed, NOISES[kind]) for seed in range(2)], axis=0)
-    assert alarms == 0
-    assert found == 2 or kind not in WITH_TARGETS
+def test_reruns_pass_and_a_change_is_found(kind):
+    """Where a few launches say little of the noise, the change must be larger."""
+    times = 3 if kind in STEADY_NOISES else 100
+    assert [noise_trial(seed, NOISES[kind], times) for seed in range(2)] == [(False, True)] * 2
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 8])
