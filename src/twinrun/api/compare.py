@@ -11,7 +11,7 @@ from twinrun.checks.compare.run import compare_sources
 from twinrun.comparison.compare import require_tensors
 from twinrun.comparison.pairing import in_listing_order
 from twinrun.contract import ContractLike, make_criteria
-from twinrun.render.wording.compare import assertion_text
+from twinrun.render.text import assertion_text
 from twinrun.report.document import Report
 from twinrun.sources import collect
 from twinrun.sources.hints import Hint, parse_hint

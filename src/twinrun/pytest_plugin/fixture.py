@@ -19,7 +19,7 @@ from twinrun.comparison.compare import compare_collections, require_tensors
 from twinrun.contract import ContractLike, Criteria, make_criteria
 from twinrun.pytest_plugin import WROTE
 from twinrun.pytest_plugin.full_baseline import FULL_SUFFIX, full_baseline_bytes, read_full_baseline
-from twinrun.render.wording.compare import assertion_text
+from twinrun.render.text import assertion_text
 from twinrun.report.document import Report
 from twinrun.sources import collect
 

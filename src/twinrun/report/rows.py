@@ -12,7 +12,6 @@ from twinrun.report.verdict import Verdict
 
 Status = Literal["identical", "within", "differs", "missing", "error", "inconclusive", "not_judged"]
 Number = int | float
-JUDGED_AS_DETECTIONS = "judged as detections"
 
 _VERDICTS: dict[Status, Verdict | None] = {
     "identical": "pass",
@@ -100,7 +99,8 @@ class Row(Struct, kw_only=True, gc=False):
 
     def __post_init__(self) -> None:
         self.passed = self.verdict == "pass"
-        if self.judge is None and self.message == JUDGED_AS_DETECTIONS:  # A first-release report.
+        # The first release's reports name no judge, and say this instead.
+        if self.judge is None and self.message == "judged as detections":
             self.judge = "detections"
 
     @property

@@ -5,7 +5,6 @@ from operator import ge, le
 
 from twinrun.comparison.judges import Context, Judge, Judgement
 from twinrun.comparison.judges.drafts import Draft, measured_drafts
-from twinrun.comparison.judges.rescaling import tolerance_for as tolerance_for
 from twinrun.comparison.pairing import Pair
 from twinrun.report.rows import Broken
 

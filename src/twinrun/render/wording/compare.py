@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import Block, Fact, Facts, Section, TextOnly
-from twinrun.render.text import draw
 from twinrun.render.wording.advice import advice_lines
-from twinrun.render.wording.phrases import counted, listed, printable
+from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.rows import failure_lines, figures_text
 from twinrun.render.wording.series import describe_series, differing_series
 from twinrun.report.document import Report
@@ -50,12 +49,6 @@ def _by_status(report: Report) -> dict[str, list[Row]]:
     for row in report.rows:
         by_status[row.status].append(row)
     return by_status
-
-
-def assertion_text(report: Report) -> str:
-    """The report with every failure in full."""
-    first = f"{report.verdict.upper()}  {printable(headline(report))}"
-    return "\n".join([first, *draw(details(report, most=None))])
 
 
 def headline(report: Report) -> str:
