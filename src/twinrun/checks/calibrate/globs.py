@@ -48,7 +48,9 @@ def _is_tight(group: GlobGroup, left: Mapping[str, float]) -> bool:
 
 def _without_needless_star(group: GlobGroup) -> GlobGroup:
     narrower = group.glob.removeprefix("*")
-    return GlobGroup(narrower, group.names) if fitting(group.names, narrower) == group.names else group
+    return (
+        GlobGroup(narrower, group.names) if fitting(group.names, narrower) == group.names else group
+    )
 
 
 def _any_number(name: str) -> str:
@@ -68,7 +70,9 @@ def _by_glob(rows: Mapping[str, float], glob_for: Callable[[str], str]) -> Itera
     return (GlobGroup(*item) for item in names.items())
 
 
-def _by_last_digit(rows: Mapping[str, float], glob_for: Callable[[str], str]) -> Iterator[GlobGroup]:
+def _by_last_digit(
+    rows: Mapping[str, float], glob_for: Callable[[str], str]
+) -> Iterator[GlobGroup]:
     """Split up to ten steps of a series into bands, such as `latent_0[012]`."""
     decades: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in rows:
@@ -81,6 +85,8 @@ def _by_last_digit(rows: Mapping[str, float], glob_for: Callable[[str], str]) ->
             near = [digit for digit in largest if largest[digit] <= BAND * least]
             digits = sorted(near or [min(largest, key=largest.__getitem__)])
             choice = digits[0] if len(digits) == 1 else f"[{''.join(digits)}]"
-            yield GlobGroup(head + choice + tail, [name for digit in digits for name in steps[digit]])
+            yield GlobGroup(
+                head + choice + tail, [name for digit in digits for name in steps[digit]]
+            )
             for digit in digits:
                 del largest[digit]

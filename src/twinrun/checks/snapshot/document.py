@@ -21,7 +21,9 @@ from twinrun.tensors.tensor import Collection, Tensor, row_name
 FORMAT_VERSION = 1
 
 
-class RecordedTensor(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class RecordedTensor(
+    Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
+):
     file: str = ""
     key: str = ""
     dtype: str

@@ -8,8 +8,6 @@ from twinrun.render.wording.phrases import counted, figure, figure_beside
 from twinrun.report.document import Report
 from twinrun.report.rows import Broken, Row
 
-_WIDEST_NAME = 40
-
 
 def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> Iterator[Block]:
     """`most` of these rows in full, and the rest by name.
@@ -27,18 +25,6 @@ def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> 
         yield Facts([Fact(row.name, reasons(report, row), row.status) for row in told])
     if rest := [row.name for place, row in enumerate(rows) if place not in shown]:
         yield More(f"and {len(rest):,} more: {', '.join(rest[:4])}{', ...' if rest[4:] else ''}")
-
-
-def labelled(entries: Sequence[tuple[str, Sequence[str]]]) -> Iterator[str]:
-    """Each entry's lines in one column, to the right of its name or, if that is long, below it."""
-    width = max((len(name) for name, _ in entries if len(name) <= _WIDEST_NAME), default=0)
-    for name, lines in entries:
-        if len(name) > width:
-            yield f"  {name}"
-            name = ""
-        for line in lines:
-            yield f"  {name:<{width}}  {line}"
-            name = ""
 
 
 def reasons(report: Report, row: Row) -> list[str]:
