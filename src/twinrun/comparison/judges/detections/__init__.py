@@ -10,8 +10,8 @@ from twinrun.comparison.judges.detections.outputs import output_names
 from twinrun.comparison.judges.detections.suggesting import suggest_table
 from twinrun.comparison.judges.drafts import measured_drafts
 from twinrun.comparison.pairing import Pair
-from twinrun.contract import Contract, Criteria, DetectionRule
-from twinrun.report.detections import FrameDetections
+from twinrun.contract import Criteria
+from twinrun.contract.detections import DetectionRule
 
 
 class DetectionsJudge(Judge):
@@ -59,9 +59,3 @@ def _why_no_group(pairs: Sequence[Pair], outputs: Sequence[str]) -> str:
 
 
 JUDGE = DetectionsJudge()
-
-
-def compare_detections(pairs: Sequence[Pair], rule: DetectionRule) -> tuple[list[FrameDetections]]:
-    JUDGE.claim(pairs, Criteria(Contract(detections=rule)))
-    groups = group_outputs(pairs, output_names(rule))
-    return ([image for group in groups for image in compare_group(group, rule)],)

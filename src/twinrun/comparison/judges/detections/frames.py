@@ -16,7 +16,7 @@ from twinrun.comparison.judges.detections.outputs import (
     predictions,
     unusable_values,
 )
-from twinrun.contract import DetectionRule
+from twinrun.contract.detections import DetectionRule
 from twinrun.report.detections import FrameDetections
 from twinrun.tensors.dtypes import Array
 

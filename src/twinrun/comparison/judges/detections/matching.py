@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinrun.base.errors import UnreadableError
-from twinrun.contract import DetectionRule
+from twinrun.contract.detections import DetectionRule
 from twinrun.report.detections import Detection
 from twinrun.tensors.dtypes import Array
 

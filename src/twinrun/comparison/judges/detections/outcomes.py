@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from twinrun.comparison.judges.detections.matching import Predictions, iou
-from twinrun.contract import DetectionRule
+from twinrun.contract.detections import DetectionRule
 from twinrun.report.detections import Detection, ObjectMatch, Outcome
 from twinrun.tensors.dtypes import Array
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from twinrun.base.errors import UnreadableError
 from twinrun.comparison.judges.detections.matching import Predictions
-from twinrun.contract import DetectionRule
+from twinrun.contract.detections import DetectionRule
 from twinrun.tensors.dtypes import Array
 from twinrun.tensors.tensor import Tensor
 
