@@ -12,13 +12,13 @@ from twinrun.render.wording import describe
 from twinrun.render.wording.phrases import counted, printable
 from twinrun.report.document import Report
 from twinrun.report.ranking import worst_first
-from twinrun.report.rows import Row
 
 # GitHub takes 65,536 characters in a comment.
 _MOST_TEXT = 30_000
 _MOST_TABLE = 20_000
 _LONGEST_LINE = 1_000
 _MOST_ROWS = 50
+_HARMLESS = ("identical", "not_judged")
 _MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "inconclusive": "⚠️"}
 _PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][a-z]+)*|[0-9][0-9,.]*[%x]?|=|)\)?[,;:.]?")
 
@@ -67,7 +67,9 @@ def _subject(report: Report) -> str:
 
 
 def _rows_table(report: Report) -> str:
-    rows = worst_first(row for row in report.rows if not _is_identical(row))
+    rows = worst_first(
+        row for row in report.rows if not (row.exact_equal and row.status in _HARMLESS)
+    )
     lines = []
     for row in rows[:_MOST_ROWS]:
         cells = [_code(row.name).replace("|", r"\|"), row.status.replace("_", " ")]
@@ -82,10 +84,6 @@ def _rows_table(report: Report) -> str:
     return "\n".join(
         [f"<details><summary>{title}</summary>", "", *header, *lines, "", "</details>"]
     )
-
-
-def _is_identical(row: Row) -> bool:
-    return row.status == "identical" or (row.status == "not_judged" and bool(row.exact_equal))
 
 
 def _sentence(text: str) -> str:

@@ -1,8 +1,8 @@
 """From the saved outputs that differ to the step that made them differ."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 
 import numpy as np
 
@@ -59,8 +59,6 @@ def share_a_difference(untraced: Report, traced: Report) -> bool:
 
 def differing_outputs(comparison: Report, first: Collection, second: Collection) -> list[Output]:
     rows = {row.name: row for row in _differing_rows(comparison)}
-    if not rows:
-        return []
     return [
         Output(
             pair.name,
@@ -117,17 +115,11 @@ def _follow_extra_output(search: Search, makers: list[At]) -> bool:
 
 
 def _makers(launch: LaunchTraces, tensor: Tensor | None) -> list[At]:
-    if tensor is None:
+    if tensor is None or not any(launch.traces):
         return []
-    return [
-        at
-        for algorithm in sorted({trace.header.digest for trace in launch.traces})
-        for at in launch.makers_of(digest_of(_bytes_of(tensor), algorithm))
-    ]
-
-
-def _bytes_of(tensor: Tensor) -> Iterator[memoryview]:
-    return (block.view(np.uint8).data for block in tensor.values.blocks(0, tensor.size, _BLOCK))
+    blocks = (block.view(np.uint8).data for block in tensor.values.blocks(0, tensor.size, _BLOCK))
+    algorithm = next(trace.header.digest for trace in launch.traces if len(trace))
+    return launch.makers_of(digest_of(blocks, algorithm))
 
 
 def _by_number(search: Search, output: Output) -> StepPair | None:
@@ -167,17 +159,12 @@ def _paired_processes(first: LaunchTraces, second: LaunchTraces) -> Iterator[tup
     Among several, such as a pool's workers, the counterpart cannot be told.
     """
 
-    def role(trace: Trace) -> tuple[int, bool, int]:
-        return (
-            trace.rank or 0,
-            trace.header.worker,
-            trace.sites[0].key if trace.header.worker else 0,
-        )
-
-    def alone(launch: LaunchTraces) -> dict[tuple[int, bool, int], Trace]:
-        groups = groupby(sorted(filter(len, launch.traces), key=role), role)
-        listed = ((key, list(group)) for key, group in groups)
-        return {key: max(group, key=len) for key, group in listed if len(group) == 1 or not key[1]}
+    def alone(launch: LaunchTraces) -> dict[tuple[int, int | None], Trace]:
+        roles = defaultdict(list)
+        for trace in filter(len, launch.traces):
+            first_site = trace.sites[0].key if trace.header.worker else None
+            roles[trace.rank or 0, first_site].append(trace)
+        return {k: max(v, key=len) for k, v in roles.items() if len(v) == 1 or k[1] is None}
 
     ours, theirs = alone(first), alone(second)
     return ((trace, theirs[key]) for key, trace in ours.items() if key in theirs)

@@ -23,15 +23,24 @@ def differing_exits(first: Trace, second: Trace) -> Iterable[StepPair]:
             yield at, twin
 
 
-def differing_counts(first: Trace, second: Trace) -> Iterable[tuple[tuple[str, str], StepPair]]:
-    """Lengths such as `len(x[mask])`, which reach Python with no step."""
-    sites = (s for s in first.sites if s.op.rpartition(".")[2].lstrip("_") in _SIZED_BY_VALUES)
-    for number in sorted(n for key in {site.key for site in sites} for n in first.runs_of(key)):
-        at = At(first, number)
-        if twin := at.twin(second):
-            for a, b in zip(at.step.outputs, twin.step.outputs, strict=False):
-                for lengths in differing_lengths(first.layout(a), second.layout(b)):
-                    yield lengths, (at, twin)
+def differing_numbers(first: Trace, second: Trace) -> dict[tuple[str, str], StepPair]:
+    """The Python numbers that left torch unequal, and the first steps that gave them.
+
+    Among them are lengths such as `len(x[mask])`, which reach Python with no step.
+    """
+    sized = (s for s in first.sites if s.op.rpartition(".")[2].lstrip("_") in _SIZED_BY_VALUES)
+    steps = {*first.exits, *(number for site in sized for number in first.runs_of(site.key))}
+    found: dict[tuple[str, str], StepPair] = {}
+    for at in (At(first, number) for number in sorted(steps)):
+        if (twin := at.twin(second)) and outputs_differ((at, twin)):
+            numbers = detail_of(at).number, detail_of(twin).number
+            if numbers[0] and numbers[1]:
+                found.setdefault((numbers[0], numbers[1]), (at, twin))
+            elif at.site.kind not in ("exit", "save"):
+                for a, b in zip(at.step.outputs, twin.step.outputs, strict=False):
+                    for lengths in differing_lengths(first.layout(a), second.layout(b)):
+                        found.setdefault(lengths, (at, twin))
+    return found
 
 
 def differing_lengths(first: TensorLayout, second: TensorLayout) -> list[tuple[str, str]]:

@@ -32,11 +32,10 @@ class Search:
         self._roots: dict[tuple[Reason, int, int | None], Root] = {}
         self._waiting: list[tuple[int, int, StepPair, int]] = []
         self._order = count()
-        self._followed: dict[Trace, bytearray] = {}
-        self._walked: dict[Trace, bytearray] = {}
+        self._followed, self._walked = _Marks(), _Marks()
         self._meetings: set[tuple[Trace, int, int]] = set()
-        self._numbers: dict[tuple[Trace, Trace], dict[tuple[str, str], StepPair]] = {}
         self._descents_left = _DESCENT_BUDGET
+        self.differing_numbers = cache(matching.differing_numbers)
         self._draws = cache(matching.Draws)
 
     def finish(self) -> list[Root]:
@@ -56,7 +55,7 @@ class Search:
             self._add(Root("blank", *pair, related=reader and reader[0]))
         elif kind in ("entry", "unseen"):
             self._came_from_outside(pair, reader)
-        elif kind == "collective" or not _mark(self._followed, pair[0]):
+        elif kind == "collective" or not self._followed.mark(pair[0]):
             # Latest first, which keeps the queue as short as the graph is wide.
             heapq.heappush(self._waiting, (-pair[0].number, next(self._order), pair, slot))
 
@@ -71,7 +70,7 @@ class Search:
                 if at.site.kind == "collective" or output_differs((at, twin), slot):
                     self.follow(self._in_order(at, twin), slot)
                 continue
-            if _mark(self._walked, at):
+            if self._walked.mark(at):
                 continue
             earliest = at if earliest is None or at.number < earliest.number else earliest
             writes = (last_write(at.trace, operand) for operand in at.step.inputs)
@@ -80,19 +79,6 @@ class Search:
             runs = len(other.runs_of(earliest.site.key))
             decided = self._follow_branch(earliest, other)
             self._add(Root("extra", earliest, None, other_runs=runs, doubtful=decided))
-
-    def differing_numbers(self, first: Trace, second: Trace) -> dict[tuple[str, str], StepPair]:
-        """The Python numbers that left torch unequal, and the first steps that gave them."""
-        if (first, second) not in self._numbers:
-            found = self._numbers[first, second] = {}
-            for pair in matching.differing_exits(first, second):
-                a, b = (detail_of(at).number for at in pair)
-                if a and b:
-                    found.setdefault((a, b), pair)
-            for lengths, pair in matching.differing_counts(first, second):
-                if lengths not in found or pair[0].number < found[lengths][0].number:
-                    found[lengths] = pair
-        return self._numbers[first, second]
 
     def _visit(self, pair: StepPair) -> None:
         positions = roots.differing_inputs(pair)
@@ -143,7 +129,7 @@ class Search:
     def _explain_input(self, reader: InputRead) -> None:
         pair, position = reader
         first, second = (
-            live_writes(at.trace, at.step.inputs[position], self._is_followed) for at in pair
+            live_writes(at.trace, at.step.inputs[position], self._followed.has) for at in pair
         )
         for writes in (first, second):  # Parts may be written in any order.
             writes.sort(key=lambda write: (write.output.offset, write.at.number))
@@ -312,18 +298,22 @@ class Search:
     def _in_order(self, at: At, twin: At) -> StepPair:
         return (at, twin) if at.trace in self.launches[0].traces else (twin, at)
 
-    def _is_followed(self, at: At) -> bool:
-        return at.trace in self._followed and bool(self._followed[at.trace][at.number])
-
     def _add(self, root: Root) -> None:
         key = root.reason, root.at.site.key, root.at.trace.rank
         if key not in self._roots or root.priority < self._roots[key].priority:
             self._roots[key] = root
 
 
-def _mark(marks: dict[Trace, bytearray], at: At) -> bool:
-    """Whether the step was marked already."""
-    if at.trace not in marks:
-        marks[at.trace] = bytearray(len(at.trace))
-    was, marks[at.trace][at.number] = marks[at.trace][at.number], 1
-    return bool(was)
+class _Marks(dict[Trace, bytearray]):
+    """A set of steps, at one byte each."""
+
+    def __missing__(self, trace: Trace) -> bytearray:
+        return self.setdefault(trace, bytearray(len(trace)))
+
+    def has(self, at: At) -> bool:
+        return bool(self[at.trace][at.number])
+
+    def mark(self, at: At) -> bool:
+        """Whether the step was marked already."""
+        was, self[at.trace][at.number] = self.has(at), 1
+        return was

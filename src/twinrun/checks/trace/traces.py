@@ -73,7 +73,13 @@ class Trace:
         self._digests, self._digest_steps = array("Q"), array("I")
         self._cache: dict[int, Step] = {}
         with path.open("rb") as file:
-            self.header = _read_header(path, file)
+            try:
+                self.header = decode_versioned(file.readline(1 << 16), Header, path, VERSION)
+            except ValueError:
+                raise TwinrunError(
+                    f"{path} is cut short or is not a trace. Check for free space, and use a new "
+                    "--dir."
+                ) from None
             self.rank = self.header.rank
             self._index(file)
 
@@ -164,16 +170,6 @@ class Trace:
                 self.failures.append(record.error)
             case records.Compiled():
                 self.used_compile = True
-
-
-def _read_header(path: Path, file: BinaryIO) -> Header:
-    line = file.readline(1 << 16)
-    try:
-        return decode_versioned(line, Header, path, VERSION)
-    except ValueError:
-        raise TwinrunError(
-            f"{path} is cut short or is not a trace. Check for free space, and use a new --dir."
-        ) from None
 
 
 class _Reader:

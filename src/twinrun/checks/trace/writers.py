@@ -77,25 +77,19 @@ class _Elements:
         start, stop = offset * size, (offset + _span(layout)) * size
         if stop <= self._start * self._item_size or start >= self._stop * self._item_size:
             return False
-        if self._mask is None or size != self._item_size or layout.strides is None:
+        # The mask grows to hold a write that sticks out of the view, if that is affordable.
+        before, after = max(0, self._start - offset), max(0, offset + _span(layout) - self._stop)
+        comparable = size == self._item_size and layout.strides is not None
+        if self._mask is None or not comparable or before + after + len(self._mask) > _LARGEST_MASK:
             return True
-        if not self._widen(offset, offset + _span(layout)):
-            return True
+        if before or after:
+            self._mask = np.pad(self._mask, (before, after))
+            self._start, self._stop = self._start - before, self._stop + after
         covered = _view(self._mask, layout, offset - self._start)
         count = int(np.count_nonzero(covered))
         covered[...] = False
         self.remain = max(0, self.remain - count)
         return count > 0
-
-    def _widen(self, start: int, stop: int) -> bool:
-        """Make the mask reach over a write that sticks out of the view, if that is affordable."""
-        before, after = max(0, self._start - start), max(0, stop - self._stop)
-        if self._mask is None or before + after + len(self._mask) > _LARGEST_MASK:
-            return False
-        if before or after:
-            self._mask = np.pad(self._mask, (before, after))
-            self._start, self._stop = self._start - before, self._stop + after
-        return True
 
 
 def _view(mask: np.ndarray, layout: TensorLayout, offset: int) -> np.ndarray:

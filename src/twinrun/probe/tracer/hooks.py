@@ -22,7 +22,7 @@ from .recorder import Recorder
 
 def attach(recorder: Recorder) -> None:
     if threading.current_thread() is not threading.main_thread():
-        recorder.gap("the main thread, because another thread imported torch")
+        recorder.writer.once("gap", "the main thread, because another thread imported torch")
     mode = Tracing(recorder)
     if hasattr(Tracing.__base__, "ignore_compile_internals"):
         mode.__enter__()
@@ -99,7 +99,7 @@ def _watch_exits(mode: Tracing) -> None:
         recorder.memory.expose(tensor, lasting=False)
 
     def replayed(_: Any) -> None:
-        recorder.gap("CUDA graphs replayed outside torch.compile")
+        recorder.writer.once("gap", "CUDA graphs replayed outside torch.compile")
         recorder.memory.forget_weights()
 
     _before(mode, torch.Tensor, "__reduce_ex__", leaves("torch.save", "save"))

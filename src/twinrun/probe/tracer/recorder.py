@@ -34,9 +34,6 @@ class Recorder:
         self.collectives = Collectives()
         self._saver = Saver(self._save, self.writer.path) if self._save else None
 
-    def gap(self, what: str) -> None:
-        self.writer.once("gap", what)
-
     def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         try:
             with torch._C.DisableTorchFunction():

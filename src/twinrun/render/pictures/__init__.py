@@ -1,8 +1,9 @@
 """Pictures for the HTML page, made from the files that a report names."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 from twinrun.base.errors import TwinrunError
 from twinrun.render.pictures.encoding import photograph
@@ -55,8 +56,8 @@ def _chosen_rows(report: Report) -> list[Row]:
         worst_of_series.setdefault(row.series or row.name, row)
     wanted = [
         *ranked[:1],
-        *_first(ranked, lambda row: find_layout(row) is not None),
-        *_first(differing, lambda row: row.verdict == "fail"),
+        *islice(filter(find_layout, ranked), 1),
+        *[row for row in differing if row.verdict == "fail"][:1],
         *worst_of_series.values(),
     ]
     return list({row.name: row for row in wanted}.values())[:_MOST_ROWS]
@@ -66,10 +67,6 @@ def _can_be_pictured(row: Row) -> bool:
     on_disk = row.baseline_path and row.candidate_path and not row.estimate
     # Rows of a detector that were judged as objects differ wildly, and harmlessly, in their order.
     return bool(row.differing and on_disk and not row.judged_as_objects) and (row.elements or 0) > 1
-
-
-def _first(rows: Sequence[Row], fits: Callable[[Row], bool]) -> list[Row]:
-    return next(([row] for row in rows if fits(row)), [])
 
 
 def _drop_surplus_frames(rows: Sequence[RowPictures]) -> None:

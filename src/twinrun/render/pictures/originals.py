@@ -1,5 +1,6 @@
 """Finding a report's files again, and making sure that they are the ones it judged."""
 
+import os
 from pathlib import Path
 from threading import Lock
 
@@ -20,7 +21,7 @@ class Originals:
         self._locks: dict[Path, Lock] = {}
 
     def locate(self, path: str, sha256: str | None) -> Path:
-        places = [place for folder in self._folders if _is_file(place := folder / path)]
+        places = [place for folder in self._folders if os.path.isfile(place := folder / path)]
         if not places:
             raise TwinrunError(f"{path} is not here")
         for place in places:
@@ -56,10 +57,3 @@ class Originals:
             if place not in self._hashes:
                 self._hashes[place] = file_sha256(place)
         return self._hashes[place]
-
-
-def _is_file(place: Path) -> bool:
-    try:
-        return place.is_file()
-    except OSError:  # The report may come from a machine, or a user, with other folders.
-        return False
