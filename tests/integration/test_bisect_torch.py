@@ -53,7 +53,7 @@ print(torch.backends.cudnn.benchmark, torch.cuda.is_initialized())
 """
     run = probed(tmp_path, code, *(name for name in catalogue() if name != "nccl-tree"))
     assert run.words == ["True", "True", "False", "False"]
-    undone = [name for name in run.applications if run.state(name) == "not_applied"]
+    undone = [name for name in run.statuses if run.state(name) == "not_applied"]
     assert undone == ["deterministic-algorithms", "deterministic-algorithms-warn"]
     assert run.receipts[0].sites["cudnn-benchmark-off"] == [f"{tmp_path}/job.py:3"]
 
@@ -74,7 +74,7 @@ torch.distributed.destroy_process_group()
     ranks = {(each.rank, each.forked) for each in run.receipts if each.finished}
     assert ranks >= {(0, False), (0, True), (1, False), (1, True)}
     assert (len(set(run.words)), run.state("entropy")) == (2, "applied")
-    assert run.applications["single-thread"].reason.startswith("in rank 1, torch.get_num_threads()")
+    assert run.statuses["single-thread"].reason.startswith("in rank 1, torch.get_num_threads()")
 
 
 @pytest.fixture

@@ -14,11 +14,11 @@ from tests.launching.jobs import held, is_alive, job, launched, release
 from twinrun.contract import Criteria
 from twinrun.launching.controls import Control
 from twinrun.launching.journal import Journal
-from twinrun.launching.judge import StageJudge
 from twinrun.launching.launch import log_tail
 from twinrun.launching.options import LaunchOptions, parse_duration
 from twinrun.launching.session import open_session
 from twinrun.launching.spec import StageSpec, planned_commands
+from twinrun.launching.stage import StageBuilder
 
 JOURNAL = Path("runs/journal.jsonl")
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -83,7 +83,7 @@ def test_the_manifest_must_hold_the_required_field(text, status, problem):
 def test_time_in_a_wrappers_queue_is_not_run_time():
     queue = "sh", "-c", 'sleep 0.5; exec "$@"', "sh"
     (launch,) = run_stage(stage("import numpy; save(1)"), 1, wrapper=queue).launches
-    assert 0 < launch.seconds <= launch.account.ended - launch.account.started - 0.5
+    assert 0 < launch.seconds <= launch.result.ended - launch.result.started - 0.5
 
 
 def test_progress_tells_the_stage_the_launch_and_the_time_left():
@@ -98,16 +98,16 @@ def test_progress_tells_the_stage_the_launch_and_the_time_left():
 def test_disagreement_across_unlike_hardware_is_pointed_out():
     spec = stage("save(index)")
     first, second = run_stage(spec, 2).launches
-    moved = dataclasses.replace(second, account=replace(second.account, host="b", cpu="Other CPU"))
+    moved = dataclasses.replace(second, result=replace(second.result, host="b", cpu="Other CPU"))
     warnings = []
     for other in (second, moved):
-        judge = StageJudge(spec, Path("runs"), Criteria(), LaunchOptions())
-        judge.add(first)
-        judge.add(other)
-        warnings.append(judge.result().warnings)
+        builder = StageBuilder(spec, Path("runs"), Criteria(), LaunchOptions())
+        builder.add(first)
+        builder.add(other)
+        warnings.append(builder.result().warnings)
     assert warnings[0] == []
     assert "Other CPU on b" in warnings[1][0]
-    assert f"--host {first.account.host}" in warnings[1][0]
+    assert f"--host {first.result.host}" in warnings[1][0]
 
 
 @pytest.mark.parametrize(
@@ -268,7 +268,7 @@ def test_the_stored_journal_opens_and_a_newer_or_damaged_one_is_refused():
     journal = Journal(JOURNAL.parent, fingerprint)
     journal.close()
     attempt = journal.attempts["repeat", 1]
-    assert (attempt.number, attempt.account.returncode) == (2, 0)
+    assert (attempt.number, attempt.result.returncode) == (2, 0)
     for old, new, message in [('"version": 1', '"version": 2', "Upgrade"), ("event", "", "line 2")]:
         JOURNAL.write_text(text.replace(old, new, 1))
         with pytest.raises(twinrun.TwinrunError, match=message):

@@ -8,9 +8,9 @@ import pytest
 
 import twinrun
 from tests.launching.jobs import job
-from twinrun.launching.backends.variables import numeric_variables
+from twinrun.launching.controls import catalogue, control_variables
 from twinrun.launching.settings import setting_changes, write_settings
-from twinrun.probe import survey
+from twinrun.probe.variables import numeric_variables
 from twinrun.render.text import render_text
 
 SAMPLE = Path(__file__).parents[1] / "samples/launch-settings-v1.json"
@@ -47,8 +47,8 @@ def test_only_numeric_variables_are_recorded():
     assert numeric_variables(dict.fromkeys(names, "x")) == {"NCCL_ALGO": "x"}
 
 
-def test_every_variable_that_the_probe_reads_back_is_numeric():
-    known = dict.fromkeys(survey._VARIABLES.split(), "1")
+def test_every_variable_that_a_control_sets_is_numeric():
+    known = control_variables(list(catalogue().values()), {})
     assert numeric_variables(known) == known
 
 

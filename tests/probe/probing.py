@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twinrun.launching.controls import (
+    check_controls,
     find_controls,
-    judge_controls,
     launch_environment,
     read_receipts,
 )
@@ -20,10 +20,10 @@ class Probed:
     words: list[str]
     """What the script printed."""
     receipts: list
-    applications: dict
+    statuses: dict
 
     def state(self, name):
-        return self.applications[name].state
+        return self.statuses[name].state
 
 
 def probed(folder, code, *names, command=(sys.executable,), env=None):
@@ -38,5 +38,5 @@ def probed(folder, code, *names, command=(sys.executable,), env=None):
     assert "sitecustomize" not in result.stderr
     assert "twinrun's probe" not in result.stderr
     receipts = read_receipts(probe_dir)
-    applications = {each.control: each for each in judge_controls(controls, receipts)}
-    return Probed(result.stdout.split(), receipts, applications)
+    statuses = {each.control: each for each in check_controls(controls, receipts)}
+    return Probed(result.stdout.split(), receipts, statuses)

@@ -63,8 +63,8 @@ def test_a_wrapper_that_clears_the_environment_proves_nothing(tmp_path):
 
 def test_a_variable_that_the_script_changes_did_not_apply(tmp_path):
     run = probed(tmp_path, "import os; os.environ['OMP_NUM_THREADS'] = '8'", "single-thread")
-    application = run.applications["single-thread"]
-    assert (application.state, application.reason) == (
+    status = run.statuses["single-thread"]
+    assert (status.state, status.reason) == (
         "not_applied",
         "OMP_NUM_THREADS was '8', not '1'",
     )

@@ -12,9 +12,14 @@ import click
 from twinrun.base.errors import TwinrunError
 from twinrun.cli.console import emit
 from twinrun.cli.options import PATH, stack
-from twinrun.launching.options import LAUNCHERS, LaunchArguments, Progress, make_launch_options
 from twinrun.render.wording.phrases import printable
 from twinrun.render.wording.stages import duration
+from twinrun.launching.options import (
+    LAUNCHERS,
+    LaunchArguments,
+    LaunchProgress,
+    make_launch_options,
+)
 
 LAUNCH_SETTINGS = {"allow_interspersed_args": False}
 """Context settings under which the flags that follow COMMAND are COMMAND's own."""
@@ -61,7 +66,6 @@ def launch_options(function: Callable[..., Any]) -> Callable[..., Any]:
     def with_launching(**options: Any) -> Any:
         given = {key: options.pop(key) for key in LaunchArguments.__annotations__}
         given["env"] = dict(map(_assignment, given["env"]))
-        given["wrapper"] = given["wrapper"] or ()
         with _live_progress() as progress:
             launching = dataclasses.replace(make_launch_options(**given), progress=progress)
             return function(launching=launching, **options)
@@ -77,11 +81,11 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 @contextmanager
-def _live_progress() -> Iterator[Callable[[Progress], None]]:
+def _live_progress() -> Iterator[Callable[[LaunchProgress], None]]:
     """News goes on lines of its own. A terminal also gets a status line while launches run."""
     status: Any = None
 
-    def show(progress: Progress) -> None:
+    def show(progress: LaunchProgress) -> None:
         nonlocal status
         busy = progress.running or progress.queued
         if progress.news or not busy:
@@ -100,7 +104,7 @@ def _live_progress() -> Iterator[Callable[[Progress], None]]:
         yield show
 
 
-def _status_line(progress: Progress) -> str:
+def _status_line(progress: LaunchProgress) -> str:
     parts = [f"launch {min(progress.done + 1, progress.total)} of {progress.total}"]
     if progress.running > 1 or progress.queued:
         parts.append(f"{progress.running} running, {progress.queued} queued")

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
-from twinrun.launching.backends.supervised import Account
+from twinrun.launching.backends.supervised import LaunchResult
 
 JOURNAL_VERSION = 1
 JOURNAL_NAME = "journal.jsonl"
@@ -42,21 +42,21 @@ class _Defined(_Entry, frozen=True, tag="stage"):
 
 
 class Attempt(_Entry, frozen=True, tag="attempt"):
-    """One try at a launch. Recorded before its job is submitted, and again with its account."""
+    """One try at a launch. Recorded before its job is submitted, and again with its result."""
 
     index: int
     number: int
-    account: Account | None = None
+    result: LaunchResult | None = field(default=None, name="account")
     abandoned: bool = False
-    """It does not count: it was cut short or, with an account, is a crash to be tried again."""
+    """It does not count: it was cut short or, with a result, is a crash to be tried again."""
 
     @property
     def crashed(self) -> bool:
         """A timeout is no crash: under the same limit it would only be waited for again."""
-        account = self.account
-        if account is None or account.timed_out_after is not None:
+        result = self.result
+        if result is None or result.timed_out_after is not None:
             return False
-        return bool(account.returncode or account.failure)
+        return bool(result.returncode or result.failure)
 
 
 class Journal:
@@ -94,7 +94,7 @@ class Journal:
 
     def _note(self, attempt: Attempt) -> None:
         earlier = self.attempts.pop(key := (attempt.stage, attempt.index), None)
-        if earlier and earlier.account and earlier.number < attempt.number:
+        if earlier and earlier.result and earlier.number < attempt.number:
             self.superseded[key] = earlier
         self.attempts[key] = attempt
 
@@ -156,7 +156,7 @@ def _open_locked(path: Path) -> int:
     folder = path.parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not path.exists() and any(not _is_bystander(each) for each in folder.iterdir()):
+        if not path.exists() and any(not _is_harmless(each) for each in folder.iterdir()):
             raise TwinrunError(
                 f"{folder} holds folders, but no journal of launches. Give a new or empty --dir."
             )
@@ -180,6 +180,6 @@ def _open_locked(path: Path) -> int:
     return file
 
 
-def _is_bystander(path: Path) -> bool:
+def _is_harmless(path: Path) -> bool:
     """We add only folders and the journal, so a file cannot be in our way."""
     return not path.is_dir() or path.name == "lost+found"

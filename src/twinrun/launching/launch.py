@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from twinrun.launching.backends.supervised import Account
-from twinrun.launching.backends.variables import numeric_variables
+from twinrun.launching.backends.supervised import LaunchResult
 from twinrun.launching.controls import Receipt, control_variables, launch_settings, read_receipts
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.settings import write_settings
-from twinrun.launching.spec import Place, StageSpec
+from twinrun.launching.spec import LaunchPlace, StageSpec
+from twinrun.probe.variables import numeric_variables
 
 _TAIL_LINES = 15
 _TAIL_BYTES = 1 << 14
@@ -21,8 +21,8 @@ _LONGEST_LINE = 300
 @dataclass(frozen=True)
 class Launch:
     index: int
-    place: Place
-    account: Account
+    place: LaunchPlace
+    result: LaunchResult
     wrapped: bool = False
 
     @cached_property
@@ -32,7 +32,7 @@ class Launch:
     @property
     def seconds(self) -> float:
         """Run time without queue time. A wrapper may be a queue: its end is told by receipts."""
-        started, ended = self.account.started, self.account.ended
+        started, ended = self.result.started, self.result.ended
         if self.wrapped:
             starts = (receipt.started for receipt in self.receipts if receipt.uses)
             started = min((at for at in starts if started < at < ended), default=started)
@@ -44,16 +44,16 @@ class Launch:
         settings = launch_settings(self.receipts)
         if "cpu" in settings:
             return settings.get("gpu") or settings["cpu"]
-        return self.account.gpu or self.account.cpu
+        return self.result.gpu or self.result.cpu
 
     @property
     def failure(self) -> str | None:
         """How the command failed, as the rest of a sentence that starts with the launch's name."""
-        code = self.account.returncode
-        if self.account.timed_out_after is not None:
-            return f"timed out after {self.account.timed_out_after:g} s"
-        if self.account.failure or code == 0:
-            return self.account.failure
+        code = self.result.returncode
+        if self.result.timed_out_after is not None:
+            return f"timed out after {self.result.timed_out_after:g} s"
+        if self.result.failure or code == 0:
+            return self.result.failure
         if code is not None and code < 0:
             return f"was killed by signal {-code} ({signal.strsignal(-code)})"
         return f"exited with code {code}"
@@ -63,7 +63,7 @@ def record_settings(launch: Launch, spec: StageSpec, options: LaunchOptions) -> 
     """What the processes read back, and for the rest, what they were given."""
     given = {**os.environ, **options.env}
     given |= control_variables(spec.controls, given)
-    hardware = {"cpu": launch.account.cpu, "gpu": launch.account.gpu}
+    hardware = {"cpu": launch.result.cpu, "gpu": launch.result.gpu}
     settings = launch_settings(launch.receipts) or {
         name: model for name, model in hardware.items() if model
     }

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from twinrun.base.errors import TwinrunError, suggestion
 
@@ -26,7 +26,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(frozen=True)
-class Progress:
+class LaunchProgress:
     """Where a stage stands. Sent when a launch ends, and about every second between."""
 
     stage: str
@@ -61,7 +61,7 @@ class LaunchOptions:
     partition: str | None = None
     host: str | None = None
     ray_address: str | None = None
-    progress: Callable[[Progress], None] | None = None
+    progress: Callable[[LaunchProgress], None] | None = None
 
     def __post_init__(self) -> None:
         self._check_cluster()
@@ -69,6 +69,10 @@ class LaunchOptions:
         for key, value in self.env.items():
             if not key or "=" in key or "\0" in key + value:
                 raise TwinrunError(f"{key!r} cannot be set in an environment. Give KEY=VALUE.")
+
+    def announce(self, news: str) -> None:
+        if self.progress:
+            self.progress(LaunchProgress("", 0, 0, 0, 0, None, news))
 
     def _check_cluster(self) -> None:
         if self.launcher not in LAUNCHERS:
@@ -129,25 +133,10 @@ def make_launch_options(**given: Unpack[LaunchArguments]) -> LaunchOptions:
         raise TypeError(
             f"unknown argument '{key}'. {suggestion(key, LaunchArguments.__annotations__)}"
         )
-    folder, timeout = given.get("dir"), given.get("timeout")
-    collect, wrapper = given.get("collect", ()), given.get("wrapper", ())
-    sources = [collect] if isinstance(collect, str | os.PathLike) else collect
-    return LaunchOptions(
-        dir=None if folder is None else Path(folder).expanduser(),
-        env={key: str(value) for key, value in given.get("env", {}).items()},
-        collect=tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in sources),
-        outputs=given.get("outputs"),
-        wrapper=_split(wrapper) if isinstance(wrapper, str) else tuple(map(str, wrapper)),
-        timeout=None if timeout is None else parse_duration(timeout),
-        warm_caches=given.get("warm_caches", False),
-        launcher=given.get("launcher", "local"),
-        parallel=given.get("parallel", 1),
-        gpus=given.get("gpus"),
-        cpus=given.get("cpus"),
-        partition=given.get("partition"),
-        host=given.get("host"),
-        ray_address=given.get("ray_address"),
-    )
+    values: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    for key in values.keys() & _CONVERSIONS.keys():
+        values[key] = _CONVERSIONS[key](values[key])
+    return LaunchOptions(**values)
 
 
 def as_command(command: CommandLike) -> tuple[str, ...]:
@@ -170,11 +159,17 @@ def require_two_launches(launches: int) -> None:
         raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")
 
 
-def _split(wrapper: str) -> tuple[str, ...]:
+def split_words(words: str | CommandLike, what: str) -> tuple[str, ...]:
+    """A string is split as a shell would split it. `what` names it in the error."""
     try:
-        return tuple(shlex.split(wrapper))
+        return tuple(shlex.split(words) if isinstance(words, str) else map(str, words))
     except ValueError as error:
-        raise TwinrunError(f"cannot split the wrapper {wrapper!r}: {error}. Fix it.") from None
+        raise TwinrunError(f"cannot split the {what} {words!r}: {error}. Fix it.") from None
+
+
+def _absolute_paths(paths: PathLike | Iterable[PathLike]) -> tuple[Path, ...]:
+    each = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return tuple(Path(os.path.abspath(os.path.expanduser(path))) for path in each)
 
 
 def parse_duration(duration: str | float) -> float:
@@ -188,3 +183,12 @@ def parse_duration(duration: str | float) -> float:
     if not 0 < seconds < math.inf:
         raise TwinrunError(f"{duration!r} is not a time limit. Write it like 90s, 20m or 1h30m.")
     return seconds
+
+
+_CONVERSIONS: dict[str, Callable[[Any], object]] = {
+    "dir": lambda folder: Path(folder).expanduser(),
+    "env": lambda env: {key: str(value) for key, value in env.items()},
+    "collect": _absolute_paths,
+    "wrapper": lambda words: split_words(words, "wrapper"),
+    "timeout": parse_duration,
+}

@@ -13,7 +13,7 @@ from twinrun.base.errors import UnreadableError
 from twinrun.comparison.compare import is_selected
 from twinrun.comparison.pairing import Pair
 from twinrun.contract import Criteria
-from twinrun.launching.backends.supervisor import ORDER
+from twinrun.launching.backends.supervisor import REQUEST
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import LaunchOptions
 from twinrun.sources import collect
@@ -23,12 +23,13 @@ _BLOCK = 1 << 16
 
 
 @dataclass(frozen=True)
-class Evidence:
+class OutputCheck:
     problem: str | None = None
     """Why the launch cannot be judged, as the rest of a sentence that starts with its name."""
     digest: str = ""
     """Equal when the selected tensors are equal bit for bit."""
     manifest_status: str | None = None
+    has_nans: bool = False
 
 
 def collect_outputs(launch: Launch, options: LaunchOptions) -> Collection:
@@ -36,24 +37,24 @@ def collect_outputs(launch: Launch, options: LaunchOptions) -> Collection:
     return collect(path) if path.exists() else Collection(str(path))
 
 
-def examine(
+def check_outputs(
     launch: Launch, earlier: Sequence[Launch], criteria: Criteria, options: LaunchOptions
-) -> Evidence:
+) -> OutputCheck:
     status, problem = _check_manifest(launch.place.out, options.manifest)
     if problem := launch.failure or problem:
-        return Evidence(problem, manifest_status=status)
+        return OutputCheck(problem, manifest_status=status)
     found = collect_outputs(launch, options)
     tensors = [tensor for tensor in found.tensors if criteria.selects(tensor.name)]
     problem = _unreadable(found, criteria) or _absent(found, tensors) or _stale(launch, tensors)
     if problem := problem or _shared(launch, earlier, tensors):
-        return Evidence(problem, manifest_status=status)
+        return OutputCheck(problem, manifest_status=status)
     digest = xxhash.xxh3_128()
     try:
         nans = {t.name: _scan(t, digest) for t in sorted(tensors, key=lambda t: t.name)}
     except UnreadableError as error:
-        return Evidence(f"left an unreadable output: {error}", manifest_status=status)
+        return OutputCheck(f"left an unreadable output: {error}", manifest_status=status)
     problem = _all_nan(tensors, nans)
-    return Evidence(problem, digest.hexdigest(), status)
+    return OutputCheck(problem, digest.hexdigest(), status, has_nans=bool(problem))
 
 
 def _check_manifest(
@@ -105,15 +106,15 @@ def _stale(launch: Launch, tensors: list[Tensor]) -> str | None:
     """Two launches that show the same old file would agree whatever they computed."""
     place = launch.place
     paths = {Path(tensor.path): tensor for tensor in tensors if tensor.path}
-    untouched = {place.out / name for name in launch.account.stale}
+    untouched = {place.out / name for name in launch.result.stale}
     for path, tensor in paths.items():
         if path in untouched:
             return (
                 f"did not write {path.name}, which is stale: it was there before the launch. "
                 f"If it is not an output, add --exclude '{tensor.stem}*'"
             )
-    ordered = place.private / ORDER  # Its time is by the same clock as the outputs' times.
-    if ordered.exists() and paths and max(map(_changed, paths)) < _changed(ordered) - 2:
+    request = place.private / REQUEST  # Its time is by the same clock as the outputs' times.
+    if request.exists() and paths and max(map(_changed, paths)) < _changed(request) - 2:
         return f"left only stale files, such as {min(paths).name}, older than the launch itself"
     return None
 

@@ -12,12 +12,17 @@ from msgspec.structs import replace
 
 from twinrun.base.errors import TwinrunError
 from twinrun.launching.backends import Ending, Job, Launcher, Resources
-from twinrun.launching.backends.supervised import Account, has_started, read_account, write_order
+from twinrun.launching.backends.supervised import (
+    LaunchResult,
+    has_started,
+    read_result,
+    write_request,
+)
 from twinrun.launching.backends.supervisor import LOG as SUPERVISOR_LOG
 from twinrun.launching.journal import JOURNAL_NAME, Attempt, Journal
 from twinrun.launching.launch import Launch, log_tail, record_settings
-from twinrun.launching.options import LaunchOptions, Progress
-from twinrun.launching.spec import Place, StageSpec, make_order
+from twinrun.launching.options import LaunchOptions, LaunchProgress
+from twinrun.launching.spec import LaunchPlace, StageSpec, make_request
 
 _MOST_LOSSES = 5
 _FULL_DISK_BYTES = 1 << 16
@@ -55,17 +60,17 @@ class Scheduler:
             self._adopt(spec)
             for index in range(count):
                 while (launch := self._finished(spec, index)) is None:
-                    self._top_up(spec, range(index, count))
-                    self._tell(spec, count)
+                    self._start_more(spec, range(index, count))
+                    self._show_progress(spec, count)
                     for ending in self._launcher.wait(1.0):
-                        self._tell(spec, count, self._settle(spec, ending))
+                        self._show_progress(spec, count, self._record_ending(spec, ending))
                 if attempt := self._journal.superseded.get((spec.name, index)):
                     earlier = self._launch(spec, attempt)
                     self.superseded[earlier.place.name] = earlier
                 yield launch
         finally:
             self._cancel()
-            self._tell(spec, count)
+            self._show_progress(spec, count)
 
     def close(self) -> None:
         if self._opened is not None:
@@ -78,39 +83,39 @@ class Scheduler:
             self._opened = _open_launcher(self._options, self._root)
         return self._opened
 
-    def _place(self, spec: StageSpec, attempt: Attempt) -> Place:
-        return Place.of(self._root, spec, attempt.index, attempt.number)
+    def _place(self, spec: StageSpec, attempt: Attempt) -> LaunchPlace:
+        return LaunchPlace.of(self._root, spec, attempt.index, attempt.number)
 
     def _job(self, spec: StageSpec, attempt: Attempt) -> Job:
         place = self._place(spec, attempt)
         return Job(place.private, f"twinrun-{self._journal.id}-{place.name}")
 
-    def _stands(self, attempt: Attempt) -> bool:
+    def _counts(self, attempt: Attempt) -> bool:
         """A launch that timed out gets another chance under a longer limit."""
-        if attempt.account is None or attempt.abandoned:
+        if attempt.result is None or attempt.abandoned:
             return False
-        return (attempt.account.timed_out_after or math.inf) >= (self._options.timeout or math.inf)
+        return (attempt.result.timed_out_after or math.inf) >= (self._options.timeout or math.inf)
 
     def _finished(self, spec: StageSpec, index: int) -> Launch | None:
         key = spec.name, index
         attempt = self._journal.attempts.get(key)
-        if key not in self._launches and attempt and self._stands(attempt):
+        if key not in self._launches and attempt and self._counts(attempt):
             self._launches[key] = self._launch(spec, attempt)
         return self._launches.get(key)
 
     def _launch(self, spec: StageSpec, attempt: Attempt) -> Launch:
-        assert attempt.account is not None
+        assert attempt.result is not None
         wrapped = bool(self._options.wrapper)
-        return Launch(attempt.index, self._place(spec, attempt), attempt.account, wrapped)
+        return Launch(attempt.index, self._place(spec, attempt), attempt.result, wrapped)
 
     def _adopt(self, spec: StageSpec) -> None:
         for attempt in list(self._journal.attempts.values()):
-            if attempt.stage == spec.name and attempt.account is None and not attempt.abandoned:
+            if attempt.stage == spec.name and attempt.result is None and not attempt.abandoned:
                 self._launcher.adopt(job := self._job(spec, attempt))
                 self._active[job] = attempt
                 self._adopted.add(job)
 
-    def _top_up(self, spec: StageSpec, indices: range) -> None:
+    def _start_more(self, spec: StageSpec, indices: range) -> None:
         under_way = {attempt.index for attempt in self._active.values()}
         for index in indices:
             if len(self._active) >= self._options.parallel:
@@ -132,26 +137,26 @@ class Scheduler:
             raise TwinrunError(
                 f"cannot make {error.filename}: {error.strerror}. Fix that, {_RESUME}."
             ) from None
-        write_order(job.folder, make_order(spec, place, self._options))
+        write_request(job.folder, make_request(spec, place, self._options))
         launcher.start(job)
 
-    def _settle(self, spec: StageSpec, ending: Ending) -> str:
+    def _record_ending(self, spec: StageSpec, ending: Ending) -> str:
         """Record how a job ended, and say so in a line."""
         attempt = self._active.pop(ending.job)
         self._running_since.pop(ending.job, None)
         place = self._place(spec, attempt)
-        account = None if ending.lost else read_account(place.private)
+        result = None if ending.lost else read_result(place.private)
         if ending.failure:
             command = spec.full_command(self._options.wrapper)
-            account = account or Account(command=command, started=0, ended=0)
-            account = replace(account, failure=ending.failure)
-        if _met_full_disk(place, account):
+            result = result or LaunchResult(command=command, started=0, ended=0)
+            result = replace(result, failure=ending.failure)
+        if _met_full_disk(place, result):
             self._journal.record(replace(attempt, abandoned=True))
             line = f"{place.name} ran out of disk space. Make room, {_RESUME}."
             raise TwinrunError("\n".join([line, *log_tail(place.log)[-1:]]))
-        if account is None:
-            return self._lose(attempt, place, ending.lost or "did not reach its end")
-        launch = self._launch(spec, finished := replace(attempt, account=account))
+        if result is None:
+            return self._record_loss(attempt, place, ending.lost or "did not reach its end")
+        launch = self._launch(spec, finished := replace(attempt, result=result))
         record_settings(launch, spec, self._options)
         # No later stage is known to have outlived a crash that an earlier controller left open.
         abandoned = finished.crashed and ending.job in self._adopted
@@ -159,7 +164,7 @@ class Scheduler:
         self.ended.append(launch)
         return f"{place.name} {launch.failure or f'ended in {launch.seconds:,.1f} s'}"
 
-    def _lose(self, attempt: Attempt, place: Place, reason: str) -> str:
+    def _record_loss(self, attempt: Attempt, place: LaunchPlace, reason: str) -> str:
         self._journal.record(replace(attempt, abandoned=True))
         self._losses[key := (attempt.stage, attempt.index)] += 1
         if self._losses[key] >= _MOST_LOSSES:
@@ -174,12 +179,12 @@ class Scheduler:
         if not active:
             return
         # One that has just finished stays open in the journal, to be adopted when it is wanted.
-        unfinished = [attempt for job, attempt in active.items() if not read_account(job.folder)]
+        unfinished = [attempt for job, attempt in active.items() if not read_result(job.folder)]
         self._launcher.cancel(list(active))
         for attempt in unfinished:
             self._journal.record(replace(attempt, abandoned=True))
 
-    def _tell(self, spec: StageSpec, count: int, news: str | None = None) -> None:
+    def _show_progress(self, spec: StageSpec, count: int, news: str | None = None) -> None:
         if self._options.progress is None:
             return
         for job in self._active.keys() - self._running_since.keys():
@@ -189,7 +194,7 @@ class Scheduler:
         running = len(self._running_since)
         queued = len(self._active) - running
         left = self._seconds_left(count - done)
-        self._options.progress(Progress(spec.name, done, count, running, queued, left, news))
+        self._options.progress(LaunchProgress(spec.name, done, count, running, queued, left, news))
 
     def _seconds_left(self, remaining: int) -> float | None:
         timed = [launch.seconds for launch in self._launches.values() if not launch.failure]
@@ -204,21 +209,21 @@ def _final_crashes(attempts: Iterable[Attempt]) -> list[Attempt]:
     """Those that no later stage outlived. They may tell of an outage, and not of the command."""
     crashes: list[Attempt] = []
     for attempt in attempts:
-        if attempt.account is None or attempt.abandoned:
+        if attempt.result is None or attempt.abandoned:
             continue
         if attempt.crashed:
             crashes.append(attempt)
-        elif attempt.account.timed_out_after is None:
+        elif attempt.result.timed_out_after is None:
             crashes = [crash for crash in crashes if crash.stage == attempt.stage]
     return crashes
 
 
-def _met_full_disk(place: Place, account: Account | None) -> bool:
+def _met_full_disk(place: LaunchPlace, result: LaunchResult | None) -> bool:
     """Then a failure says nothing about the command, and must not be replayed as its result."""
-    if account and account.returncode == 0 and not account.failure:
+    if result and result.returncode == 0 and not result.failure:
         return False
     said = [*log_tail(place.log), *log_tail(place.private / SUPERVISOR_LOG)]
-    said.append(account.failure or "" if account else "")
+    said.append(result.failure or "" if result else "")
     free = shutil.disk_usage(place.folder.parents[1]).free
     return free < _FULL_DISK_BYTES or any(w in line for w in _FULL_DISK_WORDS for line in said)
 

@@ -15,13 +15,13 @@ import xxhash
 
 from twinrun.base.errors import TwinrunError
 from twinrun.contract import Criteria
-from twinrun.launching.backends.variables import numeric_variables
 from twinrun.launching.journal import Journal
-from twinrun.launching.judge import StageJudge, StageResult, compare_launches
 from twinrun.launching.launch import Launch
-from twinrun.launching.options import LaunchOptions, Progress
+from twinrun.launching.options import LaunchOptions
 from twinrun.launching.scheduler import Scheduler
 from twinrun.launching.spec import StageSpec, digest_of
+from twinrun.launching.stage import StageBuilder, StageResult, compare_launches
+from twinrun.probe.variables import numeric_variables
 from twinrun.report.document import Report
 
 DEFAULT_PARENT = Path("twinrun-runs")
@@ -29,32 +29,28 @@ DEFAULT_PARENT = Path("twinrun-runs")
 
 class Session:
     def __init__(
-        self,
-        root: Path,
-        scheduler: Scheduler,
-        criteria: Criteria,
-        options: LaunchOptions,
+        self, root: Path, scheduler: Scheduler, criteria: Criteria, options: LaunchOptions
     ) -> None:
         self.root = root
         self._scheduler = scheduler
         self._criteria = dataclasses.replace(criteria, equal_nan=True)
         self._options = options
-        self._judges: dict[str, StageJudge] = {}
+        self._stages: dict[str, StageBuilder] = {}
 
     def run_stage(self, spec: StageSpec, count: int, *, stop_early: bool = False) -> StageResult:
         """Launch until the stage has `count` launches, and judge them. Ask again to raise it.
 
         It ends at a launch that cannot be judged, and with `stop_early` at one that disagrees.
         """
-        judge = self._judges.get(spec.name)
-        if judge is None or len(judge.launches) > count:
-            judge = StageJudge(spec, self.root, self._criteria, self._options)
-            self._judges[spec.name] = judge
+        stage = self._stages.get(spec.name)
+        if stage is None or len(stage.launches) > count:
+            stage = StageBuilder(spec, self.root, self._criteria, self._options)
+            self._stages[spec.name] = stage
         with closing(self._scheduler.launches(spec, count)) as launches:
-            while not judge.is_over(stop_early) and (launch := next(launches, None)):
-                if launch.index == len(judge.launches):
-                    judge.add(launch)
-        return judge.result()
+            while not stage.is_over(stop_early) and (launch := next(launches, None)):
+                if launch.index == len(stage.launches):
+                    stage.add(launch)
+        return stage.result()
 
     @property
     def warnings(self) -> list[str]:
@@ -63,7 +59,7 @@ class Session:
             f"{name} {launch.failure}, and a resume launched it again"
             for name, launch in self._scheduler.superseded.items()
         ]
-        used = [launch for judge in self._judges.values() for launch in judge.launches]
+        used = [launch for stage in self._stages.values() for launch in stage.launches]
         ended = self._scheduler.ended
         results = [launch for launch in used if not launch.failure]
         if not ended or (results and not any(launch in ended for launch in results)):
@@ -107,25 +103,20 @@ def open_session(
         closing(Journal(root, fingerprint)) as journal,
         closing(Scheduler(root, journal, options)) as scheduler,
     ):
-        done = sum(bool(each.account) and not each.abandoned for each in journal.attempts.values())
+        done = sum(bool(each.result) and not each.abandoned for each in journal.attempts.values())
         if journal.attempts:
-            _announce(options, f"resuming in {folder}; finished launches: {done}")
+            options.announce(f"resuming in {folder}; finished launches: {done}")
         else:
-            _announce(options, f"launching in {folder}")
+            options.announce(f"launching in {folder}")
         try:
             yield Session(root, scheduler, criteria, options)
         except KeyboardInterrupt:
-            _announce(options, f"to resume, run the same command with --dir {folder}")
+            options.announce(f"to resume, run the same command with --dir {folder}")
             raise
 
 
 def _new_name(purpose: str) -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{purpose}-{os.urandom(2).hex()}"
-
-
-def _announce(options: LaunchOptions, news: str) -> None:
-    if options.progress:
-        options.progress(Progress("", 0, 0, 0, 0, None, news))
 
 
 def _identity(

@@ -1,4 +1,4 @@
-"""What a stage launches, and the order that one of its launches is given."""
+"""What a stage launches, and the request that one of its launches is given."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from twinrun.launching.backends.supervised import Order
+from twinrun.launching.backends.supervised import LaunchRequest
 from twinrun.launching.backends.supervisor import fill
 from twinrun.launching.controls import Control, control_variables, launch_environment
 from twinrun.launching.options import LaunchOptions
@@ -54,14 +54,14 @@ class StageSpec:
 
 
 @dataclass(frozen=True)
-class Place:
+class LaunchPlace:
     """The folder of one try at a launch."""
 
     name: str
     folder: Path
 
     @classmethod
-    def of(cls, root: Path, spec: StageSpec, index: int, attempt: int = 1) -> "Place":
+    def of(cls, root: Path, spec: StageSpec, index: int, attempt: int = 1) -> "LaunchPlace":
         own = f"r{index}" if attempt == 1 else f"r{index}_try{attempt}"
         return cls(f"{spec.folder_name}_{own}", root / spec.folder_name / own)
 
@@ -88,12 +88,12 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def make_order(spec: StageSpec, place: Place, options: LaunchOptions) -> Order:
+def make_request(spec: StageSpec, place: LaunchPlace, options: LaunchOptions) -> LaunchRequest:
     """Also puts the probe in its place."""
     caches = _cold_caches(place, options)
     base = {**os.environ, **caches, **options.env}
     probed = launch_environment(spec.controls, base, place.probe, spec.tracer)
-    return Order(
+    return LaunchRequest(
         name=place.name,
         command=spec.full_command(options.wrapper),
         env={**caches, **probed, "TWINRUN_OUT": str(place.out)},
@@ -108,7 +108,7 @@ def make_order(spec: StageSpec, place: Place, options: LaunchOptions) -> Order:
 
 def planned_commands(spec: StageSpec, count: int, options: LaunchOptions) -> list[list[str]]:
     """What a stage would run; nothing is written. A port is chosen late, so `{port}` stays."""
-    places = (Place.of(options.dir or Path("DIR"), spec, index) for index in range(count))
+    places = (LaunchPlace.of(options.dir or Path("DIR"), spec, index) for index in range(count))
     command = spec.full_command(options.wrapper)
     return [
         [fill(word, {"out": str(place.out), "name": place.name}) for word in command]
@@ -116,7 +116,7 @@ def planned_commands(spec: StageSpec, count: int, options: LaunchOptions) -> lis
     ]
 
 
-def _cold_caches(place: Place, options: LaunchOptions) -> dict[str, str]:
+def _cold_caches(place: LaunchPlace, options: LaunchOptions) -> dict[str, str]:
     if options.warm_caches:
         return {}
     in_use = [*_CACHES, *(name for name in _CACHES_OFF_BY_DEFAULT if name in os.environ)]

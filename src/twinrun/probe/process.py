@@ -1,4 +1,4 @@
-"""Who this process is, and a last word however it leaves."""
+"""This process's rank, actions to run when it exits, and the line that called the probe."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
-_last_words: list[Callable[[], object]] = []
+_exit_actions: list[Callable[[], object]] = []
 
 
 def rank_and_world_size() -> tuple[int | None, int | None]:
@@ -30,25 +30,25 @@ def rank_and_world_size() -> tuple[int | None, int | None]:
 
 def at_exit(action: Callable[[], object]) -> None:
     """As `atexit.register`, but also for `os._exit`, through which forked workers leave."""
-    if not _last_words:
-        atexit.register(_say_last_words)
-        os._exit = _leaving_through(os._exit)  # type: ignore[assignment]
-    _last_words.append(action)
+    if not _exit_actions:
+        atexit.register(_run_exit_actions)
+        os._exit = _with_exit_actions(os._exit)  # type: ignore[assignment]
+    _exit_actions.append(action)
 
 
-def _say_last_words() -> None:
-    while _last_words:
-        action = _last_words.pop()
+def _run_exit_actions() -> None:
+    while _exit_actions:
+        action = _exit_actions.pop()
         try:
             action()
         except Exception as error:
             print(f"twinrun's probe failed at exit: {error!r}", file=sys.stderr)
 
 
-def _leaving_through(leave: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
+def _with_exit_actions(leave: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
     def _exit(status: int) -> NoReturn:
         try:
-            _say_last_words()
+            _run_exit_actions()
         finally:
             leave(status)
 

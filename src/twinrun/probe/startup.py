@@ -16,6 +16,7 @@ from .imports import when_imported
 from .process import at_exit, rank_and_world_size
 from .streams import Streams
 from .switches import Switch
+from .variables import numeric_variables
 
 REQUEST = "request.json"
 RECEIPTS = "receipts"
@@ -102,5 +103,5 @@ class _Receipt:
             "threads": survey.threads(),
             "torch_seed": survey.torch_seed(),
             "flags": survey.torch_flags(),
-            "environment": survey.variables(),
+            "environment": numeric_variables(os.environ),
         }

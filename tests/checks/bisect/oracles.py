@@ -3,9 +3,9 @@
 import random
 from dataclasses import dataclass, field, replace
 
+from twinrun.checks.bisect.history import BARE, BARE_AGAIN, Tally
 from twinrun.checks.bisect.search import Answer, Question, next_step
 from twinrun.launching.controls import catalogue
-from twinrun.launching.controls.trials import BARE, GAUGE, Tally
 
 EVERY_CANDIDATE = tuple(
     name for name, control in catalogue().items() if not (control.opt_in or control.instead_of)
@@ -52,7 +52,7 @@ def search(job, **question):
         seen = results.setdefault(step.trial, [])
         assert step.launches > len(seen), "the search asked for nothing new"
         tally = _extend(job, set(step.trial.controls), seen, step.launches)
-        recurred = step.trial == GAUGE and not set(seen).isdisjoint(results[BARE])
+        recurred = step.trial == BARE_AGAIN and not set(seen).isdisjoint(results[BARE])
         history[step.trial] = replace(tally, recurred=recurred)
     return Outcome(step, history)
 

@@ -3,14 +3,14 @@ from itertools import combinations
 import pytest
 
 from tests.checks.bisect.oracles import EVERY_CANDIDATE, Job, flaky_searches, search
-from twinrun.checks.bisect.search import Launch, Question, next_step
-from twinrun.launching.controls.trials import BARE, Flakiness, Tally, Trial
+from twinrun.checks.bisect.history import BARE, Flakiness, SearchTrial, Tally
+from twinrun.checks.bisect.search import Question, Step, next_step
 
 LETTERS = tuple("abcdef")
 
 
 def stage(name, controls=""):
-    return Trial(tuple(controls), "planned", name)
+    return SearchTrial(tuple(controls), "planned", name)
 
 
 def test_a_repeatable_job_costs_only_its_own_launches():
@@ -128,13 +128,13 @@ def test_a_refuted_agreement_is_not_believed_again():
     differed, agreed = Tally(5, 4, "differed"), Tally(30, 30)
     history = {
         BARE: differed,
-        Trial(("a", "b")): agreed,
-        Trial(("a",)): Tally(2, 2),
-        Trial(("a",), "confirm"): differed,
+        SearchTrial(("a", "b")): agreed,
+        SearchTrial(("a",)): Tally(2, 2),
+        SearchTrial(("a",), "confirm"): differed,
     }
     step = next_step(Question(3, 150, candidates=("a", "b")), history)
-    assert isinstance(step, Launch)
-    assert step.trial == Trial(("b",), "confirm")
+    assert isinstance(step, Step)
+    assert step.trial == SearchTrial(("b",), "confirm")
 
 
 def test_a_plan_stops_at_its_first_repeatable_stage_and_drops_each_control():

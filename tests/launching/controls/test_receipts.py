@@ -6,7 +6,7 @@ import pytest
 
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.bisect.candidates import choose_candidates
-from twinrun.launching.controls import find_controls, judge_controls, launch_settings, read_receipts
+from twinrun.launching.controls import check_controls, find_controls, launch_settings, read_receipts
 
 SAMPLE = Path(__file__).parents[2] / "samples/receipt-v1.json"
 
@@ -25,8 +25,8 @@ def receipt(tmp_path):
 
 
 def state(name, *receipts):
-    (application,) = judge_controls(find_controls([name]), receipts)
-    return application.state
+    (status,) = check_controls(find_controls([name]), receipts)
+    return status.state
 
 
 def candidates(*receipts):
@@ -47,8 +47,8 @@ def test_a_newer_or_damaged_receipt_is_refused(tmp_path):
 
 def test_one_rank_that_reads_back_wrong_is_enough(receipt):
     odd = receipt(rank=1, problems={"single-thread": ["threads were 4"]})
-    (application,) = judge_controls(find_controls(["single-thread"]), [receipt(rank=0), odd])
-    assert (application.state, application.reason) == ("not_applied", "in rank 1, threads were 4")
+    (status,) = check_controls(find_controls(["single-thread"]), [receipt(rank=0), odd])
+    assert (status.state, status.reason) == ("not_applied", "in rank 1, threads were 4")
 
 
 def test_a_wrapper_does_not_vouch_for_the_job(receipt):

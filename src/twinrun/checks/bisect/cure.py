@@ -3,10 +3,10 @@
 import math
 from statistics import median
 
+from twinrun.checks.bisect.history import Flakiness, SearchTrial
 from twinrun.checks.bisect.search import CONFIRMING_LUCK
-from twinrun.checks.bisect.stages import StageLab, stage_spec
+from twinrun.checks.bisect.trials import Trials, stage_spec
 from twinrun.launching.controls.paste import python_lines, shell_lines
-from twinrun.launching.controls.trials import Flakiness, Trial
 from twinrun.launching.launch import Launch
 from twinrun.report.bisect import Cure, Movement
 from twinrun.report.document import Report
@@ -14,10 +14,10 @@ from twinrun.report.document import Report
 _MOST_RESULTS_COMPARED = 4
 
 
-def describe_cure(lab: StageLab, winner: Trial) -> Cure:
-    result, spec = lab.results[winner], stage_spec(lab.plan, winner)
-    receipts = lab.receipts(winner)
-    flakiness = Flakiness.of(lab.history, tuple(control.name for control in lab.plan.own))
+def describe_cure(trials: Trials, winner: SearchTrial) -> Cure:
+    result, spec = trials.results[winner], stage_spec(trials.plan, winner)
+    receipts = trials.receipts(winner)
+    flakiness = Flakiness.of(trials.history, tuple(control.name for control in trials.plan.own))
     luck = flakiness.luck(len(result.launches))
     sites: dict[str, list[str]] = {}
     for receipt in receipts:
@@ -36,32 +36,32 @@ def describe_cure(lab: StageLab, winner: Trial) -> Cure:
     )
     if luck > CONFIRMING_LUCK and flakiness.disagreements:
         cure.launches_to_trust = flakiness.launches_for(CONFIRMING_LUCK)
-    if differed := lab.differed():
+    if differed := trials.differed():
         reference = min(differed, key=lambda trial: len(trial.controls))
-        uncured = _launches_like(lab, reference)
+        uncured = _launches_like(trials, reference)
         cure.uncured_seconds = median(launch.seconds for launch in uncured)
         cure.slowdown = cure.seconds / cure.uncured_seconds if cure.uncured_seconds else None
-        cure.movement = _movement(lab, reference, result.launches[0])
+        cure.movement = _movement(trials, reference, result.launches[0])
     return cure
 
 
-def _launches_like(lab: StageLab, reference: Trial) -> list[Launch]:
+def _launches_like(trials: Trials, reference: SearchTrial) -> list[Launch]:
     return [
         launch
-        for trial, result in lab.results.items()
+        for trial, result in trials.results.items()
         if trial.controls == reference.controls
         for launch, run in zip(result.launches, result.stage.runs, strict=True)
         if run.result is not None
     ]
 
 
-def _movement(lab: StageLab, reference: Trial, cured: Launch) -> Movement:
-    result = lab.results[reference]
+def _movement(trials: Trials, reference: SearchTrial, cured: Launch) -> Movement:
+    result = trials.results[reference]
     numbers = [run.result for run in result.stage.runs]
     distinct = [result.launches[numbers.index(number)] for number in range(result.stage.distinct)]
-    others = _launches_like(lab, reference)[len(numbers) :]
+    others = _launches_like(trials, reference)[len(numbers) :]
     uncured = [*distinct, *others][:_MOST_RESULTS_COMPARED]
-    reports = [lab.session.compare(launch, cured) for launch in uncured]
+    reports = [trials.session.compare(launch, cured) for launch in uncured]
     distances = [distance for distance in map(_distance, reports) if distance is not None]
     return Movement(
         matches_uncured=any(report.passed for report in reports),

@@ -3,7 +3,7 @@
 import shlex
 
 from twinrun.checks.bisect.search import Answer
-from twinrun.checks.bisect.stages import StageLab, stage_spec
+from twinrun.checks.bisect.trials import Trials, stage_spec
 from twinrun.launching.controls import catalogue, control_variables
 from twinrun.launching.controls.receipts import saw_the_job
 from twinrun.launching.options import LaunchOptions
@@ -12,37 +12,37 @@ from twinrun.report.bisect import SetAside
 _UNINITIALISED = "It fills torch.empty with NaN, so the job may read memory that it never wrote"
 
 
-def set_aside(lab: StageLab, answer: Answer) -> list[SetAside]:
+def set_aside(trials: Trials, answer: Answer) -> list[SetAside]:
     found = []
     for name, trial in answer.breakers.items():
-        result = lab.results[trial]
+        result = trials.results[trial]
         reasons = [
             f"it did not apply: {each.reason}"
-            for each in result.applications
+            for each in result.statuses
             if each.control == name and each.state == "not_applied"
         ]
         crash = result.stage.runs[-1].problem
         reasons += [f"a launch with it {crash}"] if crash else []
         reason = reasons[0] if reasons else result.stage.problem or ""
-        if "NaN" in reason and name in catalogue() and catalogue()[name].fills_with_nan:
+        if result.has_nans and name in catalogue() and catalogue()[name].fills_with_nan:
             reason += f". {_UNINITIALISED}"
         found.append(SetAside(name, result.stage.name, reason))
     return found
 
 
-def leads(lab: StageLab) -> list[str]:
-    widest = max(lab.differed(), key=lambda trial: len(trial.controls))
-    receipts = lab.receipts(widest)
+def leads(trials: Trials) -> list[str]:
+    widest = max(trials.differed(), key=lambda trial: len(trial.controls))
+    receipts = trials.receipts(widest)
     found = []
     if not saw_the_job(receipts):
         found.append("the job left no receipt, so no control is known to have reached it")
     seeds = {
         frozenset(receipt.torch_seed for receipt in launch.receipts if not receipt.forked)
-        for launch in lab.results[widest].launches
+        for launch in trials.results[widest].launches
     }
     if "seed" in widest.controls and len(seeds) > 1:
         found.append("the job seeds torch itself, with another number in each launch")
-    if lab.plan.stages:
+    if trials.plan.stages:
         return [*found, "the catalogue's controls: without [[stage]] tables, a plan searches them"]
     found += [
         "the clock, process ids or host names in the computation",
@@ -55,10 +55,10 @@ def leads(lab: StageLab) -> list[str]:
     return found
 
 
-def trace_command(lab: StageLab) -> list[str]:
+def trace_command(trials: Trials) -> list[str]:
     """Under the most controls that were tried, so that the trace meets only the cause left."""
-    plan = lab.plan
-    spec = stage_spec(plan, max(lab.differed(), key=lambda trial: len(trial.controls)))
+    plan = trials.plan
+    spec = stage_spec(plan, max(trials.differed(), key=lambda trial: len(trial.controls)))
     built_in = [control for control in spec.controls if catalogue().get(control.name) == control]
     own = [control for control in spec.controls if control not in built_in]
     variables = {**plan.options.env, **control_variables(own, {})}

@@ -2,17 +2,22 @@
 
 import dataclasses
 import os
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
 from twinrun.base.errors import TwinrunError
-from twinrun.checks.bisect.stages import stage_spec
+from twinrun.checks.bisect.history import BARE
+from twinrun.checks.bisect.plans import Plan, load_plan
+from twinrun.checks.bisect.trials import stage_spec
 from twinrun.contract import Criteria
 from twinrun.launching.controls import Control, control_variables, find_controls
-from twinrun.launching.controls.trials import BARE
-from twinrun.launching.options import CommandLike, LaunchOptions, as_command, require_two_launches
-from twinrun.launching.plans import Plan, load_plan
+from twinrun.launching.options import (
+    CommandLike,
+    LaunchOptions,
+    as_command,
+    require_two_launches,
+    split_words,
+)
 from twinrun.launching.spec import planned_commands
 
 DEFAULT_LAUNCHES = 3
@@ -47,10 +52,7 @@ def make_plan(
 def _control_from(text: str, own: Iterable[Control]) -> Control:
     """A name, `KEY=VALUE`, or arguments that start with a dash."""
     if text.startswith("-"):
-        try:
-            return Control(text, args=tuple(shlex.split(text)))
-        except ValueError as error:
-            raise TwinrunError(f"cannot split the control {text!r}: {error}. Fix it.") from None
+        return Control(text, args=split_words(text, "control"))
     key, equals, value = text.partition("=")
     if key and equals:
         return Control(text, env={key: value})

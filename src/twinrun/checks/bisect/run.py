@@ -6,12 +6,12 @@ import time
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.bisect.candidates import choose_candidates, with_candidates
 from twinrun.checks.bisect.cure import describe_cure
+from twinrun.checks.bisect.history import BARE
 from twinrun.checks.bisect.leads import leads, set_aside, trace_command
+from twinrun.checks.bisect.plans import Plan
 from twinrun.checks.bisect.request import DEFAULT_LAUNCHES
 from twinrun.checks.bisect.search import Answer, Question, next_step
-from twinrun.checks.bisect.stages import StageLab
-from twinrun.launching.controls.trials import BARE
-from twinrun.launching.plans import Plan
+from twinrun.checks.bisect.trials import Trials
 from twinrun.launching.session import open_session
 from twinrun.report.bisect import BisectFindings, BisectStatus
 from twinrun.report.document import Report, amend
@@ -31,14 +31,13 @@ def bisect_plan(plan: Plan, max_launches: int | None = None) -> Report:
     with open_session(
         "bisect", plan.command, plan.criteria, plan.options, frozen={"vars": plan.vars}
     ) as session:
-        lab = StageLab(session, plan)
-        while not isinstance(step := next_step(question, lab.history), Answer):
-            lab.launch(step.trial, step.launches)
+        trials = Trials(session, plan)
+        while not isinstance(step := next_step(question, trials.history, trials.crashes), Answer):
+            trials.launch(step.trial, step.launches)
             if step.trial == BARE:
-                candidates, skipped = choose_candidates(plan.own, lab.receipts(BARE))
+                candidates, skipped = choose_candidates(plan.own, trials.receipts(BARE))
                 question = with_candidates(question, candidates)
-        step = _unless_outage(lab, step, budget)
-        cure = describe_cure(lab, step.winner) if step.winner and step.winner.controls else None
+        cure = describe_cure(trials, step.winner) if step.winner and step.winner.controls else None
     findings = BisectFindings(
         started=started,
         ended=time.time(),
@@ -47,38 +46,29 @@ def bisect_plan(plan: Plan, max_launches: int | None = None) -> Report:
         plan=str(plan.path) if plan.path else None,
         cure=cure,
         skipped=skipped,
-        set_aside=set_aside(lab, step),
-        leads=leads(lab) if step.reason == "no_cure" else [],
-        trace_command=trace_command(lab) if step.reason == "no_cure" else None,
+        set_aside=set_aside(trials, step),
+        leads=leads(trials) if step.reason == "no_cure" else [],
+        trace_command=trace_command(trials) if step.reason == "no_cure" else None,
     )
-    return _report(lab, step, findings, session.warnings)
+    return _report(trials, step, findings, session.warnings)
 
 
-def _unless_outage(lab: StageLab, answer: Answer, budget: int) -> Answer:
-    """The search blames controls for crashes, and may have ended because every launch crashes."""
-    if not lab.final_failures or lab.plan.stages or answer.reason in ("broken", "budget"):
-        return answer
-    if sum(tally.launches for tally in lab.history.values()) >= budget:
-        return Answer("budget")
-    return answer if lab.job_still_runs() else Answer("broken")
-
-
-def _report(lab: StageLab, answer: Answer, findings: BisectFindings, resumed: list[str]) -> Report:
-    shown = lab.results[answer.winner or next(iter(lab.results))]
+def _report(trials: Trials, answer: Answer, findings: BisectFindings, resumed: list[str]) -> Report:
+    shown = trials.results[answer.winner or next(iter(trials.results))]
     # What is doubtful about a control matters only if the answer rests on it.
-    relevant = [shown] if answer.winner else lab.results.values()
+    relevant = [shown] if answer.winner else trials.results.values()
     warnings = [*shown.comparison.warnings, *(w for result in relevant for w in result.warnings)]
-    if lab.final_failures and answer.reason != "broken":
+    if trials.crashes and answer.reason != "broken":
         warnings.append(
-            f"the answer blames controls for {', '.join(lab.final_failures)}, but no launch has "
+            f"the answer blames controls for {', '.join(trials.crashes)}, but no launch has "
             "succeeded since. If a queue or a host was down, resume with the same --dir"
         )
     return amend(
         shown.comparison,
         command="bisect",
-        scope=lab.plan.scope or shown.comparison.scope,
-        stages=[result.stage for result in lab.results.values()],
-        status=_status(lab, answer),
+        scope=trials.plan.scope or shown.comparison.scope,
+        stages=[result.stage for result in trials.results.values()],
+        status=_status(trials, answer),
         minimal_controls=list(answer.winner.controls) if answer.winner else None,
         bisect=findings,
         warnings=list(dict.fromkeys(resumed + warnings)),
@@ -86,10 +76,10 @@ def _report(lab: StageLab, answer: Answer, findings: BisectFindings, resumed: li
     )
 
 
-def _status(lab: StageLab, answer: Answer) -> BisectStatus | None:
+def _status(trials: Trials, answer: Answer) -> BisectStatus | None:
     if answer.winner:
         return "repeatable_stage_found" if answer.winner.controls else "already_repeatable"
     if answer.reason == "broken":
-        failed = any(result.stage.verdict == "error" for result in lab.results.values())
+        failed = any(result.stage.verdict == "error" for result in trials.results.values())
         return "launch_failed" if failed else None
     return "budget_exhausted" if answer.reason == "budget" else "no_repeatable_stage"

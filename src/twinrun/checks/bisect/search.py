@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Literal
 
-from twinrun.launching.controls.trials import (
+from twinrun.checks.bisect.history import (
     BARE,
-    GAUGE,
+    BARE_AGAIN,
     Controls,
     Flakiness,
     History,
+    SearchTrial,
     Tally,
-    Trial,
 )
 
 CONFIRMING_LUCK = 0.02
@@ -45,49 +45,53 @@ class Question:
     clashes: frozenset[frozenset[str]] = frozenset()
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     """Candidates held back until another, the value, breaks the job."""
-    stages: tuple[Trial, ...] = ()
+    stages: tuple[SearchTrial, ...] = ()
     """A plan's stages. With any, the candidates are not used."""
 
 
 @dataclass(frozen=True)
-class Launch:
+class Step:
     """Bring the trial up to so many launches, stopping at a disagreement or a fault."""
 
-    trial: Trial
+    trial: SearchTrial
     launches: int
 
 
 @dataclass(frozen=True)
 class Answer:
     reason: Literal["repeatable", "no_cure", "broken", "budget"]
-    winner: Trial | None = None
+    winner: SearchTrial | None = None
     """The trial whose agreement shows the cure, or that none is needed."""
-    breakers: Mapping[str, Trial] = field(default_factory=dict)
+    breakers: Mapping[str, SearchTrial] = field(default_factory=dict)
     """Controls that were set aside, each with the trial that it broke."""
 
 
 class _Unanswered(Exception):
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
+    def __init__(self, step: Step) -> None:
+        self.step = step
 
 
 class _JobBroke(Exception):
     """The job has stopped working even without controls."""
 
 
-def next_step(question: Question, history: History) -> Launch | Answer:
+def next_step(question: Question, history: History, crashes: tuple[str, ...] = ()) -> Step | Answer:
+    """`crashes` names the launches that crashed or timed out since the last one that did not."""
     replay = (_PlanReplay if question.stages else _CatalogueReplay)(question, history)
     try:
-        return replay.answer()
+        answer = replay.answer()
+        if not question.stages and answer.reason != "broken":
+            replay.rule_out_outage(crashes)
+        return answer
     except _JobBroke:
         return Answer("broken")
     except _Unanswered as unanswered:
-        trial, wanted = unanswered.launch.trial, unanswered.launch.launches
+        trial, wanted = unanswered.step.trial, unanswered.step.launches
     left = question.budget - sum(tally.launches for tally in history.values())
     affordable = history.get(trial, Tally()).launches + left
     if left <= 0 or affordable < min(wanted, 2):
         return Answer("budget", breakers=replay.breakers)
-    return Launch(trial, min(wanted, affordable))
+    return Step(trial, min(wanted, affordable))
 
 
 class _Replay:
@@ -96,11 +100,20 @@ class _Replay:
         self.history = history
         self.breakers = {name: t for t, tally in history.items() for name in tally.blamed}
 
-    def run(self, trial: Trial, launches: int) -> Tally:
+    def run(self, trial: SearchTrial, launches: int) -> Tally:
         tally = self.history.get(trial, Tally())
         if tally.state == "agreeing" and tally.launches < launches:
-            raise _Unanswered(Launch(trial, launches))
+            raise _Unanswered(Step(trial, launches))
         return tally
+
+    def rule_out_outage(self, crashes: tuple[str, ...]) -> None:
+        """The search blames controls for crashes, but every launch crashes when a queue is down."""
+        if any(
+            t.purpose == "outage" and tally.state == "broke" for t, tally in self.history.items()
+        ):
+            raise _JobBroke
+        if crashes:
+            self.run(SearchTrial((), "outage", after=crashes), 1)
 
     def refuted(self, controls: Controls, within: Controls) -> bool:
         """Whether these failed, or launches differed under more of the controls `within`.
@@ -115,7 +128,7 @@ class _Replay:
             if tally.state != "agreeing"
         )
 
-    def drop_each(self, winner: Trial, within: Controls) -> Trial:
+    def drop_each(self, winner: SearchTrial, within: Controls) -> SearchTrial:
         """Drop controls until no single one can go."""
         for name in winner.controls:
             fewer = _without(winner.controls, name)
@@ -123,7 +136,7 @@ class _Replay:
                 return self.drop_each(smaller, within)
         return winner
 
-    def prove(self, controls: Controls) -> Trial | None:
+    def prove(self, controls: Controls) -> SearchTrial | None:
         raise NotImplementedError
 
 
@@ -140,8 +153,8 @@ class _PlanReplay(_Replay):
         differed = any(tally.state == "differed" for tally in self.history.values())
         return Answer("no_cure" if differed else "broken", breakers=self.breakers)
 
-    def prove(self, controls: Controls) -> Trial | None:
-        trial = Trial(controls, "drop")
+    def prove(self, controls: Controls) -> SearchTrial | None:
+        trial = SearchTrial(controls, "drop")
         return trial if self.run(trial, self.question.launches).state == "agreeing" else None
 
     def refuted(self, controls: Controls, within: Controls) -> bool:
@@ -160,19 +173,22 @@ class _CatalogueReplay(_Replay):
         bare = self.run(BARE, self.question.launches)
         if bare.state != "differed":
             return Answer("repeatable", BARE) if bare.state == "agreeing" else Answer("broken")
-        for wanted in self.wish_lists():
+        for wanted in self.bundles():
             bundle = self.working_bundle(wanted)
-            if not self.refuted(bundle, within=bundle) and self.run(Trial(bundle), 2).agreed > 1:
+            if (
+                not self.refuted(bundle, within=bundle)
+                and self.run(SearchTrial(bundle), 2).agreed > 1
+            ):
                 if bare.agreed == 1:
-                    self.gauge()
+                    self.recheck()
                 return Answer("repeatable", self.narrow(bundle), self.breakers)
         return Answer("no_cure", breakers=self.breakers)
 
-    def gauge(self) -> None:
-        if self.run(GAUGE, 2).state == "broke":
+    def recheck(self) -> None:
+        if self.run(BARE_AGAIN, 2).state == "broke":
             raise _JobBroke
 
-    def wish_lists(self) -> Iterator[Controls]:
+    def bundles(self) -> Iterator[Controls]:
         """Sets to try whole. Where two controls clash, the earlier in the list gets in."""
         candidates, own = self.question.candidates, self.question.own
         yield candidates
@@ -197,14 +213,14 @@ class _CatalogueReplay(_Replay):
                     (sound, middle) if self.breaks(bundle[:middle]) else (middle, broken)
                 )
             if broken == 1:
-                self.gauge()  # When a queue is down, each control in turn would take the blame.
-            self.breakers[bundle[broken - 1]] = Trial(bundle[:broken])
+                self.recheck()  # When a queue is down, each control in turn would take the blame.
+            self.breakers[bundle[broken - 1]] = SearchTrial(bundle[:broken])
 
     def compatible(self, wanted: Controls) -> Controls:
         chosen: list[str] = []
         for name in wanted:
-            principal = self.question.stand_ins.get(name)
-            held_back = principal is not None and not self.crashed_the_job(principal)
+            original = self.question.stand_ins.get(name)
+            held_back = original is not None and not self.crashed_the_job(original)
             clashes = any(frozenset((name, other)) in self.question.clashes for other in chosen)
             if not (held_back or clashes or name in self.breakers):
                 chosen.append(name)
@@ -214,9 +230,9 @@ class _CatalogueReplay(_Replay):
         return name in self.breakers and not self.history[self.breakers[name]].blamed
 
     def breaks(self, controls: Controls) -> bool:
-        return self.run(Trial(controls), 1).state == "broke"
+        return self.run(SearchTrial(controls), 1).state == "broke"
 
-    def narrow(self, bundle: Controls) -> Trial:
+    def narrow(self, bundle: Controls) -> SearchTrial:
         """Invariant: `needed` alone is refuted, and together with `rest` it has agreed."""
         needed: Controls = ()
         rest = bundle
@@ -229,7 +245,7 @@ class _CatalogueReplay(_Replay):
     def last_needed(self, needed: Controls, rest: Controls, bundle: Controls) -> int:
         """Where the shortest start of `rest` that completes a cure ends.
 
-        A binary search that bears with luck: it splits the odds, not the list. For a job that
+        A binary search that allows for luck: it splits the odds, not the list. For a job that
         always differs, the two are the same.
         """
         starts = [self.in_order(*needed, *rest[: end + 1]) for end in range(len(rest))]
@@ -243,9 +259,9 @@ class _CatalogueReplay(_Replay):
         if weights[best] >= total * (_SURE_ENOUGH_TO_CONFIRM if suffices[best] else _SURE):
             return best
         shares = dict(zip(places, accumulate(w / total for w in weights.values()), strict=True))
-        trial = Trial(starts[min(places, key=lambda i: abs(shares[i] - _SPLIT))])
+        trial = SearchTrial(starts[min(places, key=lambda i: abs(shares[i] - _SPLIT))])
         more = 3 if self.flakiness.agreements else 1
-        raise _Unanswered(Launch(trial, max(self.history.get(trial, Tally()).launches, 1) + more))
+        raise _Unanswered(Step(trial, max(self.history.get(trial, Tally()).launches, 1) + more))
 
     def likelihoods(self, suspects: list[str | None], bundle: Controls) -> list[float]:
         """If a control is needed, each agreement without it was luck. None stands for no cure."""
@@ -258,10 +274,10 @@ class _CatalogueReplay(_Replay):
         chance = self.flakiness.luck(2) if self.flakiness.agreements else _NEXT_TO_NEVER
         return [chance ** (count - min(lucky)) for count in lucky]
 
-    def prove(self, controls: Controls) -> Trial | None:
+    def prove(self, controls: Controls) -> SearchTrial | None:
         """Only fresh launches count: those that picked the winner may have been lucky."""
         luck = _FLAKY_CONFIRMING_LUCK if self.flakiness.agreements else CONFIRMING_LUCK
-        trial = Trial(controls, "confirm")
+        trial = SearchTrial(controls, "confirm")
         launches = max(self.question.launches, self.flakiness.launches_for(luck))
         return trial if self.run(trial, launches).state == "agreeing" else None
 

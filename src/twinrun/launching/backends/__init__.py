@@ -1,7 +1,7 @@
 """Where launches run. A launcher knows nothing of tensors, stages or the search.
 
 Every launcher does the same thing: it gets `supervisor.py` run on some host, on a folder that
-holds an order. The supervisor leaves its account of the launch in that folder.
+holds a request. The supervisor leaves its result of the launch in that folder.
 """
 
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from typing import Protocol
 @dataclass(frozen=True)
 class Job:
     folder: Path
-    """Absolute. Holds the supervisor's order, and later its account."""
+    """Absolute. Holds the supervisor's request, and later its result."""
     name: str
     """Unique on the cluster, and the same after a resume."""
 
@@ -22,7 +22,7 @@ class Job:
 class Ending:
     job: Job
     lost: str | None = None
-    """Why the job's account, if it left one, must not be trusted: preemption, say."""
+    """Why the job's result, if it left one, must not be trusted: preemption, say."""
     failure: str | None = None
     """Why the cluster ended the job, where another try would end the same way."""
 

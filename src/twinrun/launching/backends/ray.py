@@ -17,7 +17,7 @@ from twinrun.launching.backends.ray_cluster import (
     on_node,
 )
 from twinrun.launching.backends.supervised import Supervisor, wait_until_over
-from twinrun.launching.backends.variables import numeric_variables
+from twinrun.probe.variables import numeric_variables
 
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 _CANCEL_SECONDS = 20

@@ -14,7 +14,7 @@ from twinrun.base.version import VERSION
 Node = Mapping[str, Any]
 Stamps = dict[str, tuple[int, int] | None]
 
-_OBJECT_STORE_BYTES = 100 << 20  # Only orders and metrics travel.
+_OBJECT_STORE_BYTES = 100 << 20  # Only requests and metrics travel.
 _CONNECT_SECONDS = 10
 _CHECK_SECONDS = 300
 
@@ -52,7 +52,7 @@ def connected(address: str | None) -> Iterator[Any]:
         connection.enter_context(redirect_stdout(sys.stderr))
         connection.callback(ray.shutdown)
         try:
-            _knock(address)
+            _check_reachable(address)
             with quiet_ray():
                 ray.init(address, log_to_driver=False, logging_level="ERROR", **options)
         except Exception as error:  # Ray has no one type for a failed start.
@@ -63,7 +63,7 @@ def connected(address: str | None) -> Iterator[Any]:
         yield ray
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray retries a wrong address for many minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
     if host and port.isdigit():

@@ -16,9 +16,9 @@ from contextlib import suppress
 
 from twinrun.base.errors import TwinrunError, import_extra
 from twinrun.launching.backends import Ending, Job, Resources, supervisor
-from twinrun.launching.backends.supervised import has_started, read_account
+from twinrun.launching.backends.supervised import has_started, read_result
 
-_MARGIN_MINUTES = 2  # So that our own time limit, which leaves an account, comes first.
+_MARGIN_MINUTES = 2  # So that our own time limit, which leaves a result, comes first.
 _GLANCE_SECONDS = 0.1
 _LONGEST_PAUSE = 30.0
 _OUTAGE_SECONDS = 120.0
@@ -38,7 +38,7 @@ _FAILURES = {
 }
 _FINAL = {"COMPLETED", "FAILED", *_LOSSES, *_FAILURES}
 _SHARE = (
-    "--dir, the working directory, twinrun and its Python must be on a file system that the "
+    "--dir, the working directory and twinrun's Python must be on a file system that the "
     "nodes share."
 )
 
@@ -54,7 +54,7 @@ class SlurmLauncher:
                 )
         self._resources = resources
         self._jobs: set[Job] = set()
-        self._accounted: set[Job] = set()
+        self._reported: set[Job] = set()
         self._adopted: set[Job] = set()
         self._checked = False
         self._changed = self._asked = self._answered = time.monotonic()
@@ -83,9 +83,12 @@ class SlurmLauncher:
             use_srun=False,  # So that the command may use srun itself.
             additional_parameters={"no-requeue": True},  # Slurm would reuse the folder.
         )
+        # The job may wait in the queue through an upgrade, so it runs a copy and imports nothing.
+        script = str(shutil.copy(supervisor.__file__, job.folder))
+        python = sys.executable
         self._watch(job)
         try:
-            executor.submit(supervisor.supervise, str(job.folder), tied=False)
+            executor.submit(os.execv, python, [python, "-I", "-S", script, str(job.folder)])
         except RuntimeError as error:
             raise TwinrunError(
                 f"Slurm refused the job: {str(error).strip()}\n"
@@ -126,7 +129,7 @@ class SlurmLauncher:
 
         If Slurm refuses it or keeps it waiting, the first launch has to show the same fault.
         """
-        paths = [str(first.folder), os.getcwd(), sys.executable, supervisor.__file__]
+        paths = [str(first.folder), os.getcwd(), sys.executable]
         script = " && ".join(f"test -e {shlex.quote(path)}" for path in paths)
         check = Job(first.folder, f"{first.name}-check")
         place = {"partition": self._resources.partition, "nodelist": self._resources.host}
@@ -157,10 +160,10 @@ class SlurmLauncher:
         self._changed = self._answered = time.monotonic()
 
     def _is_time_to_ask(self) -> bool:
-        """Slurm's controller is shared: ask when an account appears, and then ever more rarely."""
+        """Slurm's controller is shared: ask when a result appears, and then ever more rarely."""
         now = time.monotonic()
-        if accounted := {job for job in self._jobs - self._accounted if read_account(job.folder)}:
-            self._accounted |= accounted
+        if reported := {job for job in self._jobs - self._reported if read_result(job.folder)}:
+            self._reported |= reported
             self._changed = now
         return now - self._asked >= min(_LONGEST_PAUSE, (now - self._changed) / 2)
 
@@ -168,13 +171,13 @@ class SlurmLauncher:
         states = self._states(self._jobs)
         if states is None:
             return []
-        # Slurm forgets a job some minutes after its end. Then its account alone speaks for it.
+        # Slurm forgets a job some minutes after its end. Then its result alone speaks for it.
         ended = {job: states.get(job.name, "COMPLETED") for job in self._jobs}
         return [self._ending(job, state) for job, state in ended.items() if state in _FINAL]
 
     def _ending(self, job: Job, state: str) -> Ending:
         with suppress(OSError):
-            os.listdir(job.folder)  # Or NFS may go on saying that the account is not there.
+            os.listdir(job.folder)  # Or NFS may go on saying that the result is not there.
         if state == "FAILED" and job not in self._adopted and not has_started(job.folder):
             self._jobs.discard(job)
             logs = sorted((job.folder / "slurm").glob("*_log.out"))

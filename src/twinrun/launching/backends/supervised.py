@@ -1,4 +1,4 @@
-"""Our side of the supervisor: its order, its process and its account."""
+"""Our side of the supervisor: its request, its process and its result."""
 
 import fcntl
 import json
@@ -16,7 +16,7 @@ from twinrun.base.atomic import write_atomically
 from twinrun.launching.backends import supervisor
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class LaunchRequest(Struct, frozen=True, kw_only=True):
     """What to run. `{out}`, `{port}` and `{name}` are filled in on the host that runs it."""
 
     name: str
@@ -32,7 +32,7 @@ class Order(Struct, frozen=True, kw_only=True):
     collect: list[str] = field(default_factory=list)
 
 
-class Account(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class LaunchResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How a launch went, by the clock of the host that ran it."""
 
     command: list[str]
@@ -49,15 +49,17 @@ class Account(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Collected files that the launch did not write, relative to `out`."""
 
 
-def write_order(folder: Path, order: Order) -> None:
+def write_request(folder: Path, request: LaunchRequest) -> None:
     # The standard encoder, because arguments need not be UTF-8.
-    write_atomically(folder / supervisor.ORDER, json.dumps(msgspec.to_builtins(order), indent=1))
+    write_atomically(
+        folder / supervisor.REQUEST, json.dumps(msgspec.to_builtins(request), indent=1)
+    )
 
 
-def read_account(folder: Path) -> Account | None:
+def read_result(folder: Path) -> LaunchResult | None:
     """None when the launch did not reach its end."""
     try:
-        return msgspec.convert(json.loads((folder / supervisor.ACCOUNT).read_bytes()), Account)
+        return msgspec.convert(json.loads((folder / supervisor.RESULT).read_bytes()), LaunchResult)
     except (FileNotFoundError, ValueError, msgspec.ValidationError):
         return None
 
@@ -104,7 +106,7 @@ def wait_until_over(folder: Path) -> None:
 
     Its supervisor needs a moment to end it. If the supervisor was killed too, that falls to us.
     """
-    with suppress(OSError), (folder / supervisor.ORDER).open("r+") as file:
+    with suppress(OSError), (folder / supervisor.REQUEST).open("r+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
     with suppress(OSError, ValueError):
         started = json.loads((folder / supervisor.STARTED).read_bytes())

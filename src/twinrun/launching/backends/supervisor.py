@@ -4,7 +4,7 @@ It is a process of its own so that a launch never outlives whoever asked for it.
 pipe from that process, and the pipe closes however that process ends, SIGKILL included. On Ray it
 starts once for every launch, so it imports the standard library only, and little of that.
 
-An account is written only for a launch that ran to its own end or to its time limit.
+A result is written only for a launch that ran to its own end or to its time limit.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
-ORDER, STARTED, ACCOUNT, LOG = "order.json", "started.json", "account.json", "supervisor.log"
+REQUEST, STARTED, RESULT, LOG = "order.json", "started.json", "account.json", "supervisor.log"
 GRACE_SECONDS = 5.0
 
 
@@ -35,7 +35,7 @@ def fill(text: str, values: dict[str, str]) -> str:
 
 
 def _serve() -> None:
-    """Each line of stdin names an order's folder, in JSON. A line on stdout says it is done."""
+    """Each line of stdin names a request's folder, in JSON. A line on stdout says it is done."""
     for line in sys.stdin:
         # Ray kills the direct children of a worker that exits, so the work is left to a grandchild.
         if os.fork() == 0:
@@ -53,13 +53,13 @@ def supervise(folder: str, *, tied: bool) -> None:
     """A launch that is not `tied` to stdin outlives whoever asked for it, as a Slurm job should."""
     wakeups = _listen_for_signals()
     ties = [sys.stdin.fileno()] if tied else []
-    with open(f"{folder}/{ORDER}", "r+") as file:
+    with open(f"{folder}/{REQUEST}", "r+") as file:
         with suppress(OSError):  # Some network file systems have no locks.
             fcntl.flock(file, fcntl.LOCK_EX)  # A resume waits for this before it goes on.
         if select.select(ties, [], [], 0)[0]:
             return
-        if account := _run(json.load(file), folder, wakeups, ties):
-            _write(f"{folder}/{ACCOUNT}", account)
+        if result := _run(json.load(file), folder, wakeups, ties):
+            _write(f"{folder}/{RESULT}", result)
 
 
 def _listen_for_signals() -> int:
@@ -73,25 +73,25 @@ def _listen_for_signals() -> int:
 
 
 def _run(
-    order: dict[str, Any], folder: str, wakeups: int, ties: list[int]
+    request: dict[str, Any], folder: str, wakeups: int, ties: list[int]
 ) -> dict[str, Any] | None:
-    values = {"out": order["out"], "name": order["name"]}
-    if any("{port}" in text for text in (*order["command"], *order["templates"].values())):
+    values = {"out": request["out"], "name": request["name"]}
+    if any("{port}" in text for text in (*request["command"], *request["templates"].values())):
         values["port"] = str(_free_port())
-    command = [fill(argument, values) for argument in order["command"]]
-    filled = {key: fill(text, values) for key, text in order["templates"].items()}
-    account = {"command": command, "started": time.time(), **_hardware()}
+    command = [fill(argument, values) for argument in request["command"]]
+    filled = {key: fill(text, values) for key, text in request["templates"].items()}
+    result = {"command": command, "started": time.time(), **_hardware()}
     try:
-        earlier = {path: _stamp(path) for source in order["collect"] for path in _files(source)}
+        earlier = {path: _stamp(path) for source in request["collect"] for path in _files(source)}
     except OSError as error:
         failure = f"could not list {error.filename}, which was to be collected: {error.strerror}"
-        return account | {"ended": time.time(), "failure": failure}
-    with open(order["log"], "ab") as log:
+        return result | {"ended": time.time(), "failure": failure}
+    with open(request["log"], "ab") as log:
         try:
             process = subprocess.Popen(
                 command,
-                cwd=order["cwd"],
-                env=os.environ | order["env"] | filled,
+                cwd=request["cwd"],
+                env=os.environ | request["env"] | filled,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -99,27 +99,27 @@ def _run(
             )
         except OSError as error:
             failure = f"could not start {error.filename or command[0]}: {error.strerror}"
-            return account | {"ended": time.time(), "failure": failure}
+            return result | {"ended": time.time(), "failure": failure}
     ending = "stopped"
     try:
-        account["pid"] = process.pid
+        result["pid"] = process.pid
         _write(f"{folder}/{STARTED}", {"pid": process.pid, "birth": birth(process.pid)})
-        ending = _wait(process, wakeups, ties, order["timeout"])
-        account["ended"] = time.time()
+        ending = _wait(process, wakeups, ties, request["timeout"])
+        result["ended"] = time.time()
     finally:
         # After a normal exit, a daemon that the command started on purpose is left alone.
         end_processes(process.pid, descendants=ending != "exited")
     if ending == "stopped":
         return None
-    account["returncode"] = process.wait()
+    result["returncode"] = process.wait()
     if ending == "timeout":
-        account["timed_out_after"] = order["timeout"]
-    elif process.returncode == 0 and order["collect"]:
+        result["timed_out_after"] = request["timeout"]
+    elif process.returncode == 0 and request["collect"]:
         try:
-            account |= _collect(order["collect"], order["out"], earlier)
+            result |= _collect(request["collect"], request["out"], earlier)
         except OSError as error:
-            account["failure"] = f"left files that could not be collected: {error}"
-    return account
+            result["failure"] = f"left files that could not be collected: {error}"
+    return result
 
 
 def _wait(
@@ -252,4 +252,7 @@ def _write(path: str, content: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    if folders := sys.argv[1:]:
+        supervise(folders[0], tied=False)
+    else:
+        _serve()

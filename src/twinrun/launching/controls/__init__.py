@@ -3,21 +3,21 @@
 from twinrun.launching.controls.control import Control, catalogue, find_controls
 from twinrun.launching.controls.injection import control_variables, launch_environment
 from twinrun.launching.controls.receipts import (
-    Application,
+    ControlStatus,
     Receipt,
-    judge_controls,
+    check_controls,
     launch_settings,
     read_receipts,
 )
 
 __all__ = [
-    "Application",
     "Control",
+    "ControlStatus",
     "Receipt",
     "catalogue",
+    "check_controls",
     "control_variables",
     "find_controls",
-    "judge_controls",
     "launch_environment",
     "launch_settings",
     "read_receipts",

@@ -23,7 +23,7 @@ NEEDS: dict[Need, str] = {
 
 
 class Receipt(Struct, frozen=True, kw_only=True):
-    """One process's account. Of one that was killed, only the fields up to `uses` are known."""
+    """What one process reported. Of one that was killed, only the fields up to `uses` are known."""
 
     version: int
     host: str
@@ -48,7 +48,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     environment: dict[str, str] = {}
 
 
-class Application(Struct, frozen=True):
+class ControlStatus(Struct, frozen=True):
     """Whether a control took effect. An idle one had nothing to act on."""
 
     control: str
@@ -91,28 +91,28 @@ def why_idle(control: Control, receipts: Sequence[Receipt]) -> str | None:
     return next((NEEDS[n] for n in control.needs if n in knowable and n not in used), None)
 
 
-def judge_controls(controls: Sequence[Control], receipts: Sequence[Receipt]) -> list[Application]:
+def check_controls(controls: Sequence[Control], receipts: Sequence[Receipt]) -> list[ControlStatus]:
     """What became of each control in one launch."""
-    return [_judge(control, receipts) for control in controls]
+    return [_status(control, receipts) for control in controls]
 
 
-def _judge(control: Control, receipts: Sequence[Receipt]) -> Application:
+def _status(control: Control, receipts: Sequence[Receipt]) -> ControlStatus:
     if not (control.env or control.env_words or control.needs_probe):
-        return Application(control.name, "applied")  # It is in the command line itself.
+        return ControlStatus(control.name, "applied")  # It is in the command line itself.
     if not receipts and control.needs_probe:
         reason = "no process left a receipt: the command is not Python 3.9+, or ignores PYTHONPATH"
-        return Application(control.name, "not_applied", reason)
+        return ControlStatus(control.name, "not_applied", reason)
     # A wrapper may differ from the job that it starts: only the job's own settings count.
     workers = [receipt for receipt in receipts if receipt.uses] or receipts
     for receipt in workers:
         if problems := receipt.problems.get(control.name):
             where = "" if receipt.rank is None else f"in rank {receipt.rank}, "
-            return Application(control.name, "not_applied", where + problems[0])
+            return ControlStatus(control.name, "not_applied", where + problems[0])
     if not saw_the_job(receipts):
-        return Application(control.name, "unconfirmed", "the job left no receipt at exit")
+        return ControlStatus(control.name, "unconfirmed", "the job left no receipt at exit")
     if lack := why_idle(control, receipts):
-        return Application(control.name, "idle", lack)
-    return Application(control.name, "applied")
+        return ControlStatus(control.name, "idle", lack)
+    return ControlStatus(control.name, "applied")
 
 
 def launch_settings(receipts: Sequence[Receipt]) -> dict[str, str]:

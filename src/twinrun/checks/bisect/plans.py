@@ -11,9 +11,9 @@ from msgspec import Meta, Struct
 
 from twinrun.base.documents import Document
 from twinrun.base.errors import TwinrunError, suggestion
+from twinrun.checks.bisect.history import SearchTrial
 from twinrun.contract import Contract, Criteria, load_contract
 from twinrun.launching.controls import Control, find_controls
-from twinrun.launching.controls.trials import Trial
 from twinrun.launching.options import LaunchOptions, as_command, parse_duration
 
 PLAN_VERSION = 1
@@ -73,7 +73,7 @@ class Plan:
     vars: dict[str, str] = dataclasses.field(default_factory=dict)
     own: tuple[Control, ...] = ()
     """Controls that the user defined or asked for."""
-    stages: tuple[Trial, ...] = ()
+    stages: tuple[SearchTrial, ...] = ()
     """With none, the catalogue is searched."""
     scope: str | None = None
     path: Path | None = None
@@ -86,8 +86,8 @@ def load_plan(path: Path, criteria: Criteria, options: LaunchOptions) -> Plan:
     if not isinstance(document.data, dict):
         raise TwinrunError(f"{path} holds no table of settings. Start it with the command.")
     document.require_version(PLAN_VERSION)
+    written = document.convert(_PlanFile)
     try:
-        written = document.convert(_PlanFile)
         own = tuple(_as_control(name, control) for name, control in written.controls.items())
         folder = path.expanduser().parent
         contract = folder / os.path.expanduser(written.contract) if written.contract else None
@@ -105,8 +105,6 @@ def load_plan(path: Path, criteria: Criteria, options: LaunchOptions) -> Plan:
             contract_path=contract,
         )
     except TwinrunError as error:
-        if str(error).startswith(str(path)):
-            raise
         raise TwinrunError(f"{path}: {error}") from None
 
 
@@ -139,8 +137,8 @@ def _check_vars(written: _PlanFile, own: tuple[Control, ...]) -> None:
             raise TwinrunError(f"the control {control.name} sets '{key}', not in vars. {advice}")
 
 
-def _stages(written: _PlanFile, own: tuple[Control, ...]) -> tuple[Trial, ...]:
-    trials: dict[str, Trial] = {}
+def _stages(written: _PlanFile, own: tuple[Control, ...]) -> tuple[SearchTrial, ...]:
+    trials: dict[str, SearchTrial] = {}
     for stage in written.stages:
         if stage.name in trials:
             raise TwinrunError(f"two stages are named {stage.name}. Rename one.")
@@ -148,7 +146,9 @@ def _stages(written: _PlanFile, own: tuple[Control, ...]) -> tuple[Trial, ...]:
             controls = find_controls(stage.controls, own)
         except TwinrunError as error:
             raise TwinrunError(f"in the stage {stage.name}, {error}") from None
-        trials[stage.name] = Trial(tuple(each.name for each in controls), "planned", stage.name)
+        trials[stage.name] = SearchTrial(
+            tuple(each.name for each in controls), "planned", stage.name
+        )
     return tuple(trials.values())
 
 

@@ -5,20 +5,19 @@ from itertools import product, takewhile
 
 import msgspec
 
+from twinrun.checks.bisect.history import BARE, BARE_AGAIN, SearchTrial, Tally
+from twinrun.checks.bisect.plans import Plan
 from twinrun.launching.controls import Receipt, find_controls
-from twinrun.launching.controls.trials import BARE, GAUGE, Tally, Trial
-from twinrun.launching.judge import StageResult
-from twinrun.launching.options import Progress
 from twinrun.launching.outputs import collect_outputs
-from twinrun.launching.plans import Plan
 from twinrun.launching.session import Session
 from twinrun.launching.spec import StageSpec, digest_of
+from twinrun.launching.stage import StageResult
 
 _PREFIXES = {"narrow": "try", "drop": "only", "confirm": "confirm"}
 _MOST_NAMES = 3
 
 
-def stage_spec(plan: Plan, trial: Trial) -> StageSpec:
+def stage_spec(plan: Plan, trial: SearchTrial) -> StageSpec:
     controls = find_controls(trial.controls, plan.own)
     name = _stage_name(trial)
     while any(stage.name == name and stage.controls != trial.controls for stage in plan.stages):
@@ -26,12 +25,14 @@ def stage_spec(plan: Plan, trial: Trial) -> StageSpec:
     return StageSpec(name, plan.command, controls, plan.vars)
 
 
-def _stage_name(trial: Trial) -> str:
+def _stage_name(trial: SearchTrial) -> str:
     """Named by content, so that a resume with another -n or budget finds the same launches."""
     if trial.name is not None:
         return trial.name
+    if trial.after:  # A check that followed other crashes must not be replayed for these.
+        return f"no_controls_last_{digest_of(trial.after)[:6]}"
     if not trial.controls:
-        return "no_controls_again" if trial == GAUGE else "no_controls"
+        return "no_controls_again" if trial == BARE_AGAIN else "no_controls"
     if len(trial.controls) > _MOST_NAMES:
         content = f"{len(trial.controls)}_controls_{digest_of(trial.controls)[:6]}"
     else:
@@ -39,33 +40,37 @@ def _stage_name(trial: Trial) -> str:
     return f"{_PREFIXES[trial.purpose]}_{content}"
 
 
-def _voided(result: StageResult, problem: str) -> StageResult:
+def _with_problem(result: StageResult, problem: str, has_nans: bool = False) -> StageResult:
     stage = msgspec.structs.replace(result.stage, repeatable=None, problem=problem)
-    return dataclasses.replace(result, stage=stage)
+    return dataclasses.replace(result, stage=stage, has_nans=has_nans)
 
 
-class StageLab:
+class Trials:
     """Runs trials, and keeps each one's result and its tally for the search."""
 
     def __init__(self, session: Session, plan: Plan) -> None:
         self.session = session
         self.plan = plan
-        self.results: dict[Trial, StageResult] = {}
-        self.history: dict[Trial, Tally] = {}
-        self.final_failures: list[str] = []
+        self.results: dict[SearchTrial, StageResult] = {}
+        self.history: dict[SearchTrial, Tally] = {}
+        self.crashes: tuple[str, ...] = ()
         """The launches that crashed or timed out since the last that did not, by name."""
 
-    def launch(self, trial: Trial, launches: int) -> None:
+    def launch(self, trial: SearchTrial, launches: int) -> None:
         spec = stage_spec(self.plan, trial)
         result = self.session.run_stage(spec, launches, stop_early=True)
         for new in result.launches[self.history.get(trial, Tally()).launches :]:
-            self.final_failures = [*self.final_failures, new.place.name] if new.failure else []
-        blamed = [each.control for each in result.applications if each.state == "not_applied"]
+            self.crashes = (*self.crashes, new.place.name) if new.failure else ()
+        blamed = [each.control for each in result.statuses if each.state == "not_applied"]
         if filler := self._filled_with_nans(trial, result):
             blamed.append(filler)
-            result = _voided(result, "the results hold more NaNs than without the controls")
+            result = _with_problem(
+                result, "the results hold more NaNs than without the controls", True
+            )
         elif lost := self._lost_row(result):
-            result = _voided(result, f"the results lack {lost}, which differed between launches")
+            result = _with_problem(
+                result, f"the results lack {lost}, which differed between launches"
+            )
         self.results[trial] = result
         stage = result.stage
         self.history[trial] = Tally(
@@ -73,23 +78,16 @@ class StageLab:
             agreed=len(list(takewhile(lambda run: run.result == 0, stage.runs))),
             state="differed" if stage.distinct > 1 else "broke" if stage.problem else "agreeing",
             blamed=tuple(blamed),
-            recurred=trial == GAUGE and not stage.problem and self._gauge_recurred(),
+            recurred=trial == BARE_AGAIN and not stage.problem and self._result_recurred(),
         )
         self._announce(trial)
         if self.differed() == [trial]:
             self._review_agreements()
 
-    def job_still_runs(self) -> bool:
-        """Launch it without controls, to tell their crashes from an outage."""
-        # Named after the crashes, so that the answer about other ones is never replayed.
-        name = f"no_controls_last_{digest_of(self.final_failures)[:6]}"
-        self.launch(trial := Trial((), "gauge", name), 1)
-        return self.history[trial].state != "broke"
-
-    def receipts(self, trial: Trial) -> list[Receipt]:
+    def receipts(self, trial: SearchTrial) -> list[Receipt]:
         return [receipt for launch in self.results[trial].launches for receipt in launch.receipts]
 
-    def differed(self) -> list[Trial]:
+    def differed(self) -> list[SearchTrial]:
         return [trial for trial, tally in self.history.items() if tally.state == "differed"]
 
     def _review_agreements(self) -> None:
@@ -99,11 +97,11 @@ class StageLab:
             if self._filled_with_nans(trial, result) or self._lost_row(result):
                 self.launch(trial, tally.launches)  # Judges again, and launches nothing.
 
-    def _gauge_recurred(self) -> bool:
-        pairs = product(self.results[BARE].launches, self.results[GAUGE].launches)
+    def _result_recurred(self) -> bool:
+        pairs = product(self.results[BARE].launches, self.results[BARE_AGAIN].launches)
         return any(self.session.compare(*pair).passed for pair in pairs)
 
-    def _filled_with_nans(self, trial: Trial, result: StageResult) -> str | None:
+    def _filled_with_nans(self, trial: SearchTrial, result: StageResult) -> str | None:
         """The control that hid a read of uninitialised memory, by filling it the same each time."""
         controls = find_controls(trial.controls, self.plan.own)
         filler = next((control.name for control in controls if control.fills_with_nan), None)
@@ -128,12 +126,12 @@ class StageLab:
             return None
         return next((r.name for r in rows if r.status == "differs" and r.name not in written), None)
 
-    def _announce(self, trial: Trial) -> None:
+    def _announce(self, trial: SearchTrial) -> None:
         tally, name = self.history[trial], self.results[trial].stage.name
         news = {
             "agreeing": f"{tally.agreed} launches agree" if tally.agreed > 1 else None,
             "differed": f"launch {tally.launches} differs",
             "broke": "gave nothing to judge",
         }[tally.state]
-        if news and self.plan.options.progress:
-            self.plan.options.progress(Progress("", 0, 0, 0, 0, None, f"{name}: {news}"))
+        if news:
+            self.plan.options.announce(f"{name}: {news}")

@@ -9,13 +9,15 @@ Controls = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Trial:
+class SearchTrial:
     """A stage that a search asks for."""
 
     controls: Controls
-    purpose: Literal["planned", "narrow", "gauge", "drop", "confirm"] = "narrow"
+    purpose: Literal["planned", "narrow", "recheck", "outage", "drop", "confirm"] = "narrow"
     name: str | None = None
     """The plan's name for a planned stage."""
+    after: tuple[str, ...] = ()
+    """For an outage check, the launches whose crashes called for it."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,14 @@ class Tally:
     blamed: Controls = ()
     """The controls that broke it, where that is known without a search."""
     recurred: bool = False
-    """For the gauge: it gave a result that the first stage without controls gave too."""
+    """For `BARE_AGAIN`: it gave a result that the first stage without controls gave too."""
 
 
-History = Mapping[Trial, Tally]
+History = Mapping[SearchTrial, Tally]
 
 
-BARE = Trial(())
-GAUGE = Trial((), "gauge")
+BARE = SearchTrial(())
+BARE_AGAIN = SearchTrial((), "recheck")
 """Two more launches without controls. One differing pair is common in a job that seldom differs;
 four different results are not."""
 
@@ -84,5 +86,5 @@ class Flakiness:
         return agreed / (agreed + self.disagreements + 1)
 
 
-def _covers(controls: set[str], trial: Trial, own: Controls) -> bool:
+def _covers(controls: set[str], trial: SearchTrial, own: Controls) -> bool:
     return controls >= set(trial.controls) and controls.difference(trial.controls).isdisjoint(own)

@@ -1,11 +1,11 @@
 """The environment variables that can move numbers."""
 
-import re
-from collections.abc import Mapping
-from fnmatch import translate
+from __future__ import annotations
 
-# An allow-list, because environments also hold secrets. The probe reads back the best-known names.
-# These are whole families: what is missing here neither reaches a Ray worker nor stops a resume.
+from collections.abc import Mapping
+
+# An allow-list, because environments also hold secrets. What is missing here neither
+# reaches a Ray worker nor stops a resume.
 _NUMERIC = (
     *("PYTHONHASHSEED", "OMP_*", "GOMP_*", "KMP_*", "MKL_*", "OPENBLAS_*", "BLIS_*"),
     *("NUMEXPR_*_THREADS", "NUMBA_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NPY_*_CPU_FEATURES"),
@@ -23,6 +23,9 @@ _NEVER = ("*_DIR", "*_PATH", "*_ROOT", "*_URL", "*KEY*", "*TOKEN*", "*SECRET*", 
 
 
 def numeric_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    import re  # Late, like all that the job itself may never import.
+    from fnmatch import translate
+
     numeric, never = (re.compile("|".join(map(translate, globs))) for globs in (_NUMERIC, _NEVER))
     names = (name for name in sorted(environment) if numeric.match(name) and not never.match(name))
     return {name: environment[name] for name in names}

@@ -5,9 +5,9 @@ import pytest
 
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.bisect import known_launches
+from twinrun.checks.bisect.plans import load_plan
 from twinrun.contract import Criteria, make_criteria
 from twinrun.launching.options import LaunchOptions
-from twinrun.launching.plans import load_plan
 
 SAMPLE = Path(__file__).parents[1] / "samples/plan-v1.toml"
 COMMAND = 'command = ["run", "{mode}"]\nvars = { mode = "a" }\n'

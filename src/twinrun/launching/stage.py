@@ -1,0 +1,203 @@
+"""From a stage's launches to its outcome: they agree, they differ, or they cannot be judged."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from twinrun.base.atomic import write_atomically
+from twinrun.base.errors import TwinrunError
+from twinrun.comparison.compare import compare_collections
+from twinrun.contract import Criteria
+from twinrun.launching.controls import ControlStatus, check_controls
+from twinrun.launching.grouping import LaunchPair, PairVerdict, ResultGroups
+from twinrun.launching.launch import Launch, log_tail
+from twinrun.launching.options import LaunchOptions
+from twinrun.launching.outputs import OutputCheck, check_outputs, collect_outputs
+from twinrun.launching.settings import setting_changes
+from twinrun.launching.spec import StageSpec
+from twinrun.report.document import Report, amend, new_report, strict_json
+from twinrun.report.stages import Run, Stage
+
+
+@dataclass(frozen=True)
+class StageResult:
+    stage: Stage
+    """For the report. `repeatable` is the outcome, and `runs[i].result` each launch's group."""
+    launches: list[Launch]
+    comparison: Report
+    """Of the pair that decided the stage, as written to `stage.comparison`."""
+    statuses: list[ControlStatus]
+    """What became of the controls, launch after launch."""
+    warnings: list[str]
+    has_nans: bool
+    """Whether NaNs are the stage's problem."""
+
+
+def compare_launches(
+    baseline: Launch,
+    candidate: Launch,
+    criteria: Criteria,
+    options: LaunchOptions,
+    hash_files: bool = False,
+) -> Report:
+    sides = collect_outputs(baseline, options), collect_outputs(candidate, options)
+    return compare_collections(*sides, criteria, hash_files=hash_files)
+
+
+class StageBuilder:
+    """Takes a stage's launches one by one."""
+
+    def __init__(
+        self, spec: StageSpec, root: Path, criteria: Criteria, options: LaunchOptions
+    ) -> None:
+        self.launches: list[Launch] = []
+        self._spec = spec
+        self._path = root / spec.folder_name / "comparison.json"
+        self._criteria = criteria
+        self._options = options
+        self._runs: list[Run] = []
+        self._statuses: list[ControlStatus] = []
+        self._groups = ResultGroups(self._pair_verdict, _is_exact(criteria))
+        self._problem: str | None = None
+        self._inconclusive = self._has_nans = False
+        self._log_tail: list[str] = []
+        self._decisive: tuple[LaunchPair, Report] | None = None
+        self._written: Report | None = None
+
+    def is_over(self, stop_early: bool) -> bool:
+        return self._problem is not None or (stop_early and len(self._groups.members) > 1)
+
+    def add(self, launch: Launch) -> None:
+        outputs = check_outputs(launch, self.launches, self._criteria, self._options)
+        self.launches.append(launch)
+        problem = outputs.problem or self._check_controls(launch)
+        if problem:
+            self._problem = f"{launch.place.name} {problem}"
+            self._log_tail = log_tail(launch.place.log)
+            self._has_nans = outputs.has_nans
+        elif obstacle := self._groups.add(launch, outputs):
+            self._problem = f"the launches could not be compared: {obstacle.reason}"
+            self._inconclusive = obstacle.verdict == "inconclusive"
+        self._runs.append(_as_run(launch, outputs, self._groups.numbers.get(launch.index), problem))
+
+    def result(self) -> StageResult:
+        groups = self._groups
+        differ = len(groups.members) > 1
+        judged = differ or (self._problem is None and len(self.launches) > 1)
+        comparison = self._write_comparison()
+        stage = Stage(
+            name=self._spec.name,
+            controls=[control.name for control in self._spec.controls],
+            repeatable=not differ if judged else None,
+            distinct=len(groups.members),
+            runs=list(self._runs),
+            identical=groups.identical,
+            unconfirmed=list({a.control: a for a in self._statuses if a.state == "unconfirmed"}),
+            comparison=str(self._path),
+            compared=[launch.place.name for launch in groups.deciding or ()],
+            summary=comparison.summary,
+            problem=self._problem,
+            inconclusive=self._inconclusive,
+            log_tail=self._log_tail,
+        )
+        warnings = self._warnings(comparison)
+        return StageResult(
+            stage, list(self.launches), comparison, list(self._statuses), warnings, self._has_nans
+        )
+
+    def _check_controls(self, launch: Launch) -> str | None:
+        statuses = check_controls(self._spec.controls, launch.receipts)
+        self._statuses += statuses
+        for each in statuses:
+            if each.state == "not_applied":
+                return f"ran without the control {each.control}, which did not apply: {each.reason}"
+        return None
+
+    def _pair_verdict(self, baseline: Launch, candidate: Launch) -> PairVerdict:
+        if self._decisive is None:  # Most stages are decided by their first pair.
+            report = self._report_on((baseline, candidate))
+        else:
+            report = self._compare((baseline, candidate), hash_files=False)
+        distance = max((row.relative_l2 or 0.0 for row in report.rows), default=0.0)
+        reasons = [*report.errors, *(row.message for row in report.rows if row.verdict == "error")]
+        return PairVerdict(
+            report.verdict, distance, next(filter(None, reasons), "nothing was judged")
+        )
+
+    def _compare(self, pair: LaunchPair, *, hash_files: bool) -> Report:
+        try:
+            return compare_launches(*pair, self._criteria, self._options, hash_files=hash_files)
+        except TwinrunError as error:
+            return new_report("compare", self._criteria, errors=[str(error)])
+
+    def _report_on(self, pair: LaunchPair) -> Report:
+        if self._decisive is None or self._decisive[0] != pair:
+            report = self._compare(pair, hash_files=True)
+            if report.verdict == "fail":
+                changes = setting_changes(*(launch.place.folder for launch in pair))
+                report = amend(report, setting_changes=changes)
+            self._decisive = pair, report
+        return self._decisive[1]
+
+    def _write_comparison(self) -> Report:
+        pair = self._groups.deciding
+        if pair and not (self._problem and self._groups.outcome.verdict == "pass"):
+            report = self._report_on(pair)
+        else:
+            errors = [self._problem] if self._problem else []
+            report = new_report("compare", self._criteria, errors=errors)
+        if report is not self._written:
+            write_atomically(self._path, strict_json(report))
+            self._written = report
+        return report
+
+    def _warnings(self, comparison: Report) -> list[str]:
+        warnings = [
+            f"the control {each.control} is unconfirmed: {each.reason}"
+            if each.state == "unconfirmed"
+            else f"the control {each.control} had nothing to act on: {each.reason}"
+            for each in self._statuses
+            if each.state in ("unconfirmed", "idle")
+        ]
+        warnings += comparison.warnings
+        if self._groups.deciding and self._groups.outcome.verdict == "fail":
+            warnings += _unlike_hardware(self._groups.deciding)
+        return list(dict.fromkeys(warnings))
+
+
+def _is_exact(criteria: Criteria) -> bool:
+    contract = criteria.contract
+    lenient = any(r.limits or r.allow_dtype_change or not r.gate for r in contract.rules)
+    return not (lenient or contract.judges or criteria.allow_dtype_change)
+
+
+def _unlike_hardware(pair: LaunchPair) -> list[str]:
+    first, second = pair
+    if first.device == second.device and first.result.cpu == second.result.cpu:
+        return []
+    kinds = [each.device if first.device != second.device else each.result.cpu for each in pair]
+    where = [f"{kind} on {each.result.host}" for kind, each in zip(kinds, pair, strict=True)]
+    return [
+        f"launches that disagree ran on different hardware ({' and '.join(where)}), which is "
+        f"another question than repeatability. Pin them with --host {first.result.host}, "
+        "in a new --dir"
+    ]
+
+
+def _as_run(launch: Launch, outputs: OutputCheck, group: int | None, problem: str | None) -> Run:
+    result = launch.result
+    return Run(
+        output=os.fspath(launch.place.out),
+        command=result.command,
+        started=result.started or None,
+        ended=result.ended or None,
+        pid=result.pid,
+        returncode=result.returncode,
+        name=launch.place.name,
+        log=os.fspath(launch.place.log),
+        host=result.host,
+        device=launch.device,
+        manifest_status=outputs.manifest_status,
+        result=group,
+        problem=problem,
+    )
