@@ -12,14 +12,14 @@ import click
 from twinrun.base.errors import TwinrunError
 from twinrun.cli.console import emit
 from twinrun.cli.options import PATH, stack
-from twinrun.render.wording.phrases import printable
-from twinrun.render.wording.stages import duration
 from twinrun.launching.options import (
     LAUNCHERS,
     LaunchArguments,
     LaunchProgress,
     make_launch_options,
 )
+from twinrun.render.wording.phrases import printable
+from twinrun.render.wording.stages import duration
 
 LAUNCH_SETTINGS = {"allow_interspersed_args": False}
 """Context settings under which the flags that follow COMMAND are COMMAND's own."""

@@ -4,9 +4,9 @@ import os
 import shlex
 from collections.abc import Iterable, Iterator
 
-from twinrun.render.text import columns
+from twinrun.render.blocks import Advice, Block, Fact, Facts, Paste, Section, Table, TextOnly
 from twinrun.render.wording.phrases import counted, figure, listed
-from twinrun.render.wording.stages import duration, log_lines, outcome, proof_lines
+from twinrun.render.wording.stages import duration, launch_count, log_lines, outcome, proof_lines
 from twinrun.report.bisect import BisectFindings, Cure, Movement
 from twinrun.report.document import Report
 from twinrun.report.stages import Stage
@@ -14,31 +14,8 @@ from twinrun.report.stages import Stage
 _NOISE_IN_TIMINGS = 0.1
 
 
-def lines(report: Report) -> Iterator[str]:
-    yield _headline(report)
-    findings = report.bisect
-    if findings is None or not report.stages:
-        return
-    if findings.cure:
-        yield from snippet_lines(findings.cure)
-        yield from _site_lines(findings.cure)
-        yield from columns(list(_cure_facts(report, findings.cure)))
-    elif report.status == "already_repeatable":
-        yield from proof_lines(report.stages[-1])
-    elif report.status == "budget_exhausted":
-        yield from _budget_lines(report, findings)
-    yield from stage_lines(report, findings)
-    yield from _unexplained_logs(report, findings)
-    yield from _untried_lines(report, findings)
-    yield from _lead_lines(findings)
-
-
-def _launches(*stages: Stage) -> str:
-    return counted(sum(len(stage.runs) for stage in stages), "launch", "launches")
-
-
-def _headline(report: Report) -> str:
-    spent = _launches(*report.stages)
+def headline(report: Report) -> str:
+    spent = launch_count(sum(len(stage.runs) for stage in report.stages))
     match report.status if report.stages else None:
         case "already_repeatable":
             return f"the job needs no control: {outcome(report.stages[-1])}"
@@ -54,45 +31,56 @@ def _headline(report: Report) -> str:
             return problems[-1] if problems else "the search did not finish"
 
 
-def snippets(cure: Cure) -> dict[str, list[str]]:
-    """The lines to paste, by where they go."""
-    command = [shell_line(cure.command)] if cure.command else []
-    places = {"in the shell": cure.shell, "at the top of the script": cure.python}
-    return {place: text for place, text in {**places, "as the command": command}.items() if text}
+def details(report: Report) -> Iterator[Block]:
+    findings = report.bisect
+    if findings is None or not report.stages:
+        return
+    if findings.cure:
+        yield from _how_to_apply(findings.cure)
+        yield Facts(list(_cure_facts(report, findings.cure)))
+    elif report.status == "already_repeatable":
+        yield from proof_lines(report.stages[-1])
+    elif report.status == "budget_exhausted":
+        yield from _best_so_far(report, findings)
+    stages = Table([(stage.name, _stage_outcome(stage)) for stage in report.stages])
+    yield TextOnly([Section(f"stages, in {findings.directory}", [stages])])
+    yield from _unexplained_logs(report, findings)
+    yield from _untried(report, findings)
+    if findings.leads:
+        yield Section("what is left", findings.leads)
+    if findings.trace_command:
+        yield Paste([shell_line(findings.trace_command)], "to find the first torch op that differs")
 
 
-def snippet_lines(cure: Cure) -> Iterator[str]:
-    for place, pasted in snippets(cure).items():
-        yield f"  {place}:"
-        yield from (f"    {line}" for line in pasted)
-
-
-def _site_lines(cure: Cure) -> Iterator[str]:
+def _how_to_apply(cure: Cure) -> Iterator[Block]:
+    if cure.shell:
+        yield Paste(cure.shell, "in the shell")
+    if cure.python:
+        yield Paste(cure.python, "at the top of the script", "python")
+    if cure.command:
+        yield Paste([shell_line(cure.command)], "as the command")
     for control, sites in cure.sites.items():
-        yield f"  change these lines, which {control} had to override:"
-        yield from (f"    {site}" for site in sites)
+        yield Section(f"change these lines, which {control} had to override", sites)
 
 
-def _cure_facts(report: Report, cure: Cure) -> Iterator[tuple[str, str]]:
+def _cure_facts(report: Report, cure: Cure) -> Iterator[Fact]:
     stage = next(stage for stage in report.stages if stage.name == cure.stage)
-    agreement = outcome(stage).replace(
-        " launches", " fresh launches" if cure.fresh else " launches"
-    )
+    agreement = outcome(stage, fresh=cure.fresh)
     if any(stage.repeatable is False for stage in report.stages):
-        yield "evidence", f"{agreement}; the chance of luck is {_percent(cure.luck)}"
+        evidence = [f"{agreement}; the chance of luck is {_percent(cure.luck)}"]
     else:
-        yield "evidence", f"{agreement}, but no stage differed, so the chance of luck is unknown"
+        evidence = [f"{agreement}, but no stage differed, so the chance of luck is unknown"]
     if cure.launches_to_trust:
-        yield "", f"to confirm it, resume with -n {cure.launches_to_trust}"
+        evidence.append(f"to confirm it, resume with -n {cure.launches_to_trust}")
+    yield Fact("evidence", evidence)
     if cure.slowdown and cure.uncured_seconds:
         times = f"{duration(cure.seconds)} a launch, against {duration(cure.uncured_seconds)}"
         slower = cure.slowdown > 1 + _NOISE_IN_TIMINGS
-        yield (
-            "slowdown",
-            f"{cure.slowdown:.2f}x: {times}" if slower else f"none to speak of: {times}",
+        yield Fact(
+            "slowdown", f"{cure.slowdown:.2f}x: {times}" if slower else f"none to speak of: {times}"
         )
     if cure.movement:
-        yield "values", _movement(cure.movement)
+        yield Fact("values", _movement(cure.movement))
 
 
 def _percent(chance: float) -> str:
@@ -110,7 +98,7 @@ def _movement(movement: Movement) -> str:
     return f"{moved}; two launches without the cure were {figure(movement.spread)} apart"
 
 
-def _budget_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
+def _best_so_far(report: Report, findings: BisectFindings) -> Iterator[Block]:
     failed = [set(stage.controls) for stage in report.stages if stage.repeatable is False]
     hopeful = [
         stage.controls
@@ -118,16 +106,11 @@ def _budget_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
         if stage.repeatable and not any(set(stage.controls) <= controls for controls in failed)
     ]
     if hopeful and (fewest := min(hopeful, key=len)):
-        yield f"  the best so far, not confirmed: {listed(fewest, 8)}"
-    yield f"  to go on, raise --max-launches and add --dir {shlex.quote(findings.directory)}"
+        yield f"the best so far, not confirmed: {listed(fewest, 8)}"
+    yield Advice(f"to go on, raise --max-launches and add --dir {shell_line([findings.directory])}")
 
 
-def stage_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
-    yield f"  stages, in {findings.directory}:"
-    yield from columns([(stage.name, _stage_outcome(stage)) for stage in report.stages], "    ")
-
-
-def _unexplained_logs(report: Report, findings: BisectFindings) -> Iterator[str]:
+def _unexplained_logs(report: Report, findings: BisectFindings) -> Iterator[Block]:
     explained = {each.control for each in findings.set_aside}
     logs = {tuple(s.log_tail): s for s in report.stages if explained.isdisjoint(s.controls)}
     for stage in logs.values():
@@ -137,34 +120,25 @@ def _unexplained_logs(report: Report, findings: BisectFindings) -> Iterator[str]
 def _stage_outcome(stage: Stage) -> str:
     if stage.repeatable is None and not stage.problem:
         return "ran once without a fault"
-    if stage.problem and stage.runs:
-        return stage.problem.replace(stage.runs[-1].name, f"launch {len(stage.runs)}", 1)
-    return outcome(stage)
+    if stage.runs and (problem := stage.runs[-1].problem):
+        return f"launch {len(stage.runs)} {problem}"
+    return stage.problem or outcome(stage)
 
 
-def _untried_lines(report: Report, findings: BisectFindings) -> Iterator[str]:
+def _untried(report: Report, findings: BisectFindings) -> Iterator[Block]:
     stages = {stage.name: stage for stage in report.stages}
     for each in findings.set_aside:
-        yield f"  not tried: {each.control}, because {each.reason}"
-        if stages[each.stage].runs[-1].returncode != 0:
-            yield from log_lines(stages[each.stage], "    ")
+        stage = stages[each.stage]
+        log = log_lines(stage) if stage.runs[-1].returncode != 0 else []
+        yield Section("not tried", log, f"{each.control}, because {each.reason}")
     if report.status != "no_repeatable_stage":
         return
     tried = {name: None for s in report.stages if s.repeatable is False for name in s.controls}
     if tried:
-        yield f"  tried: {', '.join(tried)}"
+        yield f"tried: {', '.join(tried)}"
     if findings.skipped:
         reasons = ", ".join(dict.fromkeys(findings.skipped.values()))
-        yield f"  skipped: {counted(len(findings.skipped), 'control')} ({reasons})"
-
-
-def _lead_lines(findings: BisectFindings) -> Iterator[str]:
-    if findings.leads:
-        yield "  what is left:"
-        yield from (f"    {lead}" for lead in findings.leads)
-    if findings.trace_command:
-        yield "  to find the first torch op that differs:"
-        yield f"    {shell_line(findings.trace_command)}"
+        yield f"skipped: {counted(len(findings.skipped), 'control')} ({reasons})"
 
 
 def shell_line(words: Iterable[str]) -> str:

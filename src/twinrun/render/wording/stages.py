@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from twinrun.render.blocks import Block, Log
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.report.stages import Stage
 
@@ -15,9 +16,15 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
-def outcome(stage: Stage) -> str:
+def launch_count(count: int, kind: str = "") -> str:
+    return counted(count, f"{kind}launch", f"{kind}launches")
+
+
+def outcome(stage: Stage, *, fresh: bool = False) -> str:
     """The stage in a phrase, such as `3 launches agree bit for bit`."""
-    launches = counted(sum(run.result is not None for run in stage.runs), "launch", "launches")
+    launches = launch_count(
+        sum(run.result is not None for run in stage.runs), "fresh " if fresh else ""
+    )
     if stage.repeatable:
         return f"{launches} agree {'bit for bit' if stage.identical else 'within the contract'}"
     if stage.repeatable is None:
@@ -25,14 +32,14 @@ def outcome(stage: Stage) -> str:
     return f"{launches} gave {stage.distinct} different results"
 
 
-def log_lines(stage: Stage, indent: str = "  ") -> list[str]:
+def log_lines(stage: Stage) -> list[Block]:
     """The end of the log of the launch that could not be judged, if there is one."""
     run = next((run for run in stage.runs if run.problem), None)
     if run is None:
         return []
     if not stage.log_tail:
-        return [f"{indent}its log is empty: {run.log}"]
-    return [f"{indent}the end of {run.log}:", *(f"{indent}| {line}" for line in stage.log_tail)]
+        return [f"its log is empty: {run.log}"]
+    return [Log(stage.log_tail, f"the end of {run.log}")]
 
 
 def proof_lines(stage: Stage) -> Iterator[str]:
@@ -40,14 +47,14 @@ def proof_lines(stage: Stage) -> Iterator[str]:
     count = len(stage.runs)
     hosts = sorted({run.host for run in stage.runs if run.host})
     yield (
-        f"  This shows, at {_CONFIDENCE:.0%} confidence, that under {_highest_rate(count)} of "
+        f"This shows, at {_CONFIDENCE:.0%} confidence, that under {_highest_rate(count)} of "
         "launches give another result."
         if _luck(0.5, count) <= 1 - _CONFIDENCE
-        else f"  A job with two equally likely results would also pass, {_luck(0.5, count):.0%} "
+        else f"A job with two equally likely results would also pass, {_luck(0.5, count):.0%} "
         "of the time. Raise -n for more proof."
     )
     where = f"other hardware than that of {listed(hosts, 3)}" if hosts else "other hardware"
-    yield f"  It says nothing of rarer differences, other inputs, or {where}."
+    yield f"It says nothing of rarer differences, other inputs, or {where}."
 
 
 def _luck(rate: float, count: int) -> float:
