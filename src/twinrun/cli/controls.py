@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from twinrun.cli.console import emit
-from twinrun.render.text import columns
+from twinrun.render.blocks import Fact, Facts, Table
+from twinrun.render.text import draw
 
 if TYPE_CHECKING:
     from twinrun.launching.controls import Control
@@ -39,7 +40,7 @@ def _overview() -> Iterator[str]:
         (name, why_not_here(control) or ("opt-in" if control.opt_in else "yes"), control.cures)
         for name, control in catalogue().items()
     ]
-    yield from columns([("CONTROL", "HERE", "CURES"), *table], indent="")
+    yield from draw([Table(table, ("CONTROL", "HERE", "CURES"))], indent="")
     yield ""
     yield "HERE is for this machine and this Python. `bisect` goes by what the job itself uses."
     yield "An opt-in control joins a search through --control NAME."
@@ -59,11 +60,4 @@ def _details(control: "Control") -> Iterator[str]:
         "source": [control.source],
     }
     yield control.name
-    yield from columns(
-        [
-            ("" if index else label, line)
-            for label, lines in facts.items()
-            for index, line in enumerate(lines)
-            if line
-        ]
-    )
+    yield from draw([Facts([Fact(k, list(filter(None, v))) for k, v in facts.items() if any(v)])])

@@ -9,7 +9,7 @@ from twinrun.checks.bisect.plans import load_plan
 from twinrun.contract import Criteria, make_criteria
 from twinrun.launching.options import LaunchOptions
 
-SAMPLE = Path(__file__).parents[1] / "samples/plan-v1.toml"
+SAMPLE = Path(__file__).parents[2] / "samples/plan-v1.toml"
 COMMAND = 'command = ["run", "{mode}"]\nvars = { mode = "a" }\n'
 
 
