@@ -16,7 +16,8 @@ from pathlib import Path
 from benchmarks.measuring import print_table, run_process
 from tests.checks.bisect.oracles import EVERY_CANDIDATE, Job, flaky_searches, search
 from tests.workloads.answers import ANSWERS, bisect_workload, is_right, launch_count
-from twinrun.launching.controls import find_controls, launch_environment
+from twinrun.launching.controls import find_controls
+from twinrun.launching.controls.injection import launch_environment
 
 SIMULATIONS = 500
 MOST_LAUNCHES = {0: 8, 1: 20, 2: 30}

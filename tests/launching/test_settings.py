@@ -8,7 +8,8 @@ import pytest
 
 import twinrun
 from tests.launching.jobs import job
-from twinrun.launching.controls import catalogue, control_variables
+from twinrun.launching.controls import catalogue
+from twinrun.launching.controls.injection import control_variables
 from twinrun.launching.settings import setting_changes, write_settings
 from twinrun.probe.variables import numeric_variables
 from twinrun.render.text import render_text

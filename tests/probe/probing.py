@@ -7,12 +7,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from twinrun.launching.controls import (
-    check_controls,
-    find_controls,
-    launch_environment,
-    read_receipts,
-)
+from twinrun.launching.controls import find_controls
+from twinrun.launching.controls.injection import launch_environment
+from twinrun.launching.controls.receipts import check_controls, read_receipts
 
 
 @dataclass

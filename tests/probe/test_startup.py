@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from tests.probe.probing import probed
-from twinrun.launching.controls import launch_environment
+from twinrun.launching.controls.injection import launch_environment
 
 
 def test_only_sitecustomize_and_one_package_go_on_the_path(tmp_path):

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Unpack
 
 from twinrun.base.threads import thread_limit
-from twinrun.checks.bisect import bisect_plan, make_plan
+from twinrun.checks.bisect.request import make_plan
+from twinrun.checks.bisect.run import bisect_plan
 from twinrun.contract import ContractLike, make_criteria
 from twinrun.launching.options import CommandLike, LaunchArguments, PathLike, make_launch_options
 from twinrun.report.document import Report

@@ -47,7 +47,8 @@ def command(
       twinrun bisect -- python infer.py --output {out}
       twinrun bisect --plan plan.toml --dir runs/compile
     """
-    from twinrun.checks.bisect import bisect_plan, known_launches, make_plan
+    from twinrun.checks.bisect.request import known_launches, make_plan
+    from twinrun.checks.bisect.run import bisect_plan
 
     planned = make_plan(words, plan, launches, controls, judging.criteria, launching)
     for destination in judging.destinations.values():

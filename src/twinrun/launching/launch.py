@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from twinrun.launching.backends.supervised import LaunchResult
-from twinrun.launching.controls import Receipt, control_variables, launch_settings, read_receipts
+from twinrun.launching.controls.injection import control_variables
+from twinrun.launching.controls.receipts import Receipt, launch_settings, read_receipts
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.settings import write_settings
 from twinrun.launching.spec import LaunchPlace, StageSpec

@@ -4,6 +4,8 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Generator, Iterable
+from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -11,7 +13,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from twinrun.base.errors import TwinrunError
-from twinrun.launching.backends import Ending, Job, Launcher, Resources
+from twinrun.launching.backends import Ending, Job, Launcher
 from twinrun.launching.backends.supervised import (
     LaunchResult,
     has_started,
@@ -35,7 +37,7 @@ class Scheduler:
         self._root = root
         self._journal = journal
         self._options = options
-        self._opened: Launcher | None = None
+        self._opened = ExitStack()
         self._active: dict[Job, Attempt] = {}
         self._running_since: dict[Job, float] = {}
         self._losses: Counter[tuple[str, int]] = Counter()
@@ -57,12 +59,12 @@ class Scheduler:
         """
         self._journal.define(spec.name, spec.digest)
         try:
-            self._adopt(spec)
+            over = self._adopt(spec)
             for index in range(count):
                 while (launch := self._finished(spec, index)) is None:
                     self._start_more(spec, range(index, count))
                     self._show_progress(spec, count)
-                    for ending in self._launcher.wait(1.0):
+                    for ending in [over.pop(0)] if over else self._launcher.wait(1.0):
                         self._show_progress(spec, count, self._record_ending(spec, ending))
                 if attempt := self._journal.superseded.get((spec.name, index)):
                     earlier = self._launch(spec, attempt)
@@ -73,15 +75,12 @@ class Scheduler:
             self._show_progress(spec, count)
 
     def close(self) -> None:
-        if self._opened is not None:
-            self._opened.close()
+        self._opened.close()
 
-    @property
+    @cached_property
     def _launcher(self) -> Launcher:
         """Opened late, so that replaying finished launches needs no cluster."""
-        if self._opened is None:
-            self._opened = _open_launcher(self._options, self._root)
-        return self._opened
+        return self._opened.enter_context(closing(_open_launcher(self._options, self._root)))
 
     def _place(self, spec: StageSpec, attempt: Attempt) -> LaunchPlace:
         return LaunchPlace.of(self._root, spec, attempt.index, attempt.number)
@@ -108,12 +107,16 @@ class Scheduler:
         wrapped = bool(self._options.wrapper)
         return Launch(attempt.index, self._place(spec, attempt), attempt.result, wrapped)
 
-    def _adopt(self, spec: StageSpec) -> None:
+    def _adopt(self, spec: StageSpec) -> list[Ending]:
+        """Take over the stage's open launches. Returns those that are over."""
+        over = []
         for attempt in list(self._journal.attempts.values()):
             if attempt.stage == spec.name and attempt.result is None and not attempt.abandoned:
-                self._launcher.adopt(job := self._job(spec, attempt))
-                self._active[job] = attempt
+                self._active[job := self._job(spec, attempt)] = attempt
                 self._adopted.add(job)
+                if not self._launcher.adopt(job):
+                    over.append(Ending(job))
+        return over
 
     def _start_more(self, spec: StageSpec, indices: range) -> None:
         under_way = {attempt.index for attempt in self._active.values()}
@@ -229,18 +232,15 @@ def _met_full_disk(place: LaunchPlace, result: LaunchResult | None) -> bool:
 
 
 def _open_launcher(options: LaunchOptions, root: Path) -> Launcher:
-    resources = Resources(
-        options.gpus, options.cpus, options.partition, options.host, options.timeout
-    )
     match options.launcher:
         case "ray":
             from twinrun.launching.backends.ray import RayLauncher
 
-            return RayLauncher(options.ray_address, resources, root / JOURNAL_NAME)
+            return RayLauncher(options, root / JOURNAL_NAME)
         case "slurm":
             from twinrun.launching.backends.slurm import SlurmLauncher
 
-            return SlurmLauncher(resources)
+            return SlurmLauncher(options)
         case _:
             from twinrun.launching.backends.local import LocalLauncher
 

@@ -14,13 +14,15 @@ from pathlib import Path
 import xxhash
 
 from twinrun.base.errors import TwinrunError
+from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
 from twinrun.launching.journal import Journal
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import LaunchOptions
+from twinrun.launching.outputs import collect_outputs
 from twinrun.launching.scheduler import Scheduler
 from twinrun.launching.spec import StageSpec, digest_of
-from twinrun.launching.stage import StageBuilder, StageResult, compare_launches
+from twinrun.launching.stage import StageBuilder, StageResult
 from twinrun.probe.variables import numeric_variables
 from twinrun.report.document import Report
 
@@ -72,7 +74,8 @@ class Session:
 
     def compare(self, baseline: Launch, candidate: Launch) -> Report:
         """Any two launches that gave a result, of one stage or of two."""
-        return compare_launches(baseline, candidate, self._criteria, self._options)
+        sides = collect_outputs(baseline, self._options), collect_outputs(candidate, self._options)
+        return compare_collections(*sides, self._criteria)
 
 
 @contextmanager

@@ -13,7 +13,8 @@ import msgspec
 
 from twinrun.launching.backends.supervised import LaunchRequest
 from twinrun.launching.backends.supervisor import fill
-from twinrun.launching.controls import Control, control_variables, launch_environment
+from twinrun.launching.controls import Control
+from twinrun.launching.controls.injection import control_variables, launch_environment
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.settings import PRIVATE_FOLDER
 

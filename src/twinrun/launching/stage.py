@@ -8,14 +8,14 @@ from twinrun.base.atomic import write_atomically
 from twinrun.base.errors import TwinrunError
 from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
-from twinrun.launching.controls import ControlStatus, check_controls
-from twinrun.launching.grouping import LaunchPair, PairVerdict, ResultGroups
+from twinrun.launching.controls.receipts import ControlStatus, check_controls
+from twinrun.launching.grouping import LaunchPair, ResultGroups
 from twinrun.launching.launch import Launch, log_tail
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.outputs import OutputCheck, check_outputs, collect_outputs
 from twinrun.launching.settings import setting_changes
 from twinrun.launching.spec import StageSpec
-from twinrun.report.document import Report, amend, new_report, strict_json
+from twinrun.report.document import Report, new_report, strict_json
 from twinrun.report.stages import Run, Stage
 
 
@@ -33,17 +33,6 @@ class StageResult:
     """Whether NaNs are the stage's problem."""
 
 
-def compare_launches(
-    baseline: Launch,
-    candidate: Launch,
-    criteria: Criteria,
-    options: LaunchOptions,
-    hash_files: bool = False,
-) -> Report:
-    sides = collect_outputs(baseline, options), collect_outputs(candidate, options)
-    return compare_collections(*sides, criteria, hash_files=hash_files)
-
-
 class StageBuilder:
     """Takes a stage's launches one by one."""
 
@@ -57,12 +46,11 @@ class StageBuilder:
         self._options = options
         self._runs: list[Run] = []
         self._statuses: list[ControlStatus] = []
-        self._groups = ResultGroups(self._pair_verdict, _is_exact(criteria))
+        self._groups = ResultGroups(self._compare, _is_exact(criteria))
         self._problem: str | None = None
         self._inconclusive = self._has_nans = False
         self._log_tail: list[str] = []
-        self._decisive: tuple[LaunchPair, Report] | None = None
-        self._written: Report | None = None
+        self._full: tuple[tuple[Launch, ...], Report] | None = None
 
     def is_over(self, stop_early: bool) -> bool:
         return self._problem is not None or (stop_early and len(self._groups.members) > 1)
@@ -75,8 +63,10 @@ class StageBuilder:
             self._problem = f"{launch.place.name} {problem}"
             self._log_tail = log_tail(launch.place.log)
             self._has_nans = outputs.has_nans
-        elif obstacle := self._groups.add(launch, outputs):
-            self._problem = f"the launches could not be compared: {obstacle.reason}"
+        elif (obstacle := self._groups.add(launch, outputs.digest)) is not None:
+            messages = (row.message for row in obstacle.rows if row.verdict == "error")
+            reason = next(filter(None, (*obstacle.errors, *messages)), "nothing was judged")
+            self._problem = f"the launches could not be compared: {reason}"
             self._inconclusive = obstacle.verdict == "inconclusive"
         self._runs.append(_as_run(launch, outputs, self._groups.numbers.get(launch.index), problem))
 
@@ -113,42 +103,36 @@ class StageBuilder:
                 return f"ran without the control {each.control}, which did not apply: {each.reason}"
         return None
 
-    def _pair_verdict(self, baseline: Launch, candidate: Launch) -> PairVerdict:
-        if self._decisive is None:  # Most stages are decided by their first pair.
-            report = self._report_on((baseline, candidate))
-        else:
-            report = self._compare((baseline, candidate), hash_files=False)
-        distance = max((row.relative_l2 or 0.0 for row in report.rows), default=0.0)
-        reasons = [*report.errors, *(row.message for row in report.rows if row.verdict == "error")]
-        return PairVerdict(
-            report.verdict, distance, next(filter(None, reasons), "nothing was judged")
+    def _compare(self, baseline: Launch, candidate: Launch) -> Report:
+        first = self._groups.deciding is None  # Most stages are decided by their first pair.
+        return (
+            self._full_report(baseline, candidate) if first else self._report(baseline, candidate)
         )
 
-    def _compare(self, pair: LaunchPair, *, hash_files: bool) -> Report:
+    def _report(self, *pair: Launch, hash_files: bool = False) -> Report:
+        baseline, candidate = (collect_outputs(launch, self._options) for launch in pair)
         try:
-            return compare_launches(*pair, self._criteria, self._options, hash_files=hash_files)
+            return compare_collections(baseline, candidate, self._criteria, hash_files=hash_files)
         except TwinrunError as error:
             return new_report("compare", self._criteria, errors=[str(error)])
 
-    def _report_on(self, pair: LaunchPair) -> Report:
-        if self._decisive is None or self._decisive[0] != pair:
-            report = self._compare(pair, hash_files=True)
+    def _full_report(self, *pair: Launch) -> Report:
+        """With the files' hashes and the settings that differ."""
+        if self._full is None or self._full[0] != pair:
+            report = self._report(*pair, hash_files=True)
             if report.verdict == "fail":
-                changes = setting_changes(*(launch.place.folder for launch in pair))
-                report = amend(report, setting_changes=changes)
-            self._decisive = pair, report
-        return self._decisive[1]
+                report.setting_changes = setting_changes(*(each.place.folder for each in pair))
+            self._full = pair, report
+        return self._full[1]
 
     def _write_comparison(self) -> Report:
-        pair = self._groups.deciding
-        if pair and not (self._problem and self._groups.outcome.verdict == "pass"):
-            report = self._report_on(pair)
+        pair, agreed = self._groups.deciding, bool(self._groups.report)
+        if pair and not (self._problem and agreed):
+            report = self._full_report(*pair)
         else:
             errors = [self._problem] if self._problem else []
             report = new_report("compare", self._criteria, errors=errors)
-        if report is not self._written:
-            write_atomically(self._path, strict_json(report))
-            self._written = report
+        write_atomically(self._path, strict_json(report))
         return report
 
     def _warnings(self, comparison: Report) -> list[str]:
@@ -160,7 +144,7 @@ class StageBuilder:
             if each.state in ("unconfirmed", "idle")
         ]
         warnings += comparison.warnings
-        if self._groups.deciding and self._groups.outcome.verdict == "fail":
+        if self._groups.deciding and comparison.verdict == "fail":
             warnings += _unlike_hardware(self._groups.deciding)
         return list(dict.fromkeys(warnings))
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from twinrun.base.errors import TwinrunError
-from twinrun.checks.bisect import known_launches
 from twinrun.checks.bisect.plans import load_plan
+from twinrun.checks.bisect.request import known_launches
 from twinrun.contract import Criteria, make_criteria
 from twinrun.launching.options import LaunchOptions
 

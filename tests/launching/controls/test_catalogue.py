@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from twinrun.base.errors import TwinrunError
-from twinrun.launching.controls import catalogue, control_variables, find_controls
+from twinrun.launching.controls import catalogue, find_controls
+from twinrun.launching.controls.injection import control_variables
 from twinrun.launching.controls.paste import python_lines, shell_lines
 from twinrun.probe.hooks import HOOKS
 

@@ -6,7 +6,8 @@ import pytest
 
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.bisect.candidates import choose_candidates
-from twinrun.launching.controls import check_controls, find_controls, launch_settings, read_receipts
+from twinrun.launching.controls import find_controls
+from twinrun.launching.controls.receipts import check_controls, launch_settings, read_receipts
 
 SAMPLE = Path(__file__).parents[2] / "samples/receipt-v1.json"
 

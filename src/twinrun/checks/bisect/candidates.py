@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 from twinrun.checks.bisect.search import Question
-from twinrun.launching.controls.control import Control, catalogue
+from twinrun.launching.controls import Control, catalogue
 from twinrun.launching.controls.receipts import NEEDS, Receipt, why_idle
 
 

@@ -4,7 +4,8 @@ import shlex
 
 from twinrun.checks.bisect.search import Answer
 from twinrun.checks.bisect.trials import Trials, stage_spec
-from twinrun.launching.controls import catalogue, control_variables
+from twinrun.launching.controls import catalogue
+from twinrun.launching.controls.injection import control_variables
 from twinrun.launching.controls.receipts import saw_the_job
 from twinrun.launching.options import LaunchOptions
 from twinrun.report.bisect import SetAside

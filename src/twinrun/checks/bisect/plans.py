@@ -36,7 +36,6 @@ class _OwnControl(_Table, frozen=True):
     def __post_init__(self) -> None:
         if not (self.vars or self.args or self.env):
             raise ValueError("a control changes nothing; give it vars, args or env")
-        LaunchOptions(env=_texts(self.env))
 
 
 class _Stage(_Table, frozen=True):
@@ -117,6 +116,7 @@ def _texts(table: dict[str, Word]) -> dict[str, str]:
 
 
 def _as_control(name: str, control: _OwnControl) -> Control:
+    LaunchOptions(env=_texts(control.env))  # Checks the variables' names.
     return Control(
         name, env=_texts(control.env), args=_words(control.args), vars=_texts(control.vars)
     )

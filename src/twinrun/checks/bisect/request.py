@@ -10,7 +10,8 @@ from twinrun.checks.bisect.history import BARE
 from twinrun.checks.bisect.plans import Plan, load_plan
 from twinrun.checks.bisect.trials import stage_spec
 from twinrun.contract import Criteria
-from twinrun.launching.controls import Control, control_variables, find_controls
+from twinrun.launching.controls import Control, find_controls
+from twinrun.launching.controls.injection import control_variables
 from twinrun.launching.options import (
     CommandLike,
     LaunchOptions,

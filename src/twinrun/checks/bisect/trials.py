@@ -7,7 +7,8 @@ import msgspec
 
 from twinrun.checks.bisect.history import BARE, BARE_AGAIN, SearchTrial, Tally
 from twinrun.checks.bisect.plans import Plan
-from twinrun.launching.controls import Receipt, find_controls
+from twinrun.launching.controls import find_controls
+from twinrun.launching.controls.receipts import Receipt
 from twinrun.launching.outputs import collect_outputs
 from twinrun.launching.session import Session
 from twinrun.launching.spec import StageSpec, digest_of

@@ -27,23 +27,12 @@ class Ending:
     """Why the cluster ended the job, where another try would end the same way."""
 
 
-@dataclass(frozen=True)
-class Resources:
-    """What one launch asks of a cluster."""
-
-    gpus: int | None = None
-    cpus: int | None = None
-    partition: str | None = None
-    host: str | None = None
-    seconds: float | None = None
-
-
 class Launcher(Protocol):
     def start(self, job: Job) -> None:
         """Start or queue the job."""
 
-    def adopt(self, job: Job) -> None:
-        """Take over a job that an earlier controller may have started. `wait` tells its end."""
+    def adopt(self, job: Job) -> bool:
+        """Take over an earlier controller's job. False if it is over; else see `wait`."""
 
     def wait(self, seconds: float) -> list[Ending]:
         """The jobs that have ended, each once. Returns early when there is one."""

@@ -12,7 +12,6 @@ class LocalLauncher:
     def __init__(self) -> None:
         self._running: dict[Job, Supervisor] = {}
         self._idle: list[Supervisor] = []
-        self._adopted: list[Job] = []
         self._kept = ExitStack()
 
     def start(self, job: Job) -> None:
@@ -21,13 +20,11 @@ class LocalLauncher:
         self._running[job] = self._idle.pop()
         self._running[job].begin(job.folder)
 
-    def adopt(self, job: Job) -> None:
+    def adopt(self, job: Job) -> bool:
         wait_until_over(job.folder)
-        self._adopted.append(job)
+        return False
 
     def wait(self, seconds: float) -> list[Ending]:
-        if self._adopted:
-            return [Ending(self._adopted.pop(0))]
         ready = select.select(self._running.values(), [], [], seconds)[0]
         ended = [job for job, supervisor in self._running.items() if supervisor in ready]
         for job in ended:
@@ -37,7 +34,6 @@ class LocalLauncher:
         return [Ending(job) for job in ended]
 
     def cancel(self, jobs: Collection[Job]) -> None:
-        self._adopted = [job for job in self._adopted if job not in jobs]
         with ExitStack() as waiting:  # All are told to stop before any is waited for.
             for job in self._running.keys() & jobs:
                 waiting.callback(wait_until_over, job.folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError, suggestion
-from twinrun.launching.backends import Ending, Job, Resources
+from twinrun.launching.backends import Ending, Job
 from twinrun.launching.backends.ray_cluster import (
     Node,
     check_nodes,
@@ -17,6 +17,7 @@ from twinrun.launching.backends.ray_cluster import (
     on_node,
 )
 from twinrun.launching.backends.supervised import Supervisor, wait_until_over
+from twinrun.launching.options import LaunchOptions
 from twinrun.probe.variables import numeric_variables
 
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
@@ -24,39 +25,35 @@ _CANCEL_SECONDS = 20
 
 
 class RayLauncher:
-    def __init__(self, address: str | None, resources: Resources, shared_file: Path) -> None:
+    def __init__(self, options: LaunchOptions, shared_file: Path) -> None:
         self._tasks: dict[Any, Job] = {}
-        self._adopted: list[Job] = []
         self._variables = numeric_variables(os.environ)
         self._variables |= {name: os.environ[name] for name in _SEARCH_PATHS if name in os.environ}
         with ExitStack() as stack:
-            self._ray = ray = stack.enter_context(connected(address))
-            needs = {"CPU": resources.cpus or 1, "GPU": resources.gpus or 0}
-            nodes = _fitting(living_nodes(ray), needs, resources.host)
+            self._ray = ray = stack.enter_context(connected(options.ray_address))
+            needs = {"CPU": options.cpus or 1, "GPU": options.gpus or 0}
+            nodes = _fitting(living_nodes(ray), needs, options.host)
             check_nodes(ray, nodes, [str(shared_file)])
             self._task = ray.remote(
                 num_cpus=needs["CPU"],
                 num_gpus=needs["GPU"],
                 max_retries=0,  # Ray would try again in the same folder.
-                scheduling_strategy=on_node(ray, nodes[0]) if resources.host else "DEFAULT",
+                scheduling_strategy=on_node(ray, nodes[0]) if options.host else "DEFAULT",
             )(run_launch)
             self._connection = stack.pop_all()
 
     def start(self, job: Job) -> None:
         self._tasks[self._task.options(name=job.name).remote(job.folder, self._variables)] = job
 
-    def adopt(self, job: Job) -> None:
+    def adopt(self, job: Job) -> bool:
         wait_until_over(job.folder)
-        self._adopted.append(job)
+        return False
 
     def wait(self, seconds: float) -> list[Ending]:
-        if self._adopted:
-            return [Ending(self._adopted.pop(0))]
         ready, _ = self._ray.wait(list(self._tasks), timeout=seconds)
         return [self._ending(task) for task in ready]
 
     def cancel(self, jobs: Collection[Job]) -> None:
-        self._adopted = [job for job in self._adopted if job not in jobs]
         tasks = [task for task, job in self._tasks.items() if job in jobs]
         for task in tasks:
             del self._tasks[task]

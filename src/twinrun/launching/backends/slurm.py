@@ -15,8 +15,9 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from twinrun.base.errors import TwinrunError, import_extra
-from twinrun.launching.backends import Ending, Job, Resources, supervisor
+from twinrun.launching.backends import Ending, Job, supervisor
 from twinrun.launching.backends.supervised import has_started, read_result
+from twinrun.launching.options import LaunchOptions
 
 _MARGIN_MINUTES = 2  # So that our own time limit, which leaves a result, comes first.
 _GLANCE_SECONDS = 0.1
@@ -44,7 +45,7 @@ _SHARE = (
 
 
 class SlurmLauncher:
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, options: LaunchOptions) -> None:
         self._submitit = import_extra("submitit", "slurm", "--launcher slurm")
         for program in ("sbatch", "srun", "squeue", "scancel"):
             if not shutil.which(program):
@@ -52,7 +53,7 @@ class SlurmLauncher:
                     f"--launcher slurm needs {program}, which is not on PATH. "
                     "Run twinrun on a login node of the cluster."
                 )
-        self._resources = resources
+        self._options = options
         self._jobs: set[Job] = set()
         self._reported: set[Job] = set()
         self._adopted: set[Job] = set()
@@ -67,8 +68,8 @@ class SlurmLauncher:
         if not self._checked:
             self._checked = True
             self._check_file_system(job)
-        wanted = self._resources
-        limit = wanted.seconds and math.ceil(wanted.seconds / 60) + _MARGIN_MINUTES
+        wanted = self._options
+        limit = wanted.timeout and math.ceil(wanted.timeout / 60) + _MARGIN_MINUTES
         executor = self._submitit.SlurmExecutor(job.folder / "slurm")
         executor.update_parameters(
             job_name=job.name,
@@ -95,9 +96,10 @@ class SlurmLauncher:
                 "Check --partition, --gpus, --cpus, --host and --timeout."
             ) from None
 
-    def adopt(self, job: Job) -> None:
+    def adopt(self, job: Job) -> bool:
         self._adopted.add(job)
         self._watch(job)
+        return True
 
     def wait(self, seconds: float) -> list[Ending]:
         deadline = time.monotonic() + seconds
@@ -132,7 +134,7 @@ class SlurmLauncher:
         paths = [str(first.folder), os.getcwd(), sys.executable]
         script = " && ".join(f"test -e {shlex.quote(path)}" for path in paths)
         check = Job(first.folder, f"{first.name}-check")
-        place = {"partition": self._resources.partition, "nodelist": self._resources.host}
+        place = {"partition": self._options.partition, "nodelist": self._options.host}
         options = [f"--{key}={value}" for key, value in place.items() if value]
         options += [f"--job-name={check.name}", "--time=1", "--chdir=/", "--output=/dev/null"]
         self._watch(check)

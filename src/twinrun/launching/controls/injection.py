@@ -12,7 +12,7 @@ from typing import Any
 
 from twinrun import probe
 from twinrun.base.errors import TwinrunError
-from twinrun.launching.controls.control import Control
+from twinrun.launching.controls import Control
 from twinrun.probe.startup import RECEIPTS, REQUEST
 
 _PACKAGE = "_twinrun_probe"

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from twinrun.launching.controls.control import Control
+from twinrun.launching.controls import Control
 from twinrun.launching.controls.receipts import Receipt, saw_the_job
 
 _PACKAGES = ("random", "numpy", "torch")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
-from twinrun.launching.controls.control import Control, Need
+from twinrun.launching.controls import Control, Need
 from twinrun.probe.startup import RECEIPT_VERSION, RECEIPTS
 
 NEEDS: dict[Need, str] = {
