@@ -43,6 +43,7 @@ def test_work_in_place_reaches_neither_the_input_nor_earlier_outputs():
         (lambda x, /: x, ["output"]),
         (lambda x, scale=2: (x, None, x), ["output_0", "output_2"]),
         (lambda **inputs: {"a": {"b": inputs["x"]}, "c": [inputs["x"]]}, ["a.b", "c.0"]),
+        (lambda x: {"a.b": x, "a": {"b": x}}, ["['a.b']", "['a']['b']"]),
         (lambda x: namedtuple("Result", "boxes scores")(x, x), ["boxes", "scores"]),
     ],
 )
@@ -55,7 +56,6 @@ def test_output_names(function, names):
     [
         (lambda x: None, "returned no outputs"),
         (lambda x: {"label": "cat"}, "returned a str as 'label'"),
-        (lambda x: {"a.b": x, "a": {"b": x}}, "two values named 'a.b'"),
         (lambda x: 1 / 0, r"failed on x float32 \[1, 2\]: ZeroDivisionError"),
         (lambda x: sys.exit(0), "SystemExit"),
     ],

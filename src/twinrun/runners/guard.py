@@ -1,6 +1,9 @@
 """The promises of the protocol, kept in one place for every runtime."""
 
 from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +16,10 @@ class Guarded:
     """Checks each request first, and turns whatever a runtime raises into a RefusedError."""
 
     def __init__(self, name: str, runner: Runner) -> None:
+        self.signature = runner.signature
         self._name = name
         self._runner = runner
         self._closed = False
-
-    @property
-    def signature(self) -> Signature:
-        return self._runner.signature
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if self._closed:
@@ -66,6 +66,16 @@ def require_declared_dtypes(signature: Signature, inputs: Mapping[str, Array]) -
                 f"it takes '{declared.name}' as {declared.dtype}, and inputs are never cast. "
                 "Give them in that dtype."
             )
+
+
+def import_own(module: str, title: str, path: Path) -> Any:
+    """Import a runtime that no extra installs, since it must be the one that made the file."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise TwinrunError(
+            f"running {path} needs {title} ({error}). Install the version that made it."
+        ) from None
 
 
 def _own(array: Array) -> Array:

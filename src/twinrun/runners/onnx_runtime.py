@@ -2,14 +2,13 @@
 
 import math
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError, import_extra, suggestion
 from twinrun.runners.guard import require_declared_dtypes
-from twinrun.runners.protocol import Declared, Signature, fixed_batch
+from twinrun.runners.protocol import Declared, Signature, fixed_batch, shape_pattern, weights_dtype
 from twinrun.tensors.dtypes import Array
 
 _DTYPES = {"float": "float32", "double": "float64"}
@@ -20,13 +19,12 @@ class OnnxRunner:
     def __init__(self, path: Path, device: str | None) -> None:
         self._session = open_session(path, str(path), device)
         inputs = tuple(map(_declared, self._session.get_inputs()))
-        batch = fixed_batch(inputs)
         self.signature = Signature(
             f"ONNX Runtime {import_runtime().__version__} on {device or 'cpu'}",
             inputs,
             tuple(map(_declared, self._session.get_outputs())),
-            min_batch=batch,
-            max_batch=batch,
+            min_batch=fixed_batch(inputs),
+            max_batch=fixed_batch(inputs),
             precision=_weight_dtype(path),
         )
 
@@ -93,13 +91,11 @@ def _short(provider: str) -> str:
 
 def _declared(argument: Any) -> Declared:
     dtype = argument.type.removeprefix("tensor(").removesuffix(")")
-    shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in argument.shape)
     # A scalar and an unknown rank both come as an empty list.
-    return Declared(argument.name, _DTYPES.get(dtype, dtype), shape or None)
+    return Declared(argument.name, _DTYPES.get(dtype, dtype), shape_pattern(argument.shape) or None)
 
 
 def _weight_dtype(path: Path) -> str | None:
-    """The dtype that holds most of the weights, leaving out shapes and indices."""
     if path.suffix == ".ort":
         return None
     onnx = import_extra("onnx", "onnx", "running an ONNX model")
@@ -107,9 +103,7 @@ def _weight_dtype(path: Path) -> str | None:
     constants = [
         attribute.t for node in graph.node for attribute in node.attribute if attribute.t.data_type
     ]
-    counts: Counter[str] = Counter()
-    for tensor in (*graph.initializer, *constants):
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name
-        if dtype not in ("int64", "int32", "bool", "object"):
-            counts[dtype.removeprefix("u")] += math.prod(tensor.dims)
-    return counts.most_common(1)[0][0] if counts else None
+    return weights_dtype(
+        (onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name, math.prod(tensor.dims))
+        for tensor in (*graph.initializer, *constants)
+    )

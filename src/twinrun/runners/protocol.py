@@ -1,6 +1,7 @@
 """What every runtime offers: a declared signature, a way to run, and a way to let go."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -64,6 +65,20 @@ def fixed_batch(inputs: tuple[Declared, ...]) -> int | None:
     """The one batch size allowed, when every input's first axis is fixed to it."""
     sizes = {declared.shape[0] if declared.shape else None for declared in inputs}
     return sizes.pop() if len(sizes) == 1 else None
+
+
+def shape_pattern(sizes: Iterable[object]) -> ShapePattern:
+    """Runtimes write an axis of any size as -1, a name or a symbol."""
+    return tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
+
+
+def weights_dtype(weights: Iterable[tuple[str, int]]) -> str | None:
+    """From each weight's dtype and size, the dtype that holds most, without shapes and indices."""
+    counts: Counter[str] = Counter()
+    for dtype, size in weights:
+        if dtype not in ("int64", "int32", "bool", "object"):
+            counts[dtype.removeprefix("u")] += size
+    return counts.most_common(1)[0][0] if counts else None
 
 
 def show_shape(shape: ShapePattern) -> str:

@@ -5,20 +5,26 @@ from contextlib import ExitStack, contextmanager
 
 from twinrun.base.errors import TwinrunError
 from twinrun.runners.guard import RefusalText, one_line
-from twinrun.runners.protocol import Declared, Signature, UnreachableError, fixed_batch
+from twinrun.runners.protocol import (
+    Declared,
+    Signature,
+    UnreachableError,
+    fixed_batch,
+    shape_pattern,
+)
 from twinrun.runners.server_address import Address
-from twinrun.runners.transports import WIRE_DTYPES, GrpcTransport, HttpTransport, JsonObject
+from twinrun.runners.transports import GrpcTransport, HttpTransport, JsonObject, wire_dtype
 from twinrun.tensors.dtypes import Array
 
 
 class ServerRunner:
     def __init__(self, address: Address, timeout: float) -> None:
         self._address, self._timeout = address, timeout
+        self._protocol = "gRPC" if address.is_grpc else "HTTP"
+        transport = GrpcTransport if address.is_grpc else HttpTransport
         with self._reaching(), ExitStack() as on_failure:
             try:
-                self._transport = (GrpcTransport if address.is_grpc else HttpTransport)(
-                    address, timeout
-                )
+                self._transport = transport(address, timeout)
             except RefusalText as error:
                 raise TwinrunError(
                     f"{address.server} does not answer as a KServe v2 server: {one_line(error)}. "
@@ -50,14 +56,10 @@ class ServerRunner:
                 f"and that this is its {self._protocol} port."
             ) from error
 
-    @property
-    def _protocol(self) -> str:
-        return "gRPC" if self._address.is_grpc else "HTTP"
-
     def _read_signature(self) -> Signature:
         address, server = self._address, self._transport.server
         try:
-            metadata = self._transport.metadata()
+            metadata = self._transport.metadata(address.model, address.version)
         except RefusalText as error:
             raise TwinrunError(
                 f"{address.url} is not served: {one_line(error)}. "
@@ -114,9 +116,8 @@ class ServerRunner:
 
 def _declared(tensor: JsonObject, optional: set[str]) -> Declared:
     # gRPC's documents hold 64-bit numbers as text.
-    shape = tuple(int(size) if int(size) >= 0 else None for size in tensor.get("shape") or ())
-    wire = tensor.get("datatype")
-    dtype = WIRE_DTYPES.get(wire, wire.lower()) if wire else None
+    shape = shape_pattern(map(int, tensor.get("shape") or ()))
+    dtype = wire_dtype(tensor["datatype"]) if tensor.get("datatype") else None
     return Declared(tensor["name"], dtype, shape or None, optional=tensor["name"] in optional)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from twinrun.base.errors import TwinrunError, import_extra
 from twinrun.report.engine import Profile
-from twinrun.runners.guard import RefusalText, require_declared_dtypes
-from twinrun.runners.protocol import Declared, Signature, fixed_batch, show_shape
+from twinrun.runners.guard import RefusalText, import_own, require_declared_dtypes
+from twinrun.runners.protocol import Declared, Signature, fixed_batch, shape_pattern, show_shape
 from twinrun.tensors.dtypes import Array
 
 
@@ -25,7 +25,7 @@ class PolygraphyRunner:
         profile_of: Callable[[str], Profile | None],
     ) -> None:
         self._runner = runner
-        with _quietly():
+        with quietly():
             runner.activate()
             declared = _declare(runner.get_input_metadata(use_numpy_dtypes=False))
             outputs = _declare(output_metadata())
@@ -47,7 +47,7 @@ class PolygraphyRunner:
         require_declared_dtypes(self.signature, inputs)
         for declared in self.signature.inputs:
             _require_within_profile(declared, inputs[declared.name].shape)
-        with _quietly():
+        with quietly():
             return dict(self._runner.infer(dict(inputs)))
 
     def close(self) -> None:
@@ -58,13 +58,7 @@ def open_tensorrt(path: Path, device: str | None) -> PolygraphyRunner:
     if device is not None:
         raise TwinrunError(f"{path} takes no @{device}. Choose its GPU with CUDA_VISIBLE_DEVICES.")
     backend = import_extra("polygraphy.backend.trt", "tensorrt", "running a TensorRT engine")
-    try:
-        trt = import_module("tensorrt")
-    except ImportError as error:
-        raise TwinrunError(
-            f"running {path} needs TensorRT's Python package ({error}). "
-            "Install the version that built the engine."
-        ) from None
+    trt = import_own("tensorrt", "TensorRT's Python package", path)
     engine = _deserialize(trt, backend.get_trt_logger(), path)
     runner = backend.TrtRunner(engine)
     metadata = import_module("polygraphy.backend.trt.util").get_metadata_from_engine
@@ -96,11 +90,7 @@ def _deserialize(trt: Any, logger: Any, path: Path) -> Any:
 
 def _declare(metadata: Mapping[str, Any]) -> tuple[Declared, ...]:
     return tuple(
-        Declared(
-            name,
-            tensor.dtype.name,
-            tuple(size if isinstance(size, int) and size >= 0 else None for size in tensor.shape),
-        )
+        Declared(name, tensor.dtype.name, shape_pattern(tensor.shape))
         for name, tensor in metadata.items()
     )
 
@@ -117,7 +107,7 @@ def _require_within_profile(declared: Declared, shape: tuple[int, ...]) -> None:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Polygraphy logs to standard output, which belongs to the report. Use Python's logging."""
     logger = import_module("polygraphy.logger").G_LOGGER
     before = logger.use_python_logging_system

@@ -1,15 +1,16 @@
 """Programs saved by `torch.export.save`."""
 
 import zipfile
-from collections import Counter
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from twinrun.base.errors import TwinrunError
-from twinrun.runners.guard import require_declared_dtypes
-from twinrun.runners.protocol import Declared, Signature, fixed_batch
+from twinrun.runners.guard import import_own, require_declared_dtypes
+from twinrun.runners.protocol import Declared, Signature, fixed_batch, shape_pattern, weights_dtype
 from twinrun.runners.user_code import named_arrays, to_torch
 from twinrun.tensors.dtypes import Array
 
@@ -18,7 +19,7 @@ class ExportedRunner:
     def __init__(self, path: Path, device: str | None) -> None:
         if not zipfile.is_zipfile(path):
             raise TwinrunError(f"cannot load {path}: it is no whole archive. Export it again.")
-        self._torch = _import_torch(path)
+        self._torch = import_own("torch", "PyTorch", path)
         program = self._torch.export.load(path)
         if device:
             program = import_module("torch.export.passes").move_to_device_pass(program, device)
@@ -40,7 +41,7 @@ class ExportedRunner:
             _outputs(self._torch, program, examples),
             min_batch=fixed_batch(inputs) or smallest,
             max_batch=fixed_batch(inputs) or largest,
-            precision=_weight_dtype(program),
+            precision=weights_dtype((_dtype(w), w.numel()) for w in program.state_dict.values()),
         )
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -59,15 +60,6 @@ class ExportedRunner:
         del self._module
 
 
-def _import_torch(path: Path) -> Any:
-    try:
-        return import_module("torch")
-    except ImportError as error:
-        raise TwinrunError(
-            f"running {path} needs PyTorch ({error}). Install the version that exported it."
-        ) from None
-
-
 def _user_arguments(specs: list[Any]) -> list[Any]:
     return [spec.arg for spec in specs if spec.kind.name in ("USER_INPUT", "USER_OUTPUT")]
 
@@ -77,8 +69,7 @@ def _dtype(tensor: Any) -> str:
 
 
 def _declared(name: str, example: Any) -> Declared:
-    shape = tuple(size if isinstance(size, int) else None for size in example.shape)
-    return Declared(name, _dtype(example), shape)
+    return Declared(name, _dtype(example), shape_pattern(example.shape))
 
 
 def _outputs(torch: Any, program: Any, examples: dict[str, Any]) -> tuple[Declared, ...]:
@@ -86,7 +77,7 @@ def _outputs(torch: Any, program: Any, examples: dict[str, Any]) -> tuple[Declar
     leaves = [examples.get(argument.name) for argument in arguments]
     # Name the outputs' positions, just as `run` will name their values.
     positions = [
-        position if isinstance(leaf, torch.Tensor) else None for position, leaf in enumerate(leaves)
+        np.array(at) if isinstance(leaf, torch.Tensor) else None for at, leaf in enumerate(leaves)
     ]
     named = named_arrays(program.call_spec.out_spec.unflatten(positions))
     return tuple(_declared(name, leaves[int(position)]) for name, position in named.items())
@@ -102,11 +93,3 @@ def _batch_range(program: Any, examples: list[Any]) -> tuple[int | None, int | N
         int(limits.lower) if limits.lower > 2 else None,
         int(limits.upper) if limits.upper.is_Integer else None,
     )
-
-
-def _weight_dtype(program: Any) -> str | None:
-    counts: Counter[str] = Counter()
-    for weight in program.state_dict.values():
-        if (dtype := _dtype(weight)) not in ("int64", "int32", "bool"):
-            counts[dtype.removeprefix("u")] += weight.numel()
-    return counts.most_common(1)[0][0] if counts else None

@@ -14,21 +14,10 @@ import numpy as np
 from twinrun.base.errors import import_extra
 from twinrun.runners.guard import RefusalText, one_line
 from twinrun.runners.server_address import Address
-from twinrun.tensors.dtypes import Array, dtype_name, numpy_dtype
+from twinrun.tensors.dtypes import Array, numpy_dtype
 
 JsonObject = dict[str, Any]
 
-WIRE_DTYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{
-        f"{kind.upper()}{bits}": f"{kind}{bits}"
-        for kind in ("int", "uint")
-        for bits in (8, 16, 32, 64)
-    },
-}
-_WIRE_NAMES = {dtype: wire for wire, dtype in WIRE_DTYPES.items()}
 _GATEWAY_FAILURES = ("502", "503", "504")
 _LONGEST_REASON = 400
 
@@ -42,8 +31,7 @@ class HttpTransport:
         announced = "binary_tensor_data" in (self.server.get("extensions") or ())
         self._binary: bool | None = True if announced else None
 
-    def metadata(self) -> JsonObject:
-        model, version = self._address.model, self._address.version
+    def metadata(self, model: str, version: str) -> JsonObject:
         return self._ask(lambda client: client.get_model_metadata(model, version))
 
     def config(self, model: str, version: str) -> JsonObject:
@@ -123,10 +111,8 @@ class GrpcTransport:
         self._client = self._library.InferenceServerClient(address.server, ssl=address.secure)
         self.server = self._ask(self._client.get_server_metadata)
 
-    def metadata(self) -> JsonObject:
-        return self._ask(
-            self._client.get_model_metadata, self._address.model, self._address.version
-        )
+    def metadata(self, model: str, version: str) -> JsonObject:
+        return self._ask(self._client.get_model_metadata, model, version)
 
     def config(self, model: str, version: str) -> JsonObject:
         config: JsonObject = self._ask(self._client.get_model_config, model, version)["config"]
@@ -178,10 +164,16 @@ def _brief(reason: str) -> str:
     return reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}..."
 
 
+def wire_dtype(wire: str) -> str:
+    """The protocol's name of a type as NumPy's, where NumPy has one."""
+    dtype = import_module("tritonclient.utils").triton_to_np_dtype(wire)
+    return wire.lower() if dtype in (None, np.object_) else np.dtype(dtype).name
+
+
 def _wire_tensors(library: Any, inputs: Mapping[str, Array], **options: bool) -> list[Any]:
     tensors = []
     for name, array in inputs.items():
-        if (wire := _WIRE_NAMES.get(dtype_name(array.dtype))) is None:
+        if (wire := import_module("tritonclient.utils").np_to_triton_dtype(array.dtype)) is None:
             raise RefusalText(f"KServe v2 cannot carry {array.dtype}, the dtype of '{name}'.")
         tensors.append(library.InferInput(name, list(array.shape), wire))
         tensors[-1].set_data_from_numpy(array, **options)
@@ -189,7 +181,7 @@ def _wire_tensors(library: Any, inputs: Mapping[str, Array], **options: bool) ->
 
 
 def _decode(name: str, wire: str, read: Callable[[str], Array]) -> Array:
-    if wire not in WIRE_DTYPES:
+    if wire == "BYTES":
         raise RefusalText(f"its output '{name}' is {wire}. Only numbers can be compared.")
     try:
         return read(name)
@@ -202,4 +194,4 @@ def _decode(name: str, wire: str, read: Callable[[str], Array]) -> Array:
 def _typed(output: Any, _name: str) -> Array:
     """The protocol lets a server answer in typed lists, which tritonclient does not read."""
     values = [value for _, field in output.contents.ListFields() for value in field]
-    return np.array(values, numpy_dtype(WIRE_DTYPES[output.datatype])).reshape(output.shape)
+    return np.array(values, numpy_dtype(wire_dtype(output.datatype))).reshape(output.shape)

@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import reduce
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +14,10 @@ import numpy as np
 
 from twinrun.base.errors import TwinrunError
 from twinrun.runners.guard import RefusalText, one_line
-from twinrun.tensors.dtypes import Array, numpy_dtype
+from twinrun.sources.entries import Refused
+from twinrun.sources.memory import read_nest
+from twinrun.tensors.dtypes import Array
+from twinrun.tensors.tensor import Tensor
 
 _searched: set[Path] = set()
 """The folders that have been put on the import path for a user's code."""
@@ -56,12 +60,12 @@ def _folder_of(place: str) -> Path:
 
 
 def _import(place: str) -> object:
-    _search_first(_folder_of(place))
+    folder = _folder_of(place)
+    _searched.add(folder)
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     if not place.endswith(".py"):
         return import_module(place)
     # Loaded under a name of its own, or old/model.py and new/model.py would be one module.
-    from importlib.util import module_from_spec, spec_from_file_location
-
     path = Path(place).resolve()
     name = f"{path.stem}_{abs(hash(path)):x}"
     if name not in sys.modules:
@@ -77,53 +81,27 @@ def _import(place: str) -> object:
     return sys.modules[name]
 
 
-def _search_first(folder: Path) -> None:
-    _searched.add(folder)
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-
-
 def named_arrays(result: object) -> dict[str, Array]:
     """Flatten a nest: keys and field names joined by dots, `output_0` and on for a sequence."""
     if isinstance(result, list | tuple) and not hasattr(result, "_asdict"):
         result = {f"output_{position}": item for position, item in enumerate(result)}
-    arrays: dict[str, Array] = {}
-    _flatten(result, "", arrays)
+    return {name or "output": array for name, array in flat_arrays(result).items()}
+
+
+def flat_arrays(nest: object) -> dict[str, Array]:
+    """Copies of the arrays and tensors in `nest`, by dotted key. A bare one is keyed by ""."""
+    arrays = {}
+    for entry in read_nest(nest, field_names=True):
+        if not isinstance(entry, Tensor):
+            what = (
+                f"a value that cannot be read ({entry.reason})"
+                if isinstance(entry, Refused)
+                else "a str"
+            )
+            where = f" as '{entry.key}'" if entry.key else ""
+            raise RefusalText(f"it returned {what}{where}. Return arrays or tensors only.")
+        arrays[entry.key] = entry.read()
     return arrays
-
-
-def _flatten(value: Any, name: str, arrays: dict[str, Array]) -> None:
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif hasattr(value, "__dataclass_fields__") and not isinstance(value, Mapping):
-        value = {field: getattr(value, field) for field in value.__dataclass_fields__}
-    elif isinstance(value, list | tuple):
-        value = dict(enumerate(value))
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            _flatten(item, f"{name}.{key}" if name else str(key), arrays)
-    elif value is not None:
-        name = name or "output"
-        if name in arrays:
-            raise RefusalText(f"it returned two values named '{name}'. Rename one of them.")
-        arrays[name] = to_array(value, name)
-
-
-def to_array(value: Any, name: str) -> Array:
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        return _from_torch(torch, value)
-    array = np.asarray(value)
-    if array.dtype.kind in "OSU":
-        what = type(value).__name__ + (f" as '{name}'" if name else "")
-        raise RefusalText(f"it returned a {what}. Return arrays or tensors only.")
-    return array
-
-
-def _from_torch(torch: Any, tensor: Any) -> Array:
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    # Through bytes, since NumPy knows bfloat16 and fp8 only by way of ml_dtypes.
-    raw: Array = tensor.contiguous().reshape(-1).view(torch.uint8).numpy()
-    return raw.view(numpy_dtype(str(tensor.dtype).removeprefix("torch."))).reshape(tensor.shape)
 
 
 def to_torch(torch: Any, array: Array, device: Any) -> Any:

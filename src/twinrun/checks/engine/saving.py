@@ -1,7 +1,6 @@
 """Keeping each frame's outputs, one file a frame, for a later `twinrun compare`."""
 
 import io
-import json
 import zipfile
 from pathlib import Path
 
@@ -10,16 +9,9 @@ import numpy as np
 from twinrun.base.atomic import write_atomically
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine.driving import Arrays
-
-_SAFETENSORS_TYPES = {
-    "bool": "BOOL",
-    "bfloat16": "BF16",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e5m2": "F8_E5M2",
-    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-}
+from twinrun.sources.entries import Refusal
+from twinrun.sources.formats.safetensors import safetensors_bytes
+from twinrun.tensors.tensor import Tensor
 
 
 def save_outputs(stem: Path, outputs: Arrays) -> None:
@@ -41,13 +33,7 @@ def _as_npz(outputs: Arrays) -> bytes:
 
 
 def _as_safetensors(outputs: Arrays) -> bytes:
-    header, end = {}, 0
-    for name, array in outputs.items():
-        if (dtype := _SAFETENSORS_TYPES.get(array.dtype.name)) is None:
-            raise TwinrunError(f"cannot save '{name}', which is {array.dtype}. Drop --save.")
-        start, end = end, end + array.nbytes
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    data = (array.tobytes() for array in outputs.values())
-    return b"".join([len(text).to_bytes(8, "little"), text, *data])
+    try:
+        return safetensors_bytes({name: Tensor.from_array(a) for name, a in outputs.items()})
+    except Refusal as refusal:
+        raise TwinrunError(f"cannot save the outputs: {refusal}. Drop --save.") from None

@@ -16,26 +16,26 @@ from twinrun.render.wording.trials import (
 from twinrun.report.document import Report
 from twinrun.report.engine import Engine, EngineFindings, Port
 
-_NOT_FINITE = "the detections are not finite"
-
 
 def details(report: Report) -> Iterator[Block]:
-    findings = report.engine
-    assert findings is not None
+    findings = _findings(report)
     yield Subjects(list(_subjects(findings)))
     if not findings.frames:
         yield Facts([Fact("signature", fault) for fault in findings.checks.signature.faults])
         return
-    yield from check_sections(report)
+    yield from _check_results(report, findings)
     if findings.saved:
         sides = "candidate/ and baseline/" if findings.checks.baseline.trials else "candidate/"
         yield f"Outputs are saved under {findings.saved}, in {sides}."
     yield from advice_lines(report)
 
 
-def check_sections(report: Report) -> Iterator[CheckResult]:
-    findings = report.engine
-    assert findings is not None
+def _findings(report: Report) -> EngineFindings:
+    assert report.engine is not None
+    return report.engine
+
+
+def _check_results(report: Report, findings: EngineFindings) -> Iterator[CheckResult]:
     texts = {
         "signature": (_signature_summary(findings), _signature_details(findings)),
         "repeat": (_repeat_summary(findings), _repeat_details(report, findings)),
@@ -50,8 +50,7 @@ def check_sections(report: Report) -> Iterator[CheckResult]:
 
 def what_was_judged(report: Report) -> str:
     """One sentence that keeps a pass from claiming more than it shows."""
-    findings = report.engine
-    assert findings is not None
+    findings = _findings(report)
     verdicts = "; ".join(
         f"{name}: {check.verdict or 'not judged'}"
         for name, check in findings.checks.by_name().items()
@@ -92,8 +91,7 @@ def _not_judged(report: Report, findings: EngineFindings) -> str | None:
 
 
 def headline(report: Report) -> str:
-    findings = report.engine
-    assert findings is not None
+    findings = _findings(report)
     if not findings.frames:
         return "no frame was run"
     checks = findings.checks
@@ -103,11 +101,9 @@ def headline(report: Report) -> str:
         "baseline": "the candidate differs from the baseline",
         "batch": f"batches differ from single frames{causes_text(checks.batch)}",
     }
-    for name, check in (("repeat", checks.repeat), ("baseline", checks.baseline)):
-        if only_not_finite(check.trials):
-            failures[name] = _NOT_FINITE
-    if only_not_finite(checks.batch.trials):
-        failures["batch"] = _NOT_FINITE
+    for name in ("repeat", "baseline", "batch"):
+        if only_not_finite(getattr(checks, name).trials):
+            failures[name] = "the detections are not finite"
     parts = [failures[name] for name, check in checks.by_name().items() if check.verdict == "fail"]
     for verdict, one, several in (
         ("error", "check did not finish", "checks did not finish"),

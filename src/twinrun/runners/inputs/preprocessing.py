@@ -9,7 +9,7 @@ import numpy as np
 
 from twinrun.base.errors import TwinrunError, suggestion
 from twinrun.runners.guard import one_line
-from twinrun.runners.user_code import to_array
+from twinrun.runners.user_code import flat_arrays
 from twinrun.tensors.dtypes import Array
 
 _CHOICES = {
@@ -81,12 +81,9 @@ def prepare(function: Callable[[Array], Any], picture: Array, origin: str) -> di
     try:
         result = function(picture)
         values = result if isinstance(result, Mapping) else {"": result}
-        # Copied, since the function may hand out one buffer again and again.
-        arrays = {
-            name: to_array(value, name).copy()
-            for name, value in values.items()
-            if value is not None
-        }
+        arrays = flat_arrays(
+            {name: np.asarray(v) if isinstance(v, list) else v for name, v in values.items()}
+        )
     except (Exception, SystemExit) as error:
         raise TwinrunError(f"preprocessing failed on {origin}: {one_line(error)}") from error
     if not arrays or isinstance(result, tuple):
