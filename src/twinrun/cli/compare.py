@@ -54,7 +54,7 @@ def command(
         raise click.UsageError("--ray-address needs --launcher ray.")
     measure = None
     if launcher == "ray":
-        from twinrun.launching.backends.ray_measure import measure_on_ray
+        from twinrun.checks.compare.on_ray import measure_on_ray
 
         measure = measure_on_ray(ray_address)
     with progress_bar("comparing") as progress:

@@ -12,11 +12,11 @@ from twinrun.checks.trace.findings import Analysis, analyse
 from twinrun.contract import Criteria
 from twinrun.launching.controls import find_controls
 from twinrun.launching.controls.receipts import saw_the_job
-from twinrun.launching.judge import StageResult
 from twinrun.launching.options import CommandLike, LaunchOptions, as_command, require_two_launches
 from twinrun.launching.outputs import collect_outputs
 from twinrun.launching.session import Session, open_session
 from twinrun.launching.spec import StageSpec
+from twinrun.launching.stage import StageResult
 from twinrun.probe.tracer.writer import OPERANDS_SUFFIX
 from twinrun.report.document import Report, amend
 from twinrun.report.trace import TraceFindings, TraceOutcome
