@@ -49,7 +49,8 @@ def command(
     Example:
       twinrun calibrate runs/0 runs/1 runs/2 runs/3 -o contract.toml
     """
-    from twinrun.checks.calibrate import calibrate, contract_text
+    from twinrun.checks.calibrate.contract import contract_text
+    from twinrun.checks.calibrate.limits import calibrate
     from twinrun.sources import collect
     from twinrun.sources.hints import parse_hint
 
@@ -109,7 +110,7 @@ def _check_usage(runs: tuple[Path, ...], output: Path, margin: float) -> None:
 
 
 def _is_replaceable(path: Path) -> bool:
-    from twinrun.checks.calibrate import HEADER
+    from twinrun.checks.calibrate.contract import HEADER
 
     try:
         with path.open("rb") as file:

@@ -6,7 +6,7 @@ from typing import Any
 from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.base.hashing import file_sha256
 from twinrun.base.threads import thread_pool
-from twinrun.comparison.judges import Context, Judge, Judgement, judge_named, judges_of
+from twinrun.comparison.judges import Context, Judge, Judgement, judge_named
 from twinrun.comparison.judges.limits import LimitsJudge
 from twinrun.comparison.metrics.block import kernel_in_use
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
@@ -31,9 +31,11 @@ def compare_collections(
 
     Raises TwinrunError when there is nothing to compare, or a rule fits no row.
     """
-    every_pair = checked_pairs(baseline, candidate, criteria)
+    require_tensors(baseline, "baseline")
+    require_tensors(candidate, "candidate")
+    every_pair = pair_up(baseline, candidate)
     pairs = selected_pairs(every_pair, criteria)
-    judges = [*judges_of(criteria.contract), judge or LimitsJudge()]
+    judges = [*map(judge_named, criteria.contract.judges), judge or LimitsJudge()]
     judged = _judge_all(pairs, judges, Context(criteria, progress, measure or measure_all))
     rows = judged.rows
     if len(judges) == 1 and any(row.status == "differs" for row in rows):
@@ -57,20 +59,6 @@ def compare_collections(
     return report
 
 
-def checked_pairs(baseline: Collection, candidate: Collection, criteria: Criteria) -> list[Pair]:
-    """Every pair, once both sides are known to hold something and every rule to fit a row."""
-    for side, collection in (("baseline", baseline), ("candidate", candidate)):
-        require_tensors(collection, side)
-    pairs = pair_up(baseline, candidate)
-    for number, rule in enumerate(criteria.contract.rules, 1):
-        if not any(_fits(pair, rule.match) for pair in pairs):
-            raise TwinrunError(
-                f"rule {number} of the contract (match = '{rule.match}') fits no row. Rows are "
-                f"named like {_examples(pairs)}. Fix the pattern, or remove the rule."
-            )
-    return pairs
-
-
 def require_tensors(collection: Collection, role: str) -> None:
     if not collection.tensors and not collection.unreadable:
         others = len(collection.not_compared)
@@ -82,7 +70,13 @@ def require_tensors(collection: Collection, role: str) -> None:
 
 
 def selected_pairs(pairs: list[Pair], criteria: Criteria) -> list[Pair]:
-    """Apply `include` and `exclude`. Each `include` must fit a row, or a typo would pass."""
+    """Apply `include` and `exclude`. Rules and includes must fit a row, or a typo would pass."""
+    for number, rule in enumerate(criteria.contract.rules, 1):
+        if not any(_fits(pair, rule.match) for pair in pairs):
+            raise TwinrunError(
+                f"rule {number} of the contract (match = '{rule.match}') fits no row. Rows are "
+                f"named like {_examples(pairs)}. Fix the pattern, or remove the rule."
+            )
     for glob in criteria.include:
         if not any(_fits(pair, glob) for pair in pairs):
             raise TwinrunError(

@@ -7,7 +7,6 @@ from typing import Literal
 from msgspec import Struct
 
 from twinrun.report.noise import RowNoise
-from twinrun.report.snapshot import RowEstimate
 from twinrun.report.verdict import Verdict
 
 Status = Literal["identical", "within", "differs", "missing", "error", "inconclusive", "not_judged"]
@@ -42,6 +41,15 @@ class Worst(Struct, frozen=True):
     baseline_text: str
     """Also spells what JSON has no number for: NaN, infinities and complex values."""
     candidate_text: str
+
+
+class RowEstimate(Struct, frozen=True):
+    """The bounds of figures estimated from a snapshot. In JSON, an infinite one is None."""
+
+    relative_error: float
+    """The sketch's error bar; 0 for a tensor so small that the snapshot holds all of it."""
+    rmse: tuple[float | None, float | None]
+    relative_l2: tuple[float | None, float | None]
 
 
 class Row(Struct, kw_only=True, gc=False):

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import twinrun
 from tests.checks.noise.trials import NOISES, STEADY_NOISES, contract_trial
-from twinrun.checks.calibrate import calibrate, contract_text
+from twinrun.checks.calibrate.contract import contract_text
 from twinrun.checks.calibrate.globs import BAND, group_rows
+from twinrun.checks.calibrate.limits import calibrate
 from twinrun.contract import matches
 from twinrun.sources import collect
 

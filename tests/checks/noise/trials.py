@@ -5,7 +5,8 @@ import tomllib
 import numpy as np
 
 import twinrun
-from twinrun.checks.calibrate import calibrate, contract_text
+from twinrun.checks.calibrate.contract import contract_text
+from twinrun.checks.calibrate.limits import calibrate
 from twinrun.checks.snapshot.document import snapshot_text
 from twinrun.checks.snapshot.run import take_snapshot
 from twinrun.sources import collect

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
+from twinrun.checks.snapshot import is_snapshot
 from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
 from twinrun.report.document import Report, amend
@@ -30,11 +31,11 @@ def compare_sources(
 ) -> Report:
     """`options` are those of `compare_collections`."""
     baseline_path, candidate_path = _as_path(baseline), _as_path(candidate)
-    if candidate_path and _is_snapshot(candidate_path):
+    if candidate_path and is_snapshot(candidate_path):
         raise TwinrunError(
             f"{candidate_path} is a snapshot, which can only be the baseline. Put it first."
         )
-    if baseline_path and _is_snapshot(baseline_path):
+    if baseline_path and is_snapshot(baseline_path):
         from twinrun.checks.snapshot.run import compare_with_snapshot
 
         if noise:
@@ -75,11 +76,3 @@ def _is_same(left: Tensor, right: Tensor) -> bool:
 
 def _as_path(source: object) -> Path | None:
     return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-
-
-def _is_snapshot(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    from twinrun.checks.snapshot import is_snapshot
-
-    return is_snapshot(path)

@@ -10,13 +10,11 @@ _MARK = b'"twinrun_snapshot"'
 def is_snapshot(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is named like a snapshot, or is a file that starts like one."""
     path = Path(path)
-    if not path.is_file():
+    if not path.is_file():  # Opening a pipe would wait.
         return False
-    if path.name.endswith(SUFFIX):
-        return True
     try:
         with path.open("rb") as file:
-            start = file.read(64)
+            start = file.read(64).lstrip(b"\xef\xbb\xbf{ \t\r\n")
     except OSError:
-        return False
-    return start.lstrip(b"\xef\xbb\xbf{ \t\r\n").startswith(_MARK)
+        start = b""
+    return path.name.endswith(SUFFIX) or start.startswith(_MARK)

@@ -12,8 +12,7 @@ from twinrun.comparison.metrics.figures import Oddity
 from twinrun.comparison.metrics.measure import Task, measure_all
 from twinrun.comparison.pairing import Pair
 from twinrun.contract import Rule
-from twinrun.report.rows import Broken, Row
-from twinrun.report.snapshot import RowEstimate
+from twinrun.report.rows import Broken, Row, RowEstimate
 
 _ESTIMATED = ("rmse", "relative_l2")
 _NO_DIFFERENCE = dict.fromkeys(("differing", "outside"), 0) | dict.fromkeys(

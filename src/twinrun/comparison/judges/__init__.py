@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
 from twinrun.comparison.pairing import Pair
-from twinrun.contract import Contract, Criteria
+from twinrun.contract import Criteria
 from twinrun.report.rows import Row
 
 
@@ -55,11 +55,7 @@ def judge_named(name: str) -> Judge:
     return judge
 
 
-def judges_of(contract: Contract) -> list[Judge]:
-    return [judge_named(name) for name in contract.judges]
-
-
 def judged_together(criteria: Criteria) -> set[str]:
     """The names of outputs that cannot be left out without the others."""
-    judges = judges_of(criteria.contract)
+    judges = map(judge_named, criteria.contract.judges)
     return {name for judge in judges for name in judge.needs_together(criteria)}

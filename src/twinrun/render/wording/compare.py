@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import Block, Fact, Facts, Section, TextOnly
 from twinrun.render.wording.advice import advice_lines
+from twinrun.render.wording.noise import noise_summary
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.rows import failure_lines, figures_text
 from twinrun.render.wording.series import describe_series, differing_series
@@ -30,10 +31,7 @@ def details(report: Report, most: int | None = 5) -> Iterator[Block]:
         more = counted(len(series) - _MOST_SERIES, "more series", "more series")
         yield TextOnly([f"and {more} differ"])
     yield from _passing(report, by_status)
-    if report.noise:
-        from twinrun.render.wording.noise import noise_summary
-
-        yield from noise_summary(report)
+    yield from noise_summary(report)
     yield from _left_out(report, [r for r in by_status["not_judged"] if not r.judged_as_objects])
     if report.setting_changes:
         changes = [

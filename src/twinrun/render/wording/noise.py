@@ -12,7 +12,7 @@ from twinrun.report.rows import Row
 _WIDE_LIMIT = 5
 
 
-def row_lines(row: Row) -> list[str]:
+def noise_reasons(row: Row) -> list[str]:
     noise = row.noise
     if noise is None:
         return []

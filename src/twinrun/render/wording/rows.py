@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from twinrun.contract import Rule
 from twinrun.render.blocks import Block, Fact, Facts, More
+from twinrun.render.wording.noise import noise_reasons
 from twinrun.render.wording.phrases import counted, figure, figure_beside
 from twinrun.report.document import Report
 from twinrun.report.rows import Broken, Row
@@ -32,14 +33,10 @@ def reasons(report: Report, row: Row) -> list[str]:
     rule = report.contract.rule_at(row.rule)
     broken = [text for each in row.broken if (text := _broken_text(each, row, rule))]
     lines = [*(row.message or "").splitlines(), *(["; ".join(broken)] if broken else [])]
-    if row.noise:
-        from twinrun.render.wording import noise
-
-        lines += noise.row_lines(row)
-    if row.estimate:
-        from twinrun.render.wording import snapshot
-
-        lines += snapshot.row_lines(row)
+    lines += noise_reasons(row)
+    if (bounds := row.estimate) and bounds.relative_error:
+        rmse, l2 = (" to ".join(map(figure, each)) for each in (bounds.rmse, bounds.relative_l2))
+        lines.append(f"estimated from the snapshot: rmse {rmse}, relative_l2 {l2}")
     if row.differing and row.measured:
         lines.append(_extent(row, rule))
     if worst := row.worst:
