@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,8 +39,11 @@ class Document:
         return cls(msgspec.to_builtins(table, enc_hook=plain), source)
 
     @classmethod
-    def read(cls, path: Path, what: str) -> "Document":
-        """Parse by suffix, TOML by default. `what` names the file's role in messages."""
+    def read(cls, path: Path, what: str, as_typed: Collection[str] = ()) -> "Document":
+        """Parse by suffix, TOML by default. `what` names the file's role in messages.
+
+        Under the top-level keys `as_typed`, YAML's bare words stay text: 0010 is not 8.
+        """
         try:
             raw = path.expanduser().read_bytes()
             text = raw.decode(json.detect_encoding(raw))
@@ -51,7 +54,7 @@ class Document:
         except UnicodeDecodeError as error:
             line = raw.count(b"\n", 0, error.start) + 1
             raise TwinrunError(f"{path}, line {line}: not UTF-8. Save it as UTF-8.") from None
-        syntax = syntax_of(path)
+        syntax = syntax_of(path, as_typed)
         try:
             return cls(syntax.parse(text), str(path), syntax, text)
         except (ValueError, RecursionError) as error:

@@ -3,8 +3,9 @@
 import re
 import tomllib
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +21,12 @@ class Syntax(NamedTuple):
     line_of: Callable[[str, KeyPath], int | None]
 
 
-def syntax_of(path: Path) -> Syntax:
+def syntax_of(path: Path, as_typed: Collection[str]) -> Syntax:
     match path.suffix.lower():
         case ".json":
             return Syntax("JSON", load_json, _yaml_line)  # JSON is YAML too.
         case ".yaml" | ".yml":
-            return Syntax("YAML", _parse_yaml, _yaml_line)
+            return Syntax("YAML", partial(_parse_yaml, as_typed=as_typed), _yaml_line)
         case _:
             return Syntax("TOML", tomllib.loads, _toml_line)
 
@@ -66,10 +67,15 @@ def _yaml_line(text: str, path: KeyPath) -> int | None:
     return int(start.start_mark.line) + 1
 
 
-def _parse_yaml(text: str) -> Any:
+def _parse_yaml(text: str, as_typed: Collection[str]) -> Any:
     import yaml
 
     class Loader(yaml.SafeLoader):
+        def construct_document(self, node: Any) -> Any:
+            tables = node.value if isinstance(node, yaml.MappingNode) else ()
+            _keep_as_text([value for key, value in tables if str(key.value) in as_typed])
+            return super().construct_document(node)
+
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
             keys = [key.value for key, _ in node.value]
             for place, (key, _) in enumerate(node.value):
@@ -89,3 +95,17 @@ def _parse_yaml(text: str) -> Any:
         raise ValueError(f"{error.problem}{line}{hint}") from None
     except yaml.YAMLError as error:
         raise ValueError(str(error)) from None
+
+
+def _keep_as_text(nodes: list[Any]) -> None:
+    seen = set()  # Aliases can nest without end.
+    while nodes:
+        if (node := nodes.pop()) in seen:
+            continue
+        seen.add(node)
+        if node.id == "mapping":
+            nodes += [part for entry in node.value for part in entry]
+        elif node.id == "sequence":
+            nodes += node.value
+        elif node.value and not node.tag.endswith(":merge"):
+            node.tag = "tag:yaml.org,2002:str"
