@@ -84,3 +84,19 @@ def test_the_gravest_verdict_stands():
     assert gravest(["pass", "inconclusive", "error"]) == "error"
     assert gravest(["pass", "inconclusive"]) == gravest([None]) == gravest([]) == "inconclusive"
     assert gravest(["pass", None]) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("edit", "complaint"),
+    [
+        (lambda rows: rows[1:], "no longer holds what failed"),
+        (lambda rows: rows[:1], "summary does not count"),
+        (lambda rows: [rows[0] | {"rule": 7}, rows[1]], "names rule 7"),
+        (lambda rows: [rows[0] | {"rule": -1}, rows[1]], "names rule -1"),
+    ],
+)
+def test_a_report_that_was_cut_or_edited_is_refused(tmp_path, edit, complaint):
+    document = json.loads(strict_json(twinrun.compare({"a": 0, "b": 0}, {"a": 1, "b": 0})))
+    (tmp_path / "r.json").write_text(json.dumps(document | {"rows": edit(document["rows"])}))
+    with pytest.raises(twinrun.TwinrunError, match=complaint):
+        read_report(tmp_path / "r.json")

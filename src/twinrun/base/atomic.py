@@ -18,6 +18,14 @@ def is_stream(path: Path) -> bool:
     return bool(named) or (path.exists() and not path.is_file())
 
 
+def working_folder() -> str | None:
+    """None once it has been deleted."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Write `path`, making its folder if need be. On failure the old content stays."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content

@@ -1,11 +1,14 @@
 """The command line. One module a command, each with a Click `command`, loaded when asked for."""
 
+import os
+import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
 
 import click
 
+from twinrun.base.signals import HELD_SIGNALS
 from twinrun.base.version import VERSION
 from twinrun.cli.console import complain, explain
 
@@ -66,9 +69,26 @@ def twinrun() -> None:
     """
 
 
+def _stand_in_for_closed_streams() -> None:
+    """After `>&-`, the next file that is opened would become stdout, for us and for launches."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, open(descriptor, "r+"))  # noqa: SIM115
+
+
 def main() -> NoReturn:
     """Run a command. Exit code 1 means a failed check, so no accident may exit with it."""
     try:
+        _stand_in_for_closed_streams()
+        try:
+            if any(word.startswith(("--json", "--junit", "--html")) for word in sys.argv):
+                from twinrun.cli.destinations import void_earlier_reports
+
+                void_earlier_reports(sys.argv[1:])
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, HELD_SIGNALS)
         sys.exit(twinrun.main(prog_name="twinrun", standalone_mode=False))
     except click.ClickException as error:
         error.show()

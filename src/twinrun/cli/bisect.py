@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from twinrun.cli.console import emit
+from twinrun.cli.destinations import check_destination
 from twinrun.cli.launch_options import LAUNCH_SETTINGS, launch_options
-from twinrun.cli.options import PATH, Judging, check_destination, judging_options
+from twinrun.cli.options import PATH, Judging, judging_options
 from twinrun.launching.options import LaunchOptions
 from twinrun.render.wording.bisect import shell_line
 from twinrun.render.wording.phrases import printable

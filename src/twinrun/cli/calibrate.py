@@ -8,7 +8,8 @@ from twinrun.base.atomic import write_atomically
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.snapshot import is_snapshot
 from twinrun.cli.console import complain, emit, progress_bar
-from twinrun.cli.options import PATH, STDOUT, check_destination, jobs_option, read_as_option
+from twinrun.cli.destinations import STDOUT, check_destination
+from twinrun.cli.options import PATH, jobs_option, read_as_option
 from twinrun.render.blocks import Block, Fact, Facts
 from twinrun.render.text import draw
 from twinrun.render.wording.phrases import counted, figure, listed

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from time import monotonic
 from typing import Any, TextIO
 
+from twinrun.base.atomic import working_folder
 from twinrun.base.errors import TwinrunError
 
 _QUIET_SECONDS = 0.5
@@ -33,6 +34,8 @@ def complain(level: str, message: str) -> None:
 
 
 def explain(error: Exception) -> None:
+    if isinstance(error, FileNotFoundError) and working_folder() is None:
+        error = TwinrunError("the working folder was deleted. Change to one that exists.")
     if isinstance(error, TwinrunError | OSError):
         complain("error", str(error))
         return

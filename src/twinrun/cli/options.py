@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,12 +10,20 @@ from typing import Any, NoReturn
 
 import click
 
-from twinrun.base.atomic import is_stream, write_atomically
 from twinrun.base.errors import TwinrunError
 from twinrun.base.threads import thread_limit
-from twinrun.cli.console import complain, emit, explain, wants_colour
+from twinrun.cli.console import complain
+from twinrun.cli.destinations import (
+    FILE_FORMATS,
+    STDOUT,
+    check_destination,
+    holds_a_report,
+    leave_error,
+    real_path,
+    write_all,
+)
 from twinrun.contract import Criteria, make_criteria
-from twinrun.report.document import Report, new_report
+from twinrun.report.document import Report
 from twinrun.report.verdict import EXIT_CODES, gravest
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -31,11 +38,16 @@ class _UserPath(click.Path):
         return STDOUT if value == "/dev/stdout" else Path(os.path.expanduser(value))
 
 
+class _Run(_UserPath):
+    """Where a run is read from. A URL stays a string, since Path would drop one of its slashes."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if "://" in str(value) else super().convert(value, param, ctx)
+
+
 PATH = _UserPath()
-STDOUT = Path("-")
-_OUR_OWN = re.compile(rb'twinrun|"schema_version"')
-"""What the start of every file that twinrun writes holds."""
-_REPORT = re.compile(rb'\A{\s*"schema_version"|<testsuites name="twinrun |<title>[^<]*twinrun ')
+RUN = _Run()
+_REPEATED = "twinrun.repeated"
 
 
 def stack(*decorators: Decorator) -> Decorator:
@@ -44,7 +56,16 @@ def stack(*decorators: Decorator) -> Decorator:
 
 
 def _limit(flag: str, meaning: str) -> Decorator:
-    return click.option(flag, type=float, metavar="X", help=meaning)
+    return click.option(flag, type=float, metavar="X", multiple=True, callback=_last, help=meaning)
+
+
+def _last(context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """The last value counts, but the user may think that all of them do."""
+    if lost := [str(value) for value in values[:-1] if value != values[-1]]:
+        context.meta.setdefault(_REPEATED, []).append(
+            f"{option.opts[0]} {' and '.join(lost)} is overridden by {values[-1]}"
+        )
+    return values[-1] if values else None
 
 
 def _file(flag: str, meaning: str) -> Decorator:
@@ -70,7 +91,14 @@ jobs_option = click.option(
     help="Threads for comparing. Default: the available cores.",
 )
 _judging_options = stack(
-    _file("--contract", "Limits from a TOML, JSON or YAML file. With no limits: exact equality."),
+    click.option(
+        "--contract",
+        type=PATH,
+        metavar="FILE",
+        multiple=True,
+        callback=_last,
+        help="Limits from a TOML, JSON or YAML file. With no limits: exact equality.",
+    ),
     _limit("--atol", "Each element: |candidate - baseline| <= atol + rtol * |baseline|."),
     _limit("--rtol", "See --atol."),
     _limit("--max-abs", "Limit on the largest difference."),
@@ -104,10 +132,11 @@ class Judging:
 
     def deliver(self, report: Report) -> NoReturn:
         """Print and write the report, and exit with its code."""
+        report.caveats += click.get_current_context().meta.get(_REPEATED, [])
         for warning in report.warnings:
             complain("warning", warning)
         text = {} if STDOUT in self.destinations.values() else {"text": STDOUT}
-        written = _write_all(report, text | self.destinations)
+        written = write_all(report, text | self.destinations)
         sys.exit(EXIT_CODES[gravest([report.verdict, None if written else "error"])])
 
 
@@ -116,96 +145,24 @@ def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def with_judging(**options: Any) -> Any:
-        files = {form: path for form in ("json", "junit", "html") if (path := options.pop(form))}
-        if len(set(map(_real, files.values()))) < len(files):
+        files = {form: path for form in FILE_FORMATS if (path := options.pop(form))}
+        if len(set(map(real_path, files.values()))) < len(files):
             raise TwinrunError("two reports would go to the same place. Give each its own file.")
         for destination in files.values():
             check_destination(destination, _paths_among(options.values()))
-        # An earlier run's PASS must not outlive a run that fails to start, or is killed.
-        _leave_error("it did not finish", {f: p for f, p in files.items() if _holds_a_report(p)})
         try:
             criteria = make_criteria(**{key: options.pop(key) for key in _CRITERIA_KEYS})
             return function(judging=Judging(criteria, files), **options)
         except (Exception, KeyboardInterrupt) as error:
             # Some inputs may not be known yet, so no file of the user's is replaced.
-            spare = {f: p for f, p in files.items() if not p.is_file() or _holds_a_report(p)}
-            _leave_error(str(error) or "interrupted", spare)
+            spare = {f: p for f, p in files.items() if not p.is_file() or holds_a_report(p)}
+            command: Any = click.get_current_context().info_name
+            leave_error(command, str(error) or "interrupted", spare)
             raise
 
     return _judging_options(with_judging)
 
 
-def _leave_error(message: str, destinations: dict[str, Path]) -> None:
-    if destinations:
-        command: Any = click.get_current_context().info_name
-        _write_all(new_report(command, Criteria(), errors=[message]), destinations)
-
-
-def _holds_a_report(path: Path) -> bool:
-    if path == STDOUT or is_stream(path) or not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return bool(_REPORT.search(stream.read(4096)))
-
-
 def _paths_among(values: Iterable[object]) -> list[Path]:
     given = (each for value in values for each in (value if type(value) is tuple else [value]))
     return [each for each in given if isinstance(each, Path)]
-
-
-def _write_all(report: Report, destinations: dict[str, Path]) -> bool:
-    """One destination that cannot be written does not cost the others."""
-    written = True
-    for form, destination in destinations.items():
-        try:
-            write_report(report, form, destination)
-        except Exception as error:
-            explain(error)
-            written = False
-    return written
-
-
-def check_destination(destination: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse now, not after hours of launches, a file that cannot or must not be written."""
-    if destination == STDOUT:
-        return
-    if destination.is_dir():
-        raise TwinrunError(f"cannot write {destination}: it is a folder. Give a file name.")
-    if is_stream(destination):
-        return
-    if destination.exists() and (reason := _reason_to_keep(destination, inputs)):
-        raise TwinrunError(f"{destination} {reason}, so it is not replaced. Give a new name.")
-    folder = next(parent for parent in _real(destination).parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise TwinrunError(
-            f"cannot write {destination}: {folder} is not a writable folder. Choose another place."
-        )
-
-
-def _reason_to_keep(file: Path, inputs: Iterable[Path | None]) -> str | None:
-    given = [path for path in inputs if path and path.exists()]
-    if any(map(file.samefile, given)):
-        return "is an input"
-    with file.open("rb") as stream:
-        start = stream.read(4096)
-    if b"\0" in start:
-        return "holds data"
-    # Tensors come as text too: Polygraphy's outputs, the index of a sharded checkpoint.
-    folders = {*_real(file).parents, *_real(file.parent).parents, _real(file.parent)}
-    if start and not _OUR_OWN.search(start) and folders.intersection(map(_real, given)):
-        return "is part of an input"
-    return None if os.access(file, os.W_OK) else "is read-only"
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def write_report(report: Report, form: str, destination: Path) -> None:
-    from twinrun.cli.rendering import render
-
-    text = render(report, form, colour=destination == STDOUT and wants_colour())
-    if destination == STDOUT:
-        emit(text)
-    else:
-        write_atomically(destination, text)

@@ -3,7 +3,8 @@ from pathlib import Path
 import click
 
 from twinrun.cli.console import complain
-from twinrun.cli.options import PATH, STDOUT, check_destination, write_report
+from twinrun.cli.destinations import STDOUT, check_destination, write_report
+from twinrun.cli.options import PATH
 from twinrun.report.document import read_report
 
 

@@ -1,6 +1,7 @@
 """The one document that every command produces, and its JSON form."""
 
 import platform
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
+from twinrun.base.atomic import working_folder
 from twinrun.base.errors import TwinrunError
 from twinrun.base.version import VERSION
 from twinrun.base.versioned import decode_versioned
@@ -15,6 +17,8 @@ from twinrun.contract import Contract, Criteria
 from twinrun.report.bisect import BISECT_VERDICTS, BisectFindings, BisectStatus
 from twinrun.report.detections import FrameDetections, detections_verdict
 from twinrun.report.engine import EngineFindings
+from twinrun.report.evidence import SkippedItem
+from twinrun.report.maps import SuggestedMap
 from twinrun.report.noise import NoiseFindings
 from twinrun.report.rows import Row, Summary
 from twinrun.report.stages import Stage, repeat_verdict
@@ -49,6 +53,8 @@ class Report(Struct, kw_only=True):
     excluded: int = 0
     """Rows left out by `include` and `exclude`."""
     warnings: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    """What the verdict does not say, in phrases short enough for the first line."""
     errors: list[str] = field(default_factory=list)
     """What stopped part of the work. With any, the report cannot pass."""
     versions: dict[str, str]
@@ -58,9 +64,12 @@ class Report(Struct, kw_only=True):
     """What the report's relative paths start from."""
     baseline: str | None = None
     candidate: str | None = None
+    reference: str | None = None
     rows: list[Row] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)
     """Files that hold no tensors."""
+    skipped: list[SkippedItem] = field(default_factory=list)
+    suggested_map: SuggestedMap | None = None
     suggested_contract: str | None = None
     """A table to add, when failing outputs look like detections."""
     setting_changes: list[SettingChange] = field(default_factory=list)
@@ -121,7 +130,7 @@ def new_report(command: Command, criteria: Criteria, **findings: Any) -> Report:
         },
         host=platform.node(),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        working_directory=str(Path.cwd()),
+        working_directory=working_folder() or "",
         **findings,
     )
 
@@ -160,10 +169,33 @@ def _encodable(value: Any) -> Any:
 
 def read_report(path: Path) -> Report:
     try:
-        return decode_versioned(path.read_bytes(), Report, path, SCHEMA_VERSION, "schema_version")
+        stored = decode_versioned(path.read_bytes(), dict, path, SCHEMA_VERSION, "schema_version")
+        report = msgspec.convert(stored, Report)
     except OSError as error:
         raise TwinrunError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except ValueError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise TwinrunError(
             f"{path} is not a twinrun report ({error}). Give a file written by --json."
         ) from None
+    if fault := _contradiction(stored, report):
+        raise TwinrunError(f"{path} was changed after twinrun wrote it: {fault}. Use the original.")
+    return report
+
+
+def _contradiction(stored: dict[str, Any], report: Report) -> str | None:
+    if report.passed and stored.get("verdict") != "pass":
+        return "it did not pass, but no longer holds what failed"
+    if msgspec.convert(stored.get("summary", {}), Summary) != report.summary:
+        return "its summary does not count the rows that it holds"
+    if odd := set(_rule_indexes(stored)) - {None, *range(len(report.contract.rules))}:
+        return f"a row names rule {odd.pop()}, which its contract lacks"
+    return None
+
+
+def _rule_indexes(value: Any) -> Iterator[object]:
+    """Rows also lie inside an engine's trials and a stage's comparisons."""
+    if isinstance(value, dict) and {"status", "rule"} <= value.keys():
+        yield value["rule"]
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _rule_indexes(inner)
