@@ -71,7 +71,7 @@ def draw(blocks: Iterable[Block], indent: str = "  ") -> list[str]:
 def _lines(block: Block) -> Iterable[str]:
     match block:
         case str():
-            return [block.removeprefix("  ")]  # Wording that is not yet converted is indented.
+            return [block]
         case Advice(text) | More(text):
             return [text]
         case Facts():

@@ -11,7 +11,4 @@ def describe(report: Report) -> tuple[str, list[Block]]:
     if has_only_errors(report):
         return f"{report.command} stopped before it judged anything", []
     wording = import_module(f"{__name__}.{report.command}")
-    if hasattr(wording, "lines"):  # Not yet converted to blocks.
-        headline, *details = wording.lines(report)
-        return headline, details
     return wording.headline(report), list(wording.details(report))
