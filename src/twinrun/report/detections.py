@@ -27,6 +27,7 @@ class ObjectMatch(Struct, frozen=True, gc=False):
     baseline: Detection | None
     candidate: Detection | None
     iou: float | None = None
+    mask_iou: float | None = None
 
     @property
     def failed(self) -> bool:

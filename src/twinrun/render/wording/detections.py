@@ -27,9 +27,24 @@ def detection_headline(frames: Sequence[FrameDetections]) -> str:
         case "inconclusive":
             return f"the tensors differ, and there is no confident object to judge in {images}"
         case "pass":
-            return f"same detections: {objects} in {images}"
+            return f"same detections: {objects} in {images}{one_way_crossings(frames)}"
         case _:
             return f"detections were not judged (gate = false): {objects} in {images}"
+
+
+def one_way_crossings(frames: Sequence[FrameDetections]) -> str:
+    """A clause for objects that cross min_score one way more often than chance would have it."""
+    crossed = [m for frame in frames for m in frame.objects if m.outcome == "borderline"]
+    fell = sum(
+        bool(m.baseline and m.candidate and m.candidate.score < m.baseline.score) for m in crossed
+    )
+    rose, objects = len(crossed) - fell, sum(len(frame.objects) for frame in frames)
+    lead = abs(fell - rose)
+    if lead**2 <= 4 * len(crossed) and (lead < 2 or 2 * lead <= objects):
+        return ""
+    if fell > rose:
+        return f", but {fell:,} of them fell under min_score in the candidate"
+    return f", but {rose:,} of them reach min_score only in the candidate"
 
 
 def detection_lines(
@@ -61,7 +76,9 @@ def object_counts(frames: Sequence[FrameDetections]) -> str:
     if not overlaps or all(frame.exact_equal for frame in frames):
         return ", ".join(counts)
     delta = max(match.score_delta or 0 for match in matches)
-    return f"{', '.join(counts)}; least IoU {min(overlaps):.3f}, scores within {delta:.3f}"
+    masks = [match.mask_iou for match in matches if match.mask_iou is not None]
+    least = f"least IoU {min(overlaps):.3f}" + (f", of masks {min(masks):.3f}" if masks else "")
+    return f"{', '.join(counts)}; {least}, scores within {delta:.3f}"
 
 
 def raw_difference(frames: Sequence[FrameDetections]) -> str:
@@ -115,7 +132,8 @@ def _cells(match: ObjectMatch) -> Iterator[str]:
     else:
         yield f"class {seen.class_id}"
     yield f"score {_score(match.baseline)} -> {_score(match.candidate)}"
-    yield "" if match.iou is None else f"IoU {match.iou:.3f}"
+    masks = "" if match.mask_iou is None else f", of masks {match.mask_iou:.3f}"
+    yield "" if match.iou is None else f"IoU {match.iou:.3f}{masks}"
     farthest = max(map(abs, seen.box))
     form = "z.3f" if farthest < 10 else "z.0f" if farthest < 1e6 else ".3g"
     yield f"xyxy [{', '.join(format(edge, form) for edge in seen.box)}]"

@@ -15,8 +15,8 @@ from tests.comparison.judges.detections.scenes import (
     stacked,
 )
 from twinrun.comparison.judges.detections.matching import assign, iou
-from twinrun.comparison.judges.detections.outputs import predictions
-from twinrun.contract import DetectionRule
+from twinrun.comparison.judges.detections.outputs import ImageOutputs, predictions
+from twinrun.contract.detections import DetectionRule
 from twinrun.render.text import render_text
 
 COUNTS = ("matched", "reordered", "drifted", "lost", "gained", "class_changed", "borderline")
@@ -112,7 +112,7 @@ def test_the_assignment_is_the_cheapest_of_all(seed):
     for side in sides:
         side["dets"][:, 2:] *= 4
         side["labels"] = 2 * side["labels"].clip(max=-5) + 12
-    old, new = (predictions(side, rule) for side in sides)
+    old, new = (predictions(ImageOutputs(side, None, 0), rule) for side in sides)
 
     def cost(columns):
         overlap = iou(old.corners, new.corners[list(columns)])

@@ -6,7 +6,6 @@ from twinrun.base.errors import TwinrunError, suggestion
 from twinrun.comparison.judges import Context, Judge, Judgement
 from twinrun.comparison.judges.detections.frames import compare_group
 from twinrun.comparison.judges.detections.grouping import group_outputs
-from twinrun.comparison.judges.detections.outputs import output_names
 from twinrun.comparison.judges.detections.suggesting import suggest_table
 from twinrun.comparison.judges.drafts import measured_drafts
 from twinrun.comparison.pairing import Pair
@@ -20,7 +19,7 @@ class DetectionsJudge(Judge):
     name = "detections"
 
     def claim(self, pairs: Sequence[Pair], criteria: Criteria) -> Sequence[Pair]:
-        outputs = output_names(_table(criteria))
+        outputs = _table(criteria).outputs
         groups = group_outputs(pairs, outputs)
         if not groups and not any(pair.hides_names for pair in pairs):
             raise TwinrunError(_why_no_group(pairs, outputs))
@@ -30,12 +29,12 @@ class DetectionsJudge(Judge):
         rule = _table(context.criteria)
         drafts = measured_drafts(pairs, context, forgiven=("shape", "infinity"))
         rows = [draft.row(self.name, not_judged="judged as detections") for draft in drafts]
-        groups = group_outputs(pairs, output_names(rule))
+        groups = group_outputs(pairs, rule.outputs)
         images = [image for group in groups for image in compare_group(group, rule)]
         return Judgement(rows, findings={"detections": images})
 
     def needs_together(self, criteria: Criteria) -> set[str]:
-        return set(output_names(_table(criteria)))
+        return set(_table(criteria).outputs)
 
     def suggest(self, pairs: Sequence[Pair]) -> str | None:
         return suggest_table(pairs)

@@ -10,9 +10,8 @@ from twinrun.comparison.judges.detections.matching import assign
 from twinrun.comparison.judges.detections.outcomes import outcomes
 from twinrun.comparison.judges.detections.outputs import (
     DetectorOutputs,
-    Image,
-    check_reading,
-    output_names,
+    ImageOutputs,
+    check_softmax,
     predictions,
     unusable_values,
 )
@@ -45,7 +44,7 @@ def _one_sided(group: Group) -> str | None:
 
 def _outputs(group: Group, side: str, rule: DetectionRule) -> DetectorOutputs:
     tensors = {}
-    for output in output_names(rule):
+    for output in rule.outputs:
         if output not in group.pairs:
             raise UnreadableError(
                 f"neither side has '{output}'. If these are not detections, --exclude them."
@@ -63,6 +62,10 @@ def _outputs(group: Group, side: str, rule: DetectionRule) -> DetectorOutputs:
 def _unlike(old: DetectorOutputs, new: DetectorOutputs, rule: DetectionRule) -> str | None:
     """Only the number of rows may differ."""
     counts = {"images": (old.images, new.images)}
+    if rule.packed is not None:
+        counts["columns"] = (old.columns[rule.packed], new.columns[rule.packed])
+    if old.mask_size and new.mask_size:
+        counts["mask height"], counts["mask width"] = zip(old.mask_size, new.mask_size, strict=True)
     if rule.logits is not None:
         counts["classes"] = (old.columns[rule.logits], new.columns[rule.logits])
     for what, (before, after) in counts.items():
@@ -81,14 +84,22 @@ def _image_names(group: str, outputs: DetectorOutputs) -> Iterator[str]:
             yield f"{group or 'image'}[{index}]"
 
 
-def _compare_image(name: str, before: Image, after: Image, rule: DetectionRule) -> FrameDetections:
-    max_abs = {output: _max_abs(before[output], after[output]) for output in before}
+def _compare_image(
+    name: str, before: ImageOutputs, after: ImageOutputs, rule: DetectionRule
+) -> FrameDetections:
+    max_abs = {
+        output: _max_abs(each, after.tables[output]) for output, each in before.tables.items()
+    }
+    if rule.masks is not None and before.masks and after.masks:
+        max_abs[rule.masks] = 0.0 if before.masks.digest == after.masks.digest else None
     for side, image in (("candidate", after), ("baseline", before)):
         if fault := unusable_values(image, rule):
             return FrameDetections(name=name, max_abs=max_abs, fault=f"the {side}'s {fault}")
-    old, new = predictions(before, rule), predictions(after, rule)
-    check_reading(before, old, rule)
+    old, new = predictions(before, rule, check=True), predictions(after, rule)
     exact_equal = all(difference == 0 for difference in max_abs.values())
+    only_reordered = not (exact_equal or rule.masks) and _same_rows(before, after)
+    if not (exact_equal or only_reordered):
+        check_softmax(before, rule)
     if exact_equal:
         rows = columns = np.arange(len(old.scores))
     else:
@@ -99,7 +110,7 @@ def _compare_image(name: str, before: Image, after: Image, rule: DetectionRule) 
         exact_equal=exact_equal,
         max_abs=max_abs,
         rows_moved=int(np.count_nonzero(rows != columns)),
-        only_reordered=not exact_equal and _same_rows(before, after),
+        only_reordered=only_reordered,
         gate=rule.gate,
     )
 
@@ -112,9 +123,9 @@ def _max_abs(before: Array, after: Array) -> float | None:
     return largest if np.isfinite(largest) else None
 
 
-def _same_rows(before: Image, after: Image) -> bool:
-    def sorted_rows(image: Image) -> Array:
-        table = np.hstack(list(image.values()))
+def _same_rows(before: ImageOutputs, after: ImageOutputs) -> bool:
+    def sorted_rows(image: ImageOutputs) -> Array:
+        table = np.hstack(list(image.tables.values()))
         return np.sort(table.view(f"V{table.itemsize * table.shape[1]}"), axis=0)
 
     return np.array_equal(sorted_rows(before), sorted_rows(after))

@@ -1,10 +1,12 @@
 """Pairing the rows of two detectors' outputs for one image, at the least total cost."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from twinrun.base.errors import UnreadableError
+from twinrun.comparison.judges.detections.masks import InstanceMasks
 from twinrun.contract.detections import DetectionRule
 from twinrun.report.detections import Detection
 from twinrun.tensors.dtypes import Array
@@ -12,6 +14,8 @@ from twinrun.tensors.dtypes import Array
 _ROWS_ASSIGNED = 1_000
 _MOST_ROWS = 5_000
 _LAZY_ROUNDS = 5
+_COSTS_AT_ONCE = 1 << 16
+_FARTHEST_EDGE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,19 @@ class Predictions:
     classes: Array
     probabilities: Array | None = None
     """Rows by classes, where the model gives logits."""
+    suppressed: Array | None = None
+    """Of a dense head, the rows that are no objects of their own."""
+    masks: InstanceMasks | None = None
+    coefficients: Array | None = None
+
+    def confident(self, rule: DetectionRule) -> Array:
+        sure = self.scores >= rule.min_score
+        return sure if self.suppressed is None else sure & ~self.suppressed
+
+    def mask(self, row: int) -> Array:
+        assert self.masks
+        assert self.coefficients is not None
+        return self.masks.of_row(row, self.coefficients[row], self.corners[row])
 
     def detection(self, row: int, class_id: int | None = None) -> Detection:
         """The row as its likeliest class, or as the class given."""
@@ -41,58 +58,114 @@ def assign(old: Predictions, new: Predictions, rule: DetectionRule) -> tuple[Arr
     take part: filtering first would turn an object that slips under the floor into a lost one.
     """
     rows, columns = _contenders(old, rule), _contenders(new, rule)
-    cost = 1 - iou(old.corners[rows, None], new.corners[None, columns])
-    # Among equal rows, such as padding, those that stayed in place belong together.
-    cost[np.intersect1d(rows, columns, assume_unique=True, return_indices=True)[1:]] -= 1e-9
-    if old.probabilities is not None and new.probabilities is not None:
-        chosen = _cheapest_lazily(cost, old.probabilities[rows], new.probabilities[columns])
+    rows = rows[np.argsort(old.corners[rows, 0], kind="stable")]  # See _box_costs.
+    cost = np.empty((len(rows), len(columns)))
+    if old.probabilities is None or new.probabilities is None:
+        after, classes = new.scores[columns], new.classes[columns]
+        for band, box_cost in _box_costs(old, new, rows, columns):
+            before, same_class = (
+                old.scores[rows[band], None],
+                old.classes[rows[band], None] == classes,
+            )
+            apart = np.maximum(np.abs(before), np.abs(after))
+            np.add(box_cost, np.where(same_class, np.abs(before - after), apart), out=cost[band])
+        chosen = _cheapest(cost)
     else:
-        before, after = old.scores[rows, None], new.scores[None, columns]
-        same_class = old.classes[rows, None] == new.classes[None, columns]
-        apart = np.maximum(np.abs(before), np.abs(after))
-        chosen = _cheapest(cost + np.where(same_class, np.abs(before - after), apart))
-    return rows[chosen[0]], columns[chosen[1]]
+        chosen = _cheapest_lazily(old, new, rows, columns, cost)
+    rows, columns = rows[chosen[0]], columns[chosen[1]]
+    return np.sort(rows), columns[np.argsort(rows)]
+
+
+def _box_costs(
+    old: Predictions, new: Predictions, rows: Array, columns: Array
+) -> Iterator[tuple[slice, Array]]:
+    """1 - IoU, a band of rows at a time, so that only the whole cost is ever large.
+
+    With `rows` from left to right, a band is a narrow strip that few columns reach into.
+    """
+    others = new.corners[columns]
+    lefts, rights = others[:, ::2].min(axis=1), others[:, ::2].max(axis=1)
+    step = max(_COSTS_AT_ONCE // (len(columns) or 1), 1)
+    for first in range(0, len(rows), step):
+        band = rows[first : first + step, None]
+        edges = old.corners[band][..., ::2]
+        near = np.flatnonzero((lefts <= edges.max()) & (rights >= edges.min()))
+        cost = np.ones((len(band), len(columns)))
+        cost[:, near] = _box_cost(old.corners[band], others[None, near], band == columns[near])
+        yield slice(first, first + step), cost
+
+
+def _box_cost(first: Array, second: Array, in_place: Array) -> Array:
+    """Among equal rows, such as padding, those that stayed in place belong together."""
+    cost = 1 - iou(first, second)
+    cost[in_place & (cost < 1)] -= 1e-9
+    return cost
 
 
 def _contenders(side: Predictions, rule: DetectionRule) -> Array:
     """All rows; of a dense head's many thousands, the best, with every one that could pass."""
-    in_reach = int(np.count_nonzero(side.scores >= rule.min_score - rule.max_score_delta))
-    if in_reach > _MOST_ROWS:
+    if side.suppressed is not None:
+        return np.flatnonzero(~side.suppressed)
+    count = max(in_reach(side, rule), _ROWS_ASSIGNED)
+    return np.sort(np.argsort(-side.scores, kind="stable")[:count])
+
+
+def in_reach(side: Predictions, rule: DetectionRule) -> int:
+    """How many rows score high enough to be the partner of a confident one."""
+    count = int(np.count_nonzero(side.scores >= rule.min_score - rule.max_score_delta))
+    if count > _MOST_ROWS:
         raise UnreadableError(
-            f"{in_reach:,} rows score near min_score {rule.min_score:g} or above, and at most "
+            f"{count:,} rows score near min_score {rule.min_score:g} or above, and at most "
             f"{_MOST_ROWS:,} can be matched. Check the activation, or raise min_score."
         )
-    return np.sort(np.argsort(-side.scores, kind="stable")[: max(in_reach, _ROWS_ASSIGNED)])
+    return count
 
 
 def _cheapest(cost: Array) -> tuple[Array, Array]:
-    from scipy.optimize import linear_sum_assignment
-
     if cost.size and len(np.unique(nearest := cost.argmin(axis=1))) == len(cost):
         return np.arange(len(cost)), nearest  # Every row has its first choice.
+    from scipy.optimize import linear_sum_assignment
+
     rows, columns = linear_sum_assignment(cost)
     return rows, columns
 
 
-def _cheapest_lazily(box_cost: Array, first: Array, second: Array) -> tuple[Array, Array]:
+def _cheapest_lazily(
+    old: Predictions, new: Predictions, rows: Array, columns: Array, cost: Array
+) -> tuple[Array, Array]:
     """The cheapest pairing, mostly without comparing every class of every pair of rows.
 
     Each pair's cost starts as a lower bound, from one class, and is made exact once the pair is
     chosen. When all the chosen costs are exact, no other pairing can be cheaper.
     """
+    assert old.probabilities is not None
+    assert new.probabilities is not None
+    first, second = old.probabilities[rows], new.probabilities[columns]
+    by_class = np.ascontiguousarray(second.T)
+    for band, box_cost in _box_costs(old, new, rows, columns):
+        bound = by_class[first[band].argmax(axis=1)] - first[band].max(axis=1, keepdims=True)
+        np.add(np.abs(bound), box_cost, out=cost[band])
+    for _ in range(_LAZY_ROUNDS):
+        left, right = _cheapest(cost)
+        before, after = rows[left], columns[right]
+        exact = np.abs(first[left] - second[right]).max(axis=1)
+        exact += _box_cost(old.corners[before], new.corners[after], before == after)
+        if np.array_equal(exact, cost[left, right]):
+            return left, right
+        cost[left, right] = exact
     from scipy.spatial.distance import cdist
 
-    cost = np.ascontiguousarray(second.T)[first.argmax(axis=1)]
-    cost -= first.max(axis=1, keepdims=True)
-    np.abs(cost, out=cost)
-    cost += box_cost
-    for _ in range(_LAZY_ROUNDS):
-        rows, columns = _cheapest(cost)
-        exact = np.abs(first[rows] - second[columns]).max(axis=1) + box_cost[rows, columns]
-        if np.array_equal(exact, cost[rows, columns]):
-            return rows, columns
-        cost[rows, columns] = exact
-    return _cheapest(box_cost + cdist(first, second, "chebyshev"))
+    for band, box_cost in _box_costs(old, new, rows, columns):
+        np.add(cdist(first[band], second, "chebyshev"), box_cost, out=cost[band])
+    return _cheapest(cost)
+
+
+def corners_of(boxes: Array, box_format: str | None) -> Array:
+    boxes = boxes.clip(-_FARTHEST_EDGE, _FARTHEST_EDGE)  # So that areas stay finite.
+    first, second = boxes[:, :2], boxes[:, 2:]
+    if box_format == "cxcywh":
+        return np.hstack([first - second / 2, first + second / 2])
+    return np.hstack([first, first + second]) if box_format == "xywh" else boxes
 
 
 def iou(first: Array, second: Array) -> Array:

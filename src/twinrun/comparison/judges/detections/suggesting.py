@@ -3,27 +3,64 @@
 import json
 import re
 from collections.abc import Sequence
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 
 from twinrun.comparison.judges.detections.grouping import group_outputs
+from twinrun.comparison.judges.detections.outputs import leading_shares
 from twinrun.comparison.pairing import Pair
 from twinrun.tensors.dtypes import Array
 
 _PAIRS_LOOKED_AT = 16
 _ELEMENTS_READ = 1 << 16
+_LARGEST_HEAD = 1 << 23
 _BOX_WORDS = re.compile(r"box|det|roi", re.IGNORECASE)
 
 
 def suggest_table(pairs: Sequence[Pair]) -> str | None:
     """A [detections] table for these outputs, or None. Reads the start of a few tensors."""
     boxes = (pair for pair in pairs if _shape(pair)[-1:] == (4,) and len(_shape(pair)) in (2, 3))
-    for pair in islice(boxes, _PAIRS_LOOKED_AT):
-        if table := _table_for(pair, pairs):
-            lines = (f"{key} = {json.dumps(table[key], ensure_ascii=False)}\n" for key in table)
-            return "[detections]\n" + "".join(lines)
-    return None
+    heads = (pair for pair in pairs if len(_shape(pair)) == 3 and max(_shape(pair)[1:]) >= 100)
+    tables = chain(
+        (_table_for(pair, pairs) for pair in islice(boxes, _PAIRS_LOOKED_AT)),
+        (_packed_table(pair, pairs) for pair in islice(heads, _PAIRS_LOOKED_AT)),
+    )
+    if (table := next(filter(None, tables), None)) is None:
+        return None
+    lines = (f"{key} = {json.dumps(table[key], ensure_ascii=False)}\n" for key in table)
+    return "[detections]\n" + "".join(lines)
+
+
+def _packed_table(head: Pair, pairs: Sequence[Pair]) -> dict[str, str] | None:
+    """Boxes in pixels, then scores in [0, 1], then perhaps the coefficients of masks."""
+    images, first, second = _shape(head)
+    if not (images and 5 <= min(first, second) <= 1300 and first * second <= _LARGEST_HEAD):
+        return None
+    table = _first_rows(head, first * second)[0].reshape(first, second)
+    table = table.T if first < second else table
+    planes = (p for p in pairs if len(_shape(p)) == 4 and p.stem == head.stem)
+    masks = next((p for p in planes if _shape(p)[1] < table.shape[1] - 4), None)
+    boxes, rest = table[:, :4], table[:, 4 : -_shape(masks)[1] if masks else None]
+    if not (_look_like_boxes(boxes) and boxes.max() > 16 and rest.size):
+        return None
+    if rest.min() >= 0 and rest.max() <= 1 and not _are_rows(rest, len(table)):
+        layout = "yolov8" if first < second else "yolov5"
+    elif _are_rows(rest, len(table)):
+        layout = "rows"
+    else:
+        return None
+    names = [re.split(r"[:/]", pair.name)[-1] for pair in (head, masks) if pair]
+    if not head.baseline or not head.baseline.key:
+        names[0] = re.sub(r"[_.-]?\d+$", "", names[0]) or names[0]  # One file an image.
+    return {"packed": names[0], "packed_format": layout} | ({"masks": names[1]} if masks else {})
+
+
+def _are_rows(rest: Array, count: int) -> bool:
+    """A score and a class number, for no more rows than a top-k keeps."""
+    if rest.shape[1] != 2 or count > 1000:
+        return False
+    return bool(rest.min() >= 0 and rest[:, 0].max() <= 1 and not np.any(rest[:, 1] % 1))
 
 
 def _shape(pair: Pair) -> tuple[int, ...]:
@@ -55,7 +92,7 @@ def _table_for(boxes: Pair, pairs: Sequence[Pair]) -> dict[str, str] | None:
             table = {"boxes": names[0], "box_format": _box_format(corners)}
             table.update(zip(keys, names[1:], strict=True))
             if "logits" in table:
-                table["activation"] = _activation(_first_rows(chosen[1], _shape(chosen[1])[-1]))
+                table |= _activation(_first_rows(chosen[1], _shape(chosen[1])[-1]))
             return table
     return None
 
@@ -104,6 +141,11 @@ def _box_format(boxes: Array) -> str:
     return "xywh" if outside > 0.1 * first.size else "cxcywh"
 
 
-def _activation(logits: Array) -> str:
-    """Under softmax, most rows choose the last class, which is the background."""
-    return "softmax" if np.mean(logits.argmax(axis=1) == logits.shape[1] - 1) > 0.5 else "sigmoid"
+def _activation(logits: Array) -> dict[str, str]:
+    """Under softmax, most rows choose the background."""
+    leads = leading_shares(logits)
+    if leads["last"] > 0.5:
+        return {"activation": "softmax"}
+    if leads["first"] > 0.5 and np.median(logits[:, 0]) > 0:
+        return {"activation": "softmax", "background": "first"}
+    return {"activation": "sigmoid"}
