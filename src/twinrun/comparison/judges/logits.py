@@ -1,0 +1,128 @@
+"""Logits, judged by the distribution that each position gives over the last axis."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from twinrun.base.errors import UnreadableError
+from twinrun.comparison.judges import Context
+from twinrun.comparison.judges.drafts import Draft, measured_drafts
+from twinrun.comparison.judges.meanings import Limits
+from twinrun.comparison.judges.meanings.streaming import index_of, is_float, map_rows
+from twinrun.comparison.judges.meanings.suggesting import rule_for
+from twinrun.comparison.judges.meanings.tokens import TokenJudge, tie_margin
+from twinrun.comparison.pairing import Pair
+from twinrun.contract import Rule
+from twinrun.report.meanings import Position, TokenFigures
+from twinrun.tensors.dtypes import Array
+from twinrun.tensors.tensor import Tensor
+
+_MASKED = -1e4
+"""What -inf becomes, below its position's leader, so that every figure stays finite."""
+_FLOAT32_RESOLVES = 1e-4
+"""A KL worked out in float32 is good to about 1e-6, so tighter limits need float64."""
+_NAMED = re.compile(r"logit|log_?prob|lm_head", re.IGNORECASE)
+_LEAST_VOCABULARY = 30_000
+
+
+class LogitsJudge(TokenJudge):
+    name = "logits"
+
+    def drafts(self, pairs: Sequence[Pair], context: Context) -> list[Draft]:
+        """-inf and -65504 are one mask in two types."""
+        return list(measured_drafts(pairs, context, forgiven=("dtype", "infinity")))
+
+    def measure(self, old: Tensor, new: Tensor, rule: Rule, limits: Limits) -> TokenFigures:
+        for tensor in (old, new):
+            if not is_float(tensor) or not tensor.shape or tensor.shape[-1] < 2:
+                raise self.refusal(tensor, "floats with two or more classes on the last axis")
+            _refuse_probabilities(tensor)
+        tightest = min(limits.get("mean_kl_max", 1), limits.get("kl_max", 1)) if limits else 0
+        narrow = tightest >= _FLOAT32_RESOLVES and "float64" not in (old.dtype, new.dtype)
+        dtype, margin = np.float32 if narrow else np.float64, tie_margin(rule, limits)
+
+        def measure(before: Array, after: Array, first: int) -> TokenFigures:
+            sides = before.astype(dtype, copy=False), after.astype(dtype, copy=False)
+            return _measure_block(*sides, margin, first, old.shape[:-1])
+
+        return map_rows(old, new, old.shape[-1], measure, TokenFigures.pooled)
+
+    def doubt(self, figures: TokenFigures) -> str | None:
+        return None if figures.positions else "no position has a distribution to judge"
+
+    def suggest(self, pairs: Sequence[Pair]) -> str | None:
+        def fits(name: str, tensor: Tensor) -> bool:
+            classes = tensor.shape[-1] if is_float(tensor) and tensor.shape else 0
+            vocabulary = classes >= _LEAST_VOCABULARY and len(tensor.shape) in (2, 3)
+            return "weight" not in name and classes > 1 and bool(vocabulary or _NAMED.search(name))
+
+        return rule_for(self.name, pairs, fits)
+
+
+def _refuse_probabilities(tensor: Tensor) -> None:
+    """By the first block that is not constant, since padding may come first."""
+    width = tensor.shape[-1]
+    for block in tensor.values.blocks(0, tensor.size, max(4096 // width, 1) * width):
+        rows = block.astype(np.float64).reshape(-1, width)
+        if rows.min() != rows.max():
+            in_range = rows.min() >= 0 and rows.max() <= 1
+            if in_range and (rows.size >= 32 or np.allclose(rows.sum(axis=1), 1, atol=0.01)):
+                raise UnreadableError(
+                    f"{tensor.path or 'the tensor'} lies within [0, 1], like probabilities, and a "
+                    "second softmax would hide their changes. Give logits or log-probabilities."
+                )
+            return
+
+
+def _measure_block(
+    before: Array, after: Array, tie: float, first: int, shape: tuple[int, ...]
+) -> TokenFigures:
+    rows = np.arange(len(before))
+    old_leaders, new_leaders = before.argmax(axis=1), after.argmax(axis=1)
+    old_peaks, new_peaks = before[rows, old_leaders], after[rows, new_leaders]
+    old, new = before - old_peaks[:, None], after - new_peaks[:, None]
+    kl, remasked = _kl(old, new), 0
+    if not np.isfinite(kl).all():
+        # A position that is masked throughout, or that overflowed, has no distribution.
+        old_alive, new_alive = np.isfinite(old_peaks), np.isfinite(new_peaks)
+        remasked = int(np.count_nonzero(old_alive != new_alive))
+        rows = np.flatnonzero(old_alive & new_alive)
+        old, new = old[rows], new[rows]
+        one_sided = np.isneginf(np.minimum(old, new)) & (np.maximum(old, new) > _MASKED / 10)
+        remasked += int(np.count_nonzero(one_sided))
+        old, new = np.maximum(old, _MASKED), np.maximum(new, _MASKED)
+        old_leaders, new_leaders, kl = old_leaders[rows], new_leaders[rows], _kl(old, new)
+        if not len(rows):
+            return TokenFigures(remasked=remasked)
+    kept = np.arange(len(rows))
+    margins = np.abs(np.minimum(old[kept, new_leaders], new[kept, old_leaders]))
+    flips = np.flatnonzero(old_leaders != new_leaders)
+    changed = int(np.count_nonzero(margins > tie)) if len(flips) else 0
+
+    def position(at: int) -> Position:
+        index, leaders = index_of(first + rows[at], shape), (old_leaders[at], new_leaders[at])
+        return Position(index, float(kl[at]), *map(int, leaders), float(margins[at]))
+
+    return TokenFigures(
+        positions=len(rows),
+        mean_kl=float(kl.sum(dtype=np.float64)) / len(rows),
+        changed=changed,
+        ties=len(flips) - changed,
+        worst=position(int(kl.argmax())),
+        widest=position(flips[margins[flips].argmax()]) if len(flips) else None,
+        remasked=remasked,
+    )
+
+
+def _kl(old: Array, new: Array) -> Array:
+    """Of each row, from `old` to `new`. Both have their largest logit at 0."""
+    weights = np.exp(new)
+    new_total = weights.sum(axis=1)
+    old_total = np.exp(old, out=weights).sum(axis=1)
+    weights *= old - new
+    kl: Array = np.maximum(weights.sum(axis=1) / old_total + np.log(new_total / old_total), 0)
+    return kl
+
+
+JUDGE = LogitsJudge()

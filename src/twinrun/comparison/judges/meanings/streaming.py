@@ -1,0 +1,55 @@
+"""Reading two tensors side by side, a few whole rows at a time, on several threads."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from twinrun.base.threads import thread_pool
+from twinrun.tensors.dtypes import Array
+from twinrun.tensors.tensor import Tensor
+
+Result = TypeVar("Result")
+_BLOCK_ELEMENTS = 1 << 16
+_SPAN_BLOCKS = 64
+"""Fixed, so that sums do not depend on the threads."""
+
+
+def map_rows(
+    old: Tensor,
+    new: Tensor,
+    width: int,
+    measure: Callable[[Array, Array, int], Result],
+    merge: Callable[[Sequence[Result]], Result],
+) -> Result:
+    """`measure` gets each side's block, as rows of `width`, and the number of the first row."""
+    block = max(_BLOCK_ELEMENTS // width, 1) * width
+
+    def measure_span(start: int, stop: int) -> Result:
+        sides = (side.values.blocks(start, stop, block) for side in (old, new))
+        with np.errstate(all="ignore"):
+            return merge(
+                [
+                    measure(before.reshape(-1, width), after.reshape(-1, width), first // width)
+                    for before, after, first in zip(*sides, range(start, stop, block), strict=True)
+                ]
+            )
+
+    span = _SPAN_BLOCKS * block
+    if old.size > span and old.values.splittable and new.values.splittable:
+        starts = range(0, old.size, span)
+        with thread_pool() as pool:
+            result = merge(list(pool.map(measure_span, starts, [*starts[1:], old.size])))
+    else:
+        result = measure_span(0, old.size)
+    old.values.verify()
+    new.values.verify()
+    return result
+
+
+def index_of(row: int, shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(row, shape))) if shape else ()
+
+
+def is_float(tensor: Tensor) -> bool:
+    return "float" in tensor.dtype
