@@ -3,7 +3,7 @@
 Text in a block is plain: each format lays it out and escapes it. A bare string is a sentence.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -24,6 +24,8 @@ class More(Struct, frozen=True):
 
     text: str
     anchor: str = "rows"
+    elsewhere: bool = False
+    """The terminal adds that other formats list them all."""
 
 
 class Fact(Struct, frozen=True):
@@ -77,6 +79,46 @@ class Excerpt(Struct, frozen=True):
     marked: int | None
 
 
+class SideBySide(Struct, frozen=True):
+    """Two texts that start alike, from where they differ. They may hold line breaks."""
+
+    shared: str
+    baseline: str
+    candidate: str
+
+
+class Point(Struct, frozen=True):
+    x: int
+    y: float
+    """More is worse. It may be 0, infinite or NaN."""
+    name: str
+    status: Status | Verdict | None = None
+    note: str = ""
+    """A word to show in place of an infinite `y`, such as `missing`."""
+
+
+class Chart(Struct, frozen=True):
+    """Errors on a logarithmic scale. Only the page draws it."""
+
+    title: str
+    series: Mapping[str, Sequence[Point]]
+    """Up to three, by the name of what they measure."""
+    summary: str = ""
+    limit: tuple[float, str] | None = None
+    """Where to draw a line, and its label."""
+    decibels: bool = False
+    """Label the scale as a signal-to-noise ratio."""
+
+
+class Coverage(Struct, frozen=True):
+    """Additions to the page's lists of what was judged and what was not."""
+
+    judged: Mapping[str, str]
+    """Each subject, and what it was held to."""
+    not_judged: Mapping[str, Sequence[str]]
+    """Each reason, and the names that it applies to."""
+
+
 class Section(Struct, frozen=True):
     title: str
     blocks: "Sequence[Block]"
@@ -117,6 +159,9 @@ Block: TypeAlias = (
     | Paste
     | Log
     | Excerpt
+    | SideBySide
+    | Chart
+    | Coverage
     | Section
     | CheckResult
     | TextOnly

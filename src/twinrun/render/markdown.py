@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import cast
 
 from twinrun.render.blocks import Block, Paste
-from twinrun.render.figures import FIGURES, row_figures
 from twinrun.render.text import closing, draw
 from twinrun.render.wording import describe
+from twinrun.render.wording.figures import FIGURES, row_figures
 from twinrun.render.wording.phrases import counted, printable
 from twinrun.report.document import Report
 from twinrun.report.ranking import worst_first

@@ -14,6 +14,7 @@ from twinrun.render.blocks import (
     More,
     Paste,
     Section,
+    SideBySide,
     Table,
     TextOnly,
 )
@@ -25,6 +26,7 @@ _COLOURS = {"pass": 32, "fail": 31, "error": 31, "inconclusive": 33}
 _WIDEST_LABEL = 40
 _WRAPPED_LABEL, _WRAPPED_VALUE = 10, 86
 _CHECK_NAME = 9
+_FORK_WIDTH = 72
 
 
 def render_text(report: Report, *, colour: bool = False) -> str:
@@ -68,10 +70,12 @@ def draw(blocks: Iterable[Block], indent: str = "  ") -> list[str]:
     return lines
 
 
-def _lines(block: Block) -> Iterable[str]:
+def _lines(block: Block) -> Iterable[str]:  # noqa: C901 (one case for each kind of block)
     match block:
         case str():
             return [block]
+        case More(text, elsewhere=True):
+            return [f"{text}; --json and --html list them all"]
         case Advice(text) | More(text):
             return [text]
         case Facts():
@@ -82,12 +86,10 @@ def _lines(block: Block) -> Iterable[str]:
             return [f"{title}:", *(f"  {line}" for line in lines)] if title else lines
         case Log(lines, title):
             return [f"{title}:", *(f"| {line}" for line in lines)]
-        case Excerpt(_, source, marked):
-            width = len(str(source[-1].number))
-            return (
-                f"{'>' if line.number == marked else ' '} {line.number:>{width}} | {line.text}"
-                for line in source
-            )
+        case Excerpt():
+            return _excerpt(block)
+        case SideBySide():
+            return _side_by_side(block)
         case Section(title, blocks, summary):
             return [f"{title}: {summary}", *draw(blocks)]
         case CheckResult(name, verdict, summary, blocks):
@@ -96,6 +98,20 @@ def _lines(block: Block) -> Iterable[str]:
         case TextOnly(blocks):
             return draw(blocks, "")
     return ()
+
+
+def _excerpt(block: Excerpt) -> Iterator[str]:
+    width = len(str(block.lines[-1].number))
+    for line in block.lines:
+        yield f"{'>' if line.number == block.marked else ' '} {line.number:>{width}} | {line.text}"
+
+
+def _side_by_side(block: SideBySide) -> Iterator[str]:
+    """One line each, cut on the side away from the fork. `draw` spells out the line breaks."""
+    if shared := block.shared:
+        yield f"shared     {'...' if shared[:-_FORK_WIDTH] else ''}{shared[-_FORK_WIDTH:]}"
+    for side, text in (("baseline", block.baseline), ("candidate", block.candidate)):
+        yield f"{side:<9}  {text[:_FORK_WIDTH]}{'...' if text[_FORK_WIDTH:] else ''}"
 
 
 def _facts(block: Facts) -> Iterator[str]:

@@ -42,6 +42,8 @@ class FramePair(Struct, frozen=True):
     baseline: Picture
     candidate: Picture
     difference: Heat
+    count: int
+    """How many frames the tensor has."""
 
 
 class RowPictures(Struct, frozen=True):

@@ -2,21 +2,28 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from twinrun.render.blocks import Block, Fact, PageOnly, Subjects, TextOnly
+from twinrun.render.blocks import Block, Coverage, Fact, PageOnly, Subjects, TextOnly
 from twinrun.render.html import charts, coverage, scenes, table
 from twinrun.render.text import render_text
 from twinrun.render.wording import describe
 from twinrun.render.wording.bisect import shell_line
+from twinrun.render.wording.charts import series_chart
 from twinrun.render.wording.phrases import counted, figure, printable
+from twinrun.render.wording.series import differing_series
 from twinrun.render.wording.stages import duration, outcome
 from twinrun.report.document import Report
 from twinrun.report.pictures import HEAT_COLOURS, NOT_FINITE_COLOUR, Picture, Pictures
+
+_NOT_FINDINGS = (Subjects, Coverage, PageOnly, TextOnly)
+_MOST_CHARTS = 12
+_BREAK_AFTER = re.compile(r"(?<=[a-zA-Z0-9][._/:])(?=[a-zA-Z_])")
 
 
 def render_html(report: Report, pictures: Pictures) -> str:
@@ -26,16 +33,21 @@ def render_html(report: Report, pictures: Pictures) -> str:
         f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
     )
     headline, details = describe(report)
+    # An engine's samples have no order.
+    series = [] if report.engine else differing_series(report.rows)
     page = _environment().get_template("page.html")
     return page.render(
         report=report,
         pictures=pictures,
         headline=printable(headline),
         subjects=_subjects(report, details),
-        findings=[each for each in details if not isinstance(each, Subjects | PageOnly | TextOnly)],
+        findings=[each for each in details if not isinstance(each, _NOT_FINDINGS)],
         sections=[each for each in details if isinstance(each, PageOnly)],
         text=render_text(report).splitlines(),
         origin=_origin(report),
+        series=[series_chart(report, *each) for each in series[:_MOST_CHARTS]],
+        series_count=len(series),
+        covered=coverage.covered(report, details),
         policy=policy,
         style=Markup(style),
         script=Markup(script),
@@ -68,7 +80,9 @@ def _environment() -> Environment:
         optimized=False,  # Each template runs once, so optimising it only costs time.
     )
     environment.filters.update(figure=figure, counted=counted, printable=printable, uri=_uri)
-    environment.filters.update(duration=duration, outcome=outcome, letter=_letter)
+    environment.filters.update(
+        duration=duration, outcome=outcome, letter=_letter, breakable=_breakable
+    )
     environment.tests["a"] = lambda block, kind: type(block).__name__ == kind
     environment.globals.update(
         charts=charts,
@@ -86,6 +100,11 @@ def _visible(value: object) -> object:
     if type(value) is str and not value.isprintable():
         return "\n".join(map(printable, value.split("\n")))
     return value
+
+
+def _breakable(text: str) -> Markup:
+    """A long name may wrap between its parts, so that a phone need not break a word."""
+    return Markup("<wbr>").join(_BREAK_AFTER.split(str(_visible(text))))
 
 
 def _letter(result: int | None) -> str:

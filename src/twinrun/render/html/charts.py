@@ -2,117 +2,99 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from twinrun.contract import Rule
+from twinrun.render.blocks import Chart, Point
 from twinrun.render.wording.phrases import figure
-from twinrun.render.wording.series import describe_series, differing_series
-from twinrun.report.document import Report
 from twinrun.report.pictures import AxisProfile
-from twinrun.report.rows import Row
 
-WIDTH, HEIGHT = 380, 170
-LEFT, RIGHT, TOP, BOTTOM, ZERO = 46, 368, 20, 124, 142
-"""The axis is logarithmic, so steps without any error lie on a line of their own, at ZERO."""
-_MOST_POINTS = 120
-_FIGURE_OF_LIMIT = {
-    "relative_l2": "relative_l2",
-    "max_abs": "max_abs",
-    "rmse": "rmse",
-    "atol": "atol_needed",
-}
+HEIGHT = 190
+WORST, TOP, BOTTOM, ZERO = 12, 40, 144, 162
+"""The axis is logarithmic, so zero, and what has no finite size, lie on lines of their own."""
+_MOST_POINTS = 240
+_GRAVITY = {"differs": 2, "fail": 2, "missing": 2, "error": 2, "inconclusive": 1}
 
 
-class Point(NamedTuple):
-    x: float
+class Dot(NamedTuple):
+    x: str
     y: float
     status: str
-    label: str
+    title: str
 
 
-class Chart(NamedTuple):
+class Curve(NamedTuple):
     name: str
-    summary: str
-    measure: str
-    points: list[Point]
+    dots: list[Dot]
+    links: list[tuple[Dot, Dot]]
+
+
+class Plot(NamedTuple):
+    """Places across are percentages, so that the text keeps its size at any width."""
+
+    curves: list[Curve]
     levels: list[tuple[float, str]]
-    steps: list[tuple[float, int]]
+    ticks: list[tuple[str, int]]
     limit: tuple[float, str] | None
+    worst: str
+    """The label of the line for what has no finite size. Empty if nothing lies on it."""
 
 
-def series(report: Report) -> list[tuple[str, list[Row]]]:
-    """An engine's frames are not steps."""
-    return [] if report.engine else differing_series(report.rows)
-
-
-def chart(report: Report, name: str, rows: Sequence[Row]) -> Chart:
-    key, limit, limit_name = _measure(report.contract.rule_at(rows[0].rule), rows)
-    shown = _thinned(rows, key)
-    values = [_value(row, key) for row in shown]
-    logs = [math.log10(value) for value in (*values, limit) if value and value < math.inf] or [0.0]
+def plot(chart: Chart) -> Plot:
+    series = {name: _thinned(points) for name, points in chart.series.items()}
+    points = [point for each in series.values() for point in each]
+    sizes = [point.y for point in points] + ([chart.limit[0]] if chart.limit else [])
+    logs = [math.log10(size) for size in sizes if 0 < size < math.inf] or [0.0]
     low = math.floor(min(logs))
     high = min(max(math.ceil(max(logs)), low + 1), 308)
-    first, last = rows[0].step or 0, rows[-1].step or 0
+    places = sorted({point.x for point in points}) or [0]
 
-    def x(step: int) -> float:
-        return round(LEFT + 8 + (RIGHT - LEFT - 16) * (step - first) / (last - first or 1), 1)
+    def x(place: int) -> str:
+        return f"{2 + 96 * (place - places[0]) / (places[-1] - places[0] or 1):.1f}%"
 
-    def y(value: float) -> float:
-        if value in (0, math.inf):
-            return TOP - 10 if value else ZERO
-        return round(BOTTOM - (BOTTOM - TOP) * (math.log10(value) - low) / (high - low or 1), 1)
+    def y(size: float) -> float:
+        if not 0 < size < math.inf:
+            return ZERO if size <= 0 else WORST
+        return round(BOTTOM - (BOTTOM - TOP) * (math.log10(size) - low) / (high - low or 1), 1)
 
+    def curve(name: str, points: Sequence[Point]) -> Curve:
+        dots = [Dot(x(p.x), y(p.y), p.status or "", _title(p, chart)) for p in points]
+        links = [pair for pair in pairwise(dots) if WORST not in (pair[0].y, pair[1].y)]
+        return Curve(name, dots, links)
+
+    notes = {point.note or figure(point.y) for point in points if y(point.y) == WORST}
     powers = range(high, low - 1, -max(math.ceil((high - low) / 4), 1))
-    ticks = {row.step or 0 for row in shown[:: math.ceil(len(shown) / (10 if last < 100 else 4))]}
-    return Chart(
-        name,
-        describe_series(rows),
-        key.replace("atol_needed", "atol needed"),
-        [
-            Point(x(row.step or 0), y(value), row.status, f"{row.name}: {figure(value)}")
-            for row, value in zip(shown, values, strict=True)
-        ],
-        [
-            (y(10.0**power), f"{10.0**power:g}" if -3 < power < 4 else f"1e{power}")
-            for power in powers
-        ],
-        [(x(step), step) for step in sorted(ticks)],
-        None if limit is None else (y(limit), f"{limit_name} {figure(limit)}"),
+    stride = math.ceil(len(places) / (8 if places[-1] < 100 else 4))
+    return Plot(
+        [curve(name, points) for name, points in series.items()],
+        [(y(10.0**power), _level(power, chart)) for power in powers]
+        + [(ZERO, "equal" if chart.decibels else "0")],
+        [(x(place), place) for place in places[::stride]],
+        chart.limit and (y(chart.limit[0]), chart.limit[1]),
+        next(iter(notes)) if len(notes) == 1 else "no size" if notes else "",
     )
 
 
-def _value(row: Row, key: str) -> float:
-    value = getattr(row, key)
-    return 0.0 if row.exact_equal else math.inf if value is None else max(value, 0)
+def _level(power: int, chart: Chart) -> str:
+    if chart.decibels:
+        return f"{-20 * power} dB"
+    return f"{10.0**power:g}" if -3 < power < 4 else f"1e{power}"
 
 
-def _measure(rule: Rule, rows: Sequence[Row]) -> tuple[str, float | None, str]:
-    """The figure that comes nearest to its limit, or goes furthest past it."""
-    limits = {
-        key: limit
-        for name, key in _FIGURE_OF_LIMIT.items()
-        if (limit := getattr(rule, name)) is not None
-        and not (name == "atol" and rule.mismatch_fraction)
-        and any(getattr(row, key) is not None for row in rows)
-    }
-    if not limits or any(row.rule != rows[0].rule for row in rows):
-        noise = [row.noise.relative_l2 for row in rows if row.noise and row.noise.relative_l2]
-        return "relative_l2", max(noise, default=None), "largest noise"
-
-    def strain(key: str) -> float:
-        return max(getattr(row, key) or 0 for row in rows) / (limits[key] or 1e-300)
-
-    key = max(limits, key=strain)
-    return key, limits[key], "limit"
+def _title(point: Point, chart: Chart) -> str:
+    if chart.decibels and 0 < point.y < math.inf:
+        return f"{point.name}: {figure(-20 * math.log10(point.y))} dB"
+    return f"{point.name}: {point.note or figure(point.y)}"
 
 
-def _thinned(rows: Sequence[Row], key: str) -> list[Row]:
-    """The worst of each run of steps, so that no spike is lost."""
-    span = math.ceil(len(rows) / _MOST_POINTS)
-    return [
-        max(rows[start : start + span], key=lambda row: (row.verdict == "fail", _value(row, key)))
-        for start in range(0, len(rows), span)
-    ]
+def _thinned(points: Sequence[Point]) -> list[Point]:
+    """The worst of each run of points, so that no spike is lost."""
+
+    def gravity(point: Point) -> tuple[int, float]:
+        return _GRAVITY.get(point.status or "", 0), point.y if point.y < math.inf else math.inf
+
+    span = math.ceil(len(points) / _MOST_POINTS) or 1
+    return [max(points[at : at + span], key=gravity) for at in range(0, len(points), span)]
 
 
 def bars(profile: AxisProfile) -> tuple[str, str]:

@@ -1,13 +1,20 @@
 """What a verdict covers, and what it does not."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from twinrun.contract import Rule
-from twinrun.render.wording.phrases import counted, listed
+from twinrun.render.blocks import Block, Coverage
+from twinrun.render.html.scenes import images_by_check
+from twinrun.render.wording.phrases import counted
 from twinrun.render.wording.stages import outcome
 from twinrun.report.document import Report
 from twinrun.report.ranking import STATUSES, all_images
+
+
+def sample_noun(report: Report) -> str:
+    samples = report.engine.frames if report.engine else []
+    return "frame" if any(each.source_time is not None for each in samples) else "sample"
 
 
 def status_counts(report: Report) -> list[tuple[str, int]]:
@@ -15,12 +22,24 @@ def status_counts(report: Report) -> list[tuple[str, int]]:
     return [(status, count[status]) for status in STATUSES if count[status]]
 
 
-def judged(report: Report) -> Iterator[tuple[str, str]]:
+def covered(report: Report, details: Sequence[Block]) -> Coverage:
+    """What the report's own fields show, after what the command's wording adds."""
+    added = [block for block in details if isinstance(block, Coverage)]
+    judged = {subject: how for each in added for subject, how in each.judged.items()}
+    gaps = [gap for each in added for gap in each.not_judged.items()]
+    not_judged: dict[str, list[str]] = {}
+    for reason, names in (*gaps, *_gaps(report), *_left_out(report)):
+        if names:
+            not_judged.setdefault(reason, []).extend(names)
+    return Coverage(judged | dict(_judged(report)), not_judged)
+
+
+def _judged(report: Report) -> Iterator[tuple[str, str]]:
     """Each subject, and what it was held to."""
     if report.engine:
         checks = report.engine.checks.by_name()
         if names := [name for name, check in checks.items() if check.verdict]:
-            yield counted(len(report.engine.frames), "frame"), ", ".join(names)
+            yield counted(len(report.engine.frames), sample_noun(report)), ", ".join(names)
     if stages := [stage for stage in report.stages if stage.repeatable is not None]:
         launches = counted(sum(len(stage.runs) for stage in stages), "launch", "launches")
         yield (
@@ -28,10 +47,11 @@ def judged(report: Report) -> Iterator[tuple[str, str]]:
             if len(stages) == 1
             else (launches, f"in {len(stages)} stages")
         )
-    rule = report.contract.detections
-    if rule and (images := [i for i, _ in all_images(report) if i.verdict in ("pass", "fail")]):
-        limits = (f"{k} {getattr(rule, k):g}" for k in ("min_score", "min_iou", "max_score_delta"))
-        yield counted(len(images), "pair of images", "pairs of images"), ", ".join(limits)
+    for check, images in images_by_check(report).items():
+        if count := sum(image.verdict in ("pass", "fail") for image in images):
+            keys = ("min_score", "min_iou", "max_score_delta")
+            limits = ", ".join(f"{k} {getattr(report.contract.detections, k):g}" for k in keys)
+            yield f"{counted(count, 'image')}, {check}", limits
     rules = Counter(row.rule for row in report.rows if row.verdict in ("pass", "fail"))
     for index, count in rules.items():
         limits_of = report.contract.rule_at(index)
@@ -39,23 +59,18 @@ def judged(report: Report) -> Iterator[tuple[str, str]]:
         yield counted(count, "tensor") + which, _limits(limits_of, report)
 
 
-def not_judged(report: Report) -> Iterator[str]:
-    for label, items in _gaps(report):
-        if items:
-            yield f"{label}: {listed(items)}"
+def _left_out(report: Report) -> Iterator[tuple[str, list[str]]]:
     for status, label in (
         ("error", "could not be compared"),
         ("inconclusive", "cannot be decided"),
         ("not_judged", "raw values, shown only"),
     ):
-        if names := [row.name for row in report.rows if row.status == status]:
-            yield f"{label}: {listed(names, 2)}"
+        yield label, [row.name for row in report.rows if row.status == status]
     if report.excluded:
-        yield f"left out by --include or --exclude: {counted(report.excluded, 'tensor')}"
-    if report.not_compared:
-        yield f"no tensors inside: {listed(report.not_compared, 3)}"
+        yield "left out by --include or --exclude", [counted(report.excluded, "tensor")]
+    yield "no tensors inside", report.not_compared
     if report.scope:
-        yield f"scope: {report.scope}"
+        yield "scope", [report.scope]
 
 
 def _gaps(report: Report) -> Iterator[tuple[str, list[str]]]:

@@ -10,9 +10,9 @@ from twinrun.report.detections import Detection, FrameDetections
 from twinrun.report.document import Report
 from twinrun.report.engine import Frame
 from twinrun.report.pictures import Picture, Pictures
-from twinrun.report.ranking import all_images, worst_images
+from twinrun.report.ranking import worst_images
 
-__all__ = ["all_images", "changes", "object_counts", "raw_difference", "scenes"]
+__all__ = ["changes", "images_by_check", "object_counts", "raw_difference", "scenes"]
 
 WIDTH = 480
 _MOST_OBJECTS = 150
@@ -47,6 +47,21 @@ def scenes(report: Report, pictures: Pictures) -> Iterator[DrawnImage]:
         height = round(WIDTH * aspect)
         scale = WIDTH / extent[0], height / extent[1]
         yield DrawnImage(image, picture, height, list(_boxes(image, scale)))
+
+
+def images_by_check(report: Report) -> dict[str, list[FrameDetections]]:
+    """Each check compares other things, so their objects must not be added up."""
+    groups = {"old against new": report.detections}
+    if checks := report.engine and report.engine.checks:
+        trials = {
+            "old against new": checks.baseline.trials,
+            "run twice": checks.repeat.trials,
+            "in a batch against alone": checks.batch.trials,
+        }
+        groups = {name: [i for t in each for i in t.detections] for name, each in trials.items()}
+    elif report.stages:
+        groups = {"launch against launch": report.detections}
+    return {name: images for name, images in groups.items() if images}
 
 
 def changes(images: Sequence[FrameDetections]) -> list[Block]:

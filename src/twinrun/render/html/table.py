@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from twinrun.render.figures import FIGURES, row_figures
-from twinrun.render.wording.phrases import printable
+from twinrun.render.wording.figures import FIGURES, row_figures
+from twinrun.render.wording.phrases import figure, printable
 from twinrun.render.wording.rows import reasons
 from twinrun.report.document import Report
 from twinrun.report.ranking import STATUSES
@@ -32,7 +32,10 @@ def cells(row: Row) -> list[str]:
 
 
 def explanation(report: Report, row: Row) -> str:
-    return "\n".join(map(printable, reasons(report, row)))
+    lines = reasons(report, row)
+    if row.figures:
+        lines.append(", ".join(f"{name} {figure(value)}" for name, value in row.figures.items()))
+    return "\n".join(map(printable, lines))
 
 
 def packs(report: Report) -> Iterator[str]:

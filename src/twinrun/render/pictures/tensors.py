@@ -87,7 +87,8 @@ def _frames(
     frames = []
     for cutter in cutters:
         before, after = photograph(cutter.pixels(*levels))
-        frames.append(FramePair(cutter.index, before, after, _heat(cutter.difference, scale)))
+        sizes = _heat(cutter.difference, scale)
+        frames.append(FramePair(cutter.index, before, after, sizes, survey.frame_errors.size))
     return frames
 
 

@@ -20,3 +20,24 @@ for (const button of document.querySelectorAll(".copy")) {
     setTimeout(() => (button.textContent = "Copy"), 2000);
   });
 }
+
+function enlarge(button, large) {
+  button.closest("figure").classList.toggle("large", large);
+  button.setAttribute("aria-pressed", large);
+  button.textContent = large ? "Close" : "Enlarge";
+}
+
+for (const button of document.querySelectorAll(".enlarge")) {
+  button.addEventListener("click", () => enlarge(button, !button.closest(".large")));
+  addEventListener("keydown", (event) => event.key === "Escape" && enlarge(button, false));
+}
+
+for (const link of document.querySelectorAll('a[href="#detections"]')) {
+  link.addEventListener("click", (event) => {
+    const changes = document.querySelector("#changes");
+    event.preventDefault();
+    changes.open = true;
+    changes.querySelector("summary").focus();
+    changes.scrollIntoView();
+  });
+}

@@ -11,9 +11,18 @@ function element(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
+// A word, such as NaN or shape, stands for trouble that is worse than any figure.
 function magnitude(text) {
-  if (text === "") return -1;
-  return text.endsWith("inf") ? Infinity : Number(text.replace(/[~,]/g, ""));
+  const number = text === "" ? -1 : Number(text.replace(/[~,]/g, ""));
+  return Number.isNaN(number) ? Infinity : number;
+}
+
+// A long name may wrap between its parts.
+function nameElement(tag, name) {
+  const parts = name.split(/(?<=[a-zA-Z0-9][._/:])(?=[a-zA-Z_])/);
+  const holder = document.createElement(tag);
+  holder.append(parts[0], ...parts.slice(1).flatMap((part) => [document.createElement("wbr"), part]));
+  return holder;
 }
 
 // A row is known by its place in the report, which is the natural order of the names.
@@ -41,10 +50,10 @@ function tableRow({ statuses, columns, explained }, row, reasonsOf) {
   if (explained[row]) {
     const details = line.insertCell().appendChild(document.createElement("details"));
     const reasons = element("p", "");
-    details.append(element("summary", name), reasons);
+    details.append(nameElement("summary", name), reasons);
     details.addEventListener("toggle", async () => (reasons.textContent = await reasonsOf(row)), { once: true });
   } else {
-    line.insertCell().append(element("span", name));
+    line.insertCell().append(nameElement("span", name));
   }
   const status = statuses[statusIndex];
   line.insertCell().append(element("span", status.replace("_", " "), `tag ${status}`));
@@ -54,7 +63,8 @@ function tableRow({ statuses, columns, explained }, row, reasonsOf) {
 
 function startTable(section) {
   const find = (selector) => section.querySelector(selector);
-  const [headers, chips, packs] = ["th", ".chip", "script"].map((selector) => [...section.querySelectorAll(selector)]);
+  const all = (selector) => [...section.querySelectorAll(selector)];
+  const [headers, chips, packs, turners] = ["th", ".chip", "script", "[data-turn]"].map(all);
   const [count, pageSize, packSize] = ["count", "pageSize", "packSize"].map((key) => Number(section.dataset[key]));
   const pressed = (chip) => chip.getAttribute("aria-pressed") === "true";
   const reasonsOf = async (row) => (await unpack(packs[Math.floor(row / packSize)]))[row % packSize];
@@ -65,16 +75,18 @@ function startTable(section) {
   let sorted, matching;
 
   function showPager(total) {
-    const [from, to, all] = [first + 1, Math.min(first + pageSize, total), total].map(
+    const [from, to, last] = [first + 1, Math.min(first + pageSize, total), total].map(
       (number) => number.toLocaleString("en"),
     );
-    find("#shown").textContent = total ? `${from} to ${to} of ${all}` : "No row fits.";
-    find("#previous").disabled = first === 0;
-    find("#next").disabled = first + pageSize >= total;
+    for (const label of all(".shown")) label.textContent = total ? `${from} to ${to} of ${last}` : "No row fits.";
+    // A button that is really disabled would lose the focus.
+    for (const button of turners) {
+      button.setAttribute("aria-disabled", button.dataset.turn < 0 ? first === 0 : first + pageSize >= total);
+    }
   }
 
   function matchingRows({ statuses, columns }) {
-    const parts = find("#filter").value.toLowerCase().split("*");
+    const parts = find("#filter").value.trim().toLowerCase().split("*");
     const wanted = chips.filter(pressed).map((chip) => statuses.indexOf(chip.dataset.status));
     sorted ??= sortedRows(columns, ...order);
     return sorted.filter(
@@ -85,7 +97,8 @@ function startTable(section) {
   async function turn(pages) {
     const data = await loading;
     matching ??= matchingRows(data);
-    if (first + pages * pageSize < matching.length) first += pages * pageSize;
+    const wanted = first + pages * pageSize;
+    if (wanted >= 0 && wanted < matching.length) first = wanted;
     const page = matching.slice(first, first + pageSize);
     find("tbody").replaceChildren(...page.map((row) => tableRow(data, row, reasonsOf)));
     showPager(matching.length);
@@ -107,10 +120,19 @@ function startTable(section) {
     chip.setAttribute("aria-pressed", !pressed(chip));
     filter();
   }));
-  find("#filter").addEventListener("input", filter);
-  find("#previous").addEventListener("click", () => turn(-1));
-  find("#next").addEventListener("click", () => turn(1));
+  find("#filter").addEventListener("input", () => {
+    history.replaceState({ filter: find("#filter").value }, "");
+    filter();
+  });
+  turners.forEach((button) => button.addEventListener("click", async () => {
+    if (button.getAttribute("aria-disabled") === "true") return;
+    await turn(Number(button.dataset.turn));
+    find(`[data-turn="${button.dataset.turn}"]`).focus({ preventScroll: true });
+    section.scrollIntoView();
+  }));
   showPager(count);
+  // The browser would refill the box after Back without telling the table, so that is done here.
+  find("#filter").value = history.state?.filter ?? "";
   if (find("#filter").value) filter();
 }
 

@@ -1,0 +1,76 @@
+"""Each series of rows as a chart of its error against its limit."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from twinrun.contract import Rule
+from twinrun.render.blocks import Chart, Point
+from twinrun.render.wording.figures import unmeasurable
+from twinrun.render.wording.phrases import figure
+from twinrun.render.wording.series import describe_series
+from twinrun.report.document import Report
+from twinrun.report.rows import Row
+
+
+class _Measure(NamedTuple):
+    """A figure, turned so that more is worse, and its limit on the same scale."""
+
+    name: str
+    of: Callable[[Row], float | None]
+    limit: tuple[float, str] | None
+
+
+def series_chart(report: Report, name: str, rows: Sequence[Row]) -> Chart:
+    measure = _nearest_to_its_limit(report.contract.rule_at(rows[0].rule), rows)
+    points = []
+    for row in rows:
+        note = unmeasurable(row)
+        size = 0.0 if row.exact_equal and not note else measure.of(row)
+        size = math.inf if note or size is None else size
+        points.append(Point(row.step or 0, size, row.name, row.status, note))
+    summary, decibels = describe_series(rows), measure.name == "psnr"
+    return Chart(name, {measure.name: points}, summary, measure.limit, decibels)
+
+
+def _nearest_to_its_limit(rule: Rule, rows: Sequence[Row]) -> _Measure:
+    """Or furthest past it."""
+
+    def strain(measure: _Measure) -> float:
+        limit = measure.limit and measure.limit[0]
+        return max(measure.of(row) or 0 for row in measured) / (limit or 1e-300)
+
+    measured = [row for row in rows if row.measured and not unmeasurable(row)]
+    measures = [m for m in _limited(rule) if any(m.of(row) is not None for row in measured)]
+    if measures and all(row.rule == rows[0].rule for row in measured):
+        return max(measures, key=strain)
+    noise = max((row.noise.relative_l2 or 0 for row in rows if row.noise), default=0)
+    limit = (noise, f"largest noise {figure(noise)}") if noise else None
+    return _Measure("relative_l2", lambda row: row.relative_l2, limit)
+
+
+def _limited(rule: Rule) -> Iterator[_Measure]:
+    for key in ("relative_l2", "max_abs", "rmse"):
+        if (limit := getattr(rule, key)) is not None:
+            yield _Measure(key, attrgetter(key), (limit, f"limit {figure(limit)}"))
+    if share := rule.mismatch_fraction:
+        yield _Measure("share outside", _share_outside, (share, f"limit {figure(share)}"))
+    elif rule.atol is not None:
+        allowed = rule.atol, f"limit {figure(rule.atol)}"
+        yield _Measure("atol needed", attrgetter("atol_needed"), allowed)
+    if rule.psnr_min is not None:
+        allowed = _amplitude(rule.psnr_min), f"limit {figure(rule.psnr_min)} dB"
+        yield _Measure("psnr", lambda r: None if r.psnr is None else _amplitude(r.psnr), allowed)
+    if rule.cosine_min is not None:
+        allowed = 1 - rule.cosine_min, f"limit: cosine {rule.cosine_min:.15g}"
+        yield _Measure("1 - cosine", lambda r: None if r.cosine is None else 1 - r.cosine, allowed)
+
+
+def _share_outside(row: Row) -> float | None:
+    return None if row.outside is None else row.outside / (row.elements or 1)
+
+
+def _amplitude(psnr: float) -> float:
+    """The error as a share of the peak."""
+    return float(10 ** min(-psnr / 20, 300))
