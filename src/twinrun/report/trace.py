@@ -6,7 +6,20 @@ from msgspec import Struct, field
 
 from twinrun.report.verdict import Verdict
 
-Cause = Literal["race", "random", "outside_input", "uninitialised", "control_flow"]
+Cause = Literal[
+    "race",
+    "random",
+    "outside_input",
+    "uninitialised",
+    "control_flow",
+    "tuning",
+    "batch_order",
+    # Between two builds:
+    "operation",
+    "weights",
+    "overflow",
+    "precision",
+]
 TraceOutcome = Literal[
     "repeatable",
     "found",
@@ -43,7 +56,11 @@ class Divergence(Struct, kw_only=True):
     module: str | None
     """The path as `named_modules` gives it, or the class of the outermost module."""
     rank: int | None
-    cause: Cause
+    cause: Cause | None
+    """None for a difference between two builds that is only rounding."""
+    node: str | None = None
+    """With `tensor`, in a graph: the node, and the tensor that it writes."""
+    tensor: str | None = None
     module_class: str | None = None
     forward_file: str | None = None
     """With `forward_line`, where a backward op's forward op ran."""
@@ -77,6 +94,8 @@ class TraceFindings(Struct, kw_only=True):
     partial: list[str] = field(default_factory=list)
     """Why the answer may be incomplete."""
     not_traced: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    """The launch options, `--` and the command: what another twinrun command would be given."""
     operands: str | None = None
     """The file of the op's saved inputs and outputs."""
     replay: str | None = None

@@ -40,6 +40,16 @@ _REMEDIES: dict[Reason, tuple[str, tuple[str, ...]]] = {
         "graph or another process.",
         _OUTSIDE_CONTROLS,
     ),
+    "tuning": (
+        "Each config adds in its own order, and the fastest changes from launch to launch. Keep "
+        "one config for this kernel.",
+        ("triton-tuning-off",),
+    ),
+    "batch_order": (
+        "Pass in_order=True. With in_order=False, batches come as the workers finish them, "
+        "whatever the seeds.",
+        (),
+    ),
     "collective": (
         "The ranks' values were probably added in another order. Fix the algorithm, or gather "
         "them and add them in rank order.",
@@ -82,12 +92,21 @@ def explain(root: Root, applied: Collection[str] = ()) -> Divergence:
         places=list(_places(root, forward)),
         finding=_finding(root),
         advice=advice,
-        controls=[control for control in controls if control not in applied],
+        controls=[
+            control
+            for control in controls
+            if control not in applied
+            and (control != "triton-tuning-off" or site.op.startswith("triton."))
+        ],
     )
 
 
 def _finding(root: Root) -> str:
     at, other = root.at, root.other
+    if root.reason == "tuning":
+        configs = [config for each in (at, other) if each and (config := detail_of(each).config)]
+        chosen = f": ({configs[0]}) and then ({configs[1]})" if len(configs) == 2 else ""
+        return f"was tuned by timing, and each launch chose another config{chosen}"
     if other is None:
         runs = len(at.trace.runs_of(at.site.key))
         if not root.other_runs:
@@ -112,6 +131,7 @@ def _finding(root: Root) -> str:
         + (f": {_arguments(*root.related)}" if root.related else ""),
         "choice": f"was handed a different tensor in each launch, as {given}",
         "order": f"got {given} from a different op in each launch: they ran in another order",
+        "batch_order": f"gave its batches in another order: {_arguments(at, other)}",
         "blank": "allocated memory that was read before it was written",
     }
     return findings[root.reason]
@@ -149,6 +169,11 @@ def _race_remedy(root: Root) -> tuple[str, tuple[str, ...]]:
             "The region adds with atomics, or each launch tuned its kernels differently. To see "
             "inside, trace again with --env TORCH_COMPILE_DISABLE=1.",
             (*general, "inductor-deterministic", "inductor-tuning-off"),
+        )
+    if site.kind == "kernel" and "flash" in site.op and site.forward is not None:
+        return (
+            "FlashAttention's backward pass adds with atomics. Call it with deterministic=True.",
+            ("flash-attention-deterministic",),
         )
     if site.kind == "kernel":
         return (

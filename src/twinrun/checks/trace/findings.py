@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
+from twinrun.checks.trace.alignment import align
 from twinrun.checks.trace.blame import Blame, Output, find_blame
 from twinrun.checks.trace.explanation import explain
 from twinrun.checks.trace.roots import Root
@@ -34,6 +35,7 @@ def analyse(
     with closing(LaunchTraces(folders[0])) as first, closing(LaunchTraces(folders[1])) as second:
         traces = [*first.traces, *second.traces]
         _require_one_digest(traces)
+        align(first, second)
         blame = find_blame(first, second, outputs) if outputs else Blame()
         findings = TraceFindings(
             outcome=_outcome(first, second, outputs, blame),
@@ -82,7 +84,7 @@ def _others(roots: list[Root]) -> list[Root]:
     lines = {roots[0].at.site.line} if roots else set()
     others = []
     for root in roots[1:]:
-        if root.reason in ("race", "seed", "entry") and root.at.site.line not in lines:
+        if root.reason in ("race", "tuning", "seed", "entry") and root.at.site.line not in lines:
             lines.add(root.at.site.line)
             others.append(root)
     return others[:_MOST_OTHERS]

@@ -1,12 +1,20 @@
 """Finding one launch's steps and values in the other."""
 
+import math
 from array import array
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from twinrun.checks.trace.records import TensorLayout
-from twinrun.checks.trace.roots import StepPair, detail_of, outputs_differ
+from twinrun.checks.trace.roots import (
+    StepPair,
+    detail_of,
+    differing_inputs,
+    drew_differently,
+    given_differently,
+    outputs_differ,
+)
 from twinrun.checks.trace.traces import At, LaunchTraces, Trace
 from twinrun.checks.trace.writers import Write, last_write
 
@@ -15,6 +23,8 @@ _SIZED_BY_VALUES = (
     *("argwhere", "bincount", "index", "masked_select", "nms", "nonzero", "nonzero_numpy"),
     *("repeat_interleave", "unique", "unique2", "unique_consecutive", "unique_dim", "where"),
 )
+_OPAQUE = ("kernel", "compiled")
+_TRIAL_STEPS = 2000
 
 
 def differing_exits(first: Trace, second: Trace) -> Iterable[StepPair]:
@@ -105,11 +115,56 @@ def either_made_both(first: Write, second: Write) -> bool:
     )
 
 
+def differing_operands(pair: StepPair) -> list[int]:
+    """The inputs that differ, but for those that hold garbage which the step does not read."""
+    return [
+        position
+        for position in differing_inputs(pair)
+        if not (is_blank_buffer(pair[0], position) or is_unset_rng_state(pair, position))
+    ]
+
+
 def is_blank_buffer(at: At, position: int) -> bool:
     """A kernel or a compiled region is handed its output buffer, and is taken to fill it."""
-    if at.site.kind not in ("kernel", "compiled"):
+    if at.site.kind not in _OPAQUE:
         return False
     read = at.step.inputs[position]
     write = last_write(at.trace, read)
     overwritten = any((o.layout, o.offset) == (read.layout, read.offset) for o in at.step.outputs)
     return overwritten and write is not None and write.at.site.kind == "empty"
+
+
+def is_unset_rng_state(pair: StepPair, position: int) -> bool:
+    """Fused attention hands its backward pass a seed and an offset, unwritten without dropout.
+
+    A custom op or a compiled region has no schema that says so, but they are one or two int64s
+    that came from a forward step which had equal inputs and drew nothing.
+    """
+    at = pair[0]
+    layout = at.trace.layout(at.step.inputs[position])
+    small = layout.dtype in ("int64", "uint64") and math.prod(layout.shape) <= 2
+    if not small or at.site.kind not in _OPAQUE or at.site.forward is None:
+        return False
+    first, second = (last_write(each.trace, each.step.inputs[position]) for each in pair)
+    if (
+        not (first and second)
+        or first.at.site.kind not in _OPAQUE
+        or not first.at.is_twin(second.at)
+    ):
+        return False
+    return not (given_differently((first.at, second.at)) or drew_differently((first.at, second.at)))
+
+
+def is_being_timed(at: At) -> bool:
+    """Around this step, its kernel ran over and over on one input, under several settings."""
+    if at.site.kind != "kernel" or not at.step.inputs:
+        return False
+    numbers = range(max(at.number - _TRIAL_STEPS, 0), min(at.number + _TRIAL_STEPS, len(at.trace)))
+    steps = (run.step for run in (At(at.trace, n) for n in numbers) if run.site.op == at.site.op)
+    given = [read.digest for read in at.step.inputs[:1]]
+    runs = Counter(
+        tuple(step.arguments.items())
+        for step in steps
+        if [read.digest for read in step.inputs[:1]] == given
+    )
+    return sum(count >= 3 for count in runs.values()) > 1

@@ -12,6 +12,7 @@ Kind = Literal[
     "kernel",  # A custom op, a Triton kernel or a higher-order op.
     "compiled",
     "collective",
+    "loader",  # Passes on a batch that may come out of turn.
     "view",  # Its values are read by the step that uses it.
     "empty",  # Allocates and does not fill.
     "entry",  # The first sight of a tensor that no step made.
@@ -57,6 +58,8 @@ class Detail(Struct, frozen=True, gc=False):
     """The same in every rank that takes part in one collective."""
     senders: tuple[int, ...] = ()
     output_per_sender: bool = False
+    config: str | None = None
+    """The one that an autotuner chose."""
 
 
 class _Record(Struct, array_like=True, frozen=True, gc=False, tag=str.lower):

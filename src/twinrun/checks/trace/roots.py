@@ -16,6 +16,8 @@ Reason = Literal[
     "race_on_blank",
     "race_on_unread",
     "collective",
+    "tuning",
+    "batch_order",
     "seed",
     "stream",
     "entry",
@@ -31,6 +33,8 @@ CAUSES: dict[Reason, Cause] = {
     **dict.fromkeys(("race", "race_on_blank", "race_on_unread", "collective"), "race"),
     **dict.fromkeys(("seed", "stream"), "random"),
     **dict.fromkeys(("entry", "unseen", "argument", "view", "choice"), "outside_input"),
+    "tuning": "tuning",
+    "batch_order": "batch_order",
     "blank": "uninitialised",
     **dict.fromkeys(("extra", "order"), "control_flow"),
 }

@@ -7,6 +7,7 @@ that never reaches the output, such as a weight that is later overwritten, is ne
 import heapq
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from itertools import count
 
@@ -34,6 +35,7 @@ class Search:
         self._order = count()
         self._followed, self._walked = _Marks(), _Marks()
         self._meetings: set[tuple[Trace, int, int]] = set()
+        self._timed: dict[int, bool] = {}
         self._descents_left = _DESCENT_BUDGET
         self.differing_numbers = cache(matching.differing_numbers)
         self._draws = cache(matching.Draws)
@@ -81,9 +83,10 @@ class Search:
             self._add(Root("extra", earliest, None, other_runs=runs, doubtful=decided))
 
     def _visit(self, pair: StepPair) -> None:
-        positions = roots.differing_inputs(pair)
-        blanks = [position for position in positions if matching.is_blank_buffer(pair[0], position)]
-        positions = [position for position in positions if position not in blanks]
+        if pair[0].site.kind == "loader" and roots.differing_arguments(pair):
+            self._add(Root("batch_order", *pair))
+            return
+        positions = matching.differing_operands(pair)
         for position in positions:
             self._explain_input((pair, position))
         explained = [
@@ -91,6 +94,8 @@ class Search:
             self._explain_arguments(pair),
             self._explain_draw(pair),
             self._explain_count(pair),
+            self._explain_config(pair),
+            self._explain_senders(pair, set(detail_of(pair[0]).senders) - {pair[0].trace.rank}),
         ]
         if any(explained):
             return
@@ -99,7 +104,8 @@ class Search:
         if roots.has_unread_inputs(pair):
             self._add(Root("race_on_unread", *pair))
         else:
-            self._add(Root("race_on_blank" if blanks else "race", *pair))
+            blanks = (matching.is_blank_buffer(pair[0], n) for n in roots.differing_inputs(pair))
+            self._add(Root("race_on_blank" if any(blanks) else "race", *pair))
 
     def _visit_collective(self, pair: StepPair, slot: int) -> None:
         """A rank that only received a difference is not its cause: go to those that sent it."""
@@ -109,8 +115,12 @@ class Search:
         if meeting in self._meetings:
             return
         self._meetings.add(meeting)
+        if not self._explain_senders(pair, senders):
+            self._add(Root("collective", *pair))
+
+    def _explain_senders(self, pair: StepPair, ranks: Iterable[int]) -> bool:
         explained = False
-        for rank in senders:
+        for rank in ranks:
             first, second = (
                 launch.participant(detail_of(at).meeting or "", rank)
                 for launch, at in zip(self.launches, pair, strict=True)
@@ -120,11 +130,16 @@ class Search:
                     self.unreached.add(rank)
                     explained = True
                 continue
-            for position in roots.differing_inputs((first, second)):
+            for position in matching.differing_operands((first, second)):
                 self._explain_input(((first, second), position))
                 explained = True
-        if not explained:
-            self._add(Root("collective", *pair))
+        return explained
+
+    def _explain_config(self, pair: StepPair) -> bool:
+        differs = detail_of(pair[0]).config != detail_of(pair[1]).config
+        if differs:
+            self._add(Root("tuning", *pair))
+        return differs
 
     def _explain_input(self, reader: InputRead) -> None:
         pair, position = reader
@@ -298,7 +313,14 @@ class Search:
     def _in_order(self, at: At, twin: At) -> StepPair:
         return (at, twin) if at.trace in self.launches[0].traces else (twin, at)
 
+    def _is_being_timed(self, at: At) -> bool:
+        if at.site.key not in self._timed:
+            self._timed[at.site.key] = matching.is_being_timed(at)
+        return self._timed[at.site.key]
+
     def _add(self, root: Root) -> None:
+        if root.reason in ("argument", "extra", "order") and self._is_being_timed(root.at):
+            root = replace(root, reason="tuning", related=None)
         key = root.reason, root.at.site.key, root.at.trace.rank
         if key not in self._roots or root.priority < self._roots[key].priority:
             self._roots[key] = root

@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
@@ -98,6 +99,10 @@ class Trace:
 
     def runs_of(self, key: int) -> "array[int]":
         return self._runs.get(key) or array("I")
+
+    def rename_sites(self, keys: dict[int, int]) -> None:
+        self.sites = [replace(site, key=keys.get(site.key, site.key)) for site in self.sites]
+        self._runs = {keys.get(key, key): runs for key, runs in self._runs.items()}
 
     def count(self, kind: records.Kind) -> int:
         return sum(len(self.runs_of(key)) for key in {s.key for s in self.sites if s.kind == kind})

@@ -36,6 +36,7 @@ _REARRANGING = {
 _LIKE_OTHER = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
 # With beta=0 they ignore `self`, which is then often uninitialised.
 _ADDING_PRODUCTS = {"addbmm", "addmm", "addmv", "addr", "baddbmm"}
+_COLLECTIVES = {"c10d", "_c10d_functional"}
 _UNDECLARED_WRITES = {"running_mean", "running_var"}
 _NUMBERS = {bool, int, float}
 _SPELLED_OUT = (bool, int, float, complex, str, torch.dtype, torch.device, torch.memory_format)
@@ -55,6 +56,10 @@ class OpCall:
     may_alias: bool = False
     undeclared: bool = False
     """It may change any tensor that it is given."""
+    tuner: Any = None
+    """Triton's Autotuner, which knows after the call which config it chose."""
+    sequence_numbers: dict[Any, int] = field(default_factory=dict)
+    """Of the process groups, before a call that may make collectives inside."""
     detail: dict[str, Any] = field(default_factory=dict)
 
 
@@ -67,6 +72,8 @@ class OpSchema:
         self.namespace, _, name = schema.name.partition("::")
         self.op = f"{self.namespace}.{name}"
         self.names = [argument.name for argument in schema.arguments]
+        # vLLM, SGLang and DTensor register collectives of their own, and name the group alike.
+        self.is_collective = self.namespace in _COLLECTIVES or "group_name" in self.names
         self.reshapes = torch.Tag.inplace_view in operator.tags or name == "set_"
         declared = [a for a in schema.arguments if a.alias_info and a.alias_info.is_write]
         self.written = {argument.name for argument in declared}
@@ -157,7 +164,8 @@ def opaque_call(op: str, kind: str, args: Any, kwargs: dict[str, Any]) -> OpCall
     """A call with no schema: a compiled region, a Triton kernel or a higher-order operator."""
     call = OpCall(op, kind)
     for name, value in (*enumerate(args), *kwargs.items()):
-        tensors = list(tensors_in(value))
+        # Triton's TensorDescriptor and TensorWrapper hold their tensor in `base`.
+        tensors = list(tensors_in(value)) or list(tensors_in(getattr(value, "base", None)))
         call.reads += tensors
         if not tensors:
             call.arguments[str(name)] = as_text(value)

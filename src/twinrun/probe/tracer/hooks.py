@@ -14,7 +14,7 @@ import torch
 
 from ..imports import when_imported
 from ..process import at_exit
-from .calls import OpCall, opaque_call
+from .calls import OpCall, opaque_call, tensors_in
 from .digests import TorchTensor
 from .mode import Tracing, uncompiled
 from .recorder import Recorder
@@ -35,6 +35,8 @@ def attach(recorder: Recorder) -> None:
         "torch._inductor.codecache": _watch_compiled_regions,  # Before torch 2.6.
         "torch._inductor.output_code": _watch_compiled_regions,
         "triton.runtime.jit": _watch_triton,
+        "triton.runtime.autotuner": _watch_autotuner,
+        "torch.utils.data.dataloader": _watch_loaders,
     }
     for name, watch in watchers.items():
         when_imported(name, partial(recorder.attempt, watch, mode))
@@ -104,6 +106,7 @@ def _watch_exits(mode: Tracing) -> None:
 
     _before(mode, torch.Tensor, "__reduce_ex__", leaves("torch.save", "save"))
     _before(mode, torch.Tensor, "tolist", leaves("Tensor.tolist", "exit"))
+    _before(mode, torch.Tensor, "__repr__", leaves("printing", "exit"))
     _before(mode, torch.Tensor, "numpy", leaves("Tensor.numpy", "exit", shared=True))
     _before(mode, torch.Tensor, "__dlpack__", leaves("Tensor.__dlpack__", "exit", shared=True))
     _before(mode, torch.Tensor, "data_ptr", lent)
@@ -147,10 +150,51 @@ def _watch_compiled_regions(mode: Tracing, module: Any) -> None:
         _as_one_step(mode, graph, "__call__", describe)
 
 
+def _triton_call(kernel: Any, *args: Any, **kwargs: Any) -> OpCall:
+    while hasattr(kernel, "fn"):  # Each decorator wraps the next.
+        kernel = kernel.fn
+    call = opaque_call(f"triton.{kernel.__name__}", "kernel", args, kwargs)
+    call.undeclared = True
+    return call
+
+
 def _watch_triton(mode: Tracing, module: Any) -> None:
-    def describe(kernel: Any, *args: Any, **kwargs: Any) -> OpCall:
-        call = opaque_call(f"triton.{kernel.fn.__name__}", "kernel", args, kwargs)
-        call.undeclared = True
+    _as_one_step(mode, module.JITFunction, "run", _triton_call)
+
+
+def _watch_autotuner(mode: Tracing, module: Any) -> None:
+    """Its trial runs are no steps: their number varies, and hashing would spoil their timing."""
+
+    def describe(tuner: Any, *args: Any, **kwargs: Any) -> OpCall:
+        call = _triton_call(tuner, *args, **kwargs)
+        call.tuner = tuner
         return call
 
-    _as_one_step(mode, module.JITFunction, "run", describe)
+    _as_one_step(mode, module.Autotuner, "run", describe)
+
+
+def _watch_loaders(mode: Tracing, module: Any) -> None:
+    """With `in_order=False`, each batch is a step, placed where the DataLoader was made."""
+    recorder, iterator = mode.recorder, module._MultiProcessingDataLoaderIter
+    receive = iterator._get_data
+
+    def made(loader: Any, *_: Any, in_order: bool = True, **__: Any) -> None:
+        if not in_order:
+            recorder.loaders[loader] = recorder.sites.here("DataLoader", "loader")
+
+    def started(batches: Any, loader: Any) -> None:
+        if recorder.loaders and loader in recorder.loaders:
+            recorder.loaders[batches] = recorder.loaders[loader]
+
+    @wraps(receive)
+    def received(batches: Any) -> Any:
+        number, batch = receive(batches)
+        if (site := recorder.loaders.get(batches)) and mode.is_on():
+            tensors = list(tensors_in(torch.utils._pytree.tree_leaves(batch)))
+            with mode.set_aside():
+                recorder.attempt(recorder.hand_over, site, tensors, number)
+        return number, batch
+
+    _before(mode, module.DataLoader, "__init__", made)
+    _before(mode, iterator, "__init__", started)
+    iterator._get_data = received

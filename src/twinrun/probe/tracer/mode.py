@@ -124,6 +124,6 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
             call = opaque_call(f"higher_order.{operator.name()}", "kernel", args, kwargs)
             call.undeclared = True
             return call
-        if signature.namespace in collectives.NAMESPACES:
+        if signature.is_collective and collectives.is_distributed():
             return self.recorder.collectives.call(signature, signature.bind(args, kwargs))
         return signature.call(args, kwargs)

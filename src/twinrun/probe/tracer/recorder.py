@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
 from .calls import OpCall, OpSchema, as_text, tensors_in
-from .collectives import Collectives
+from .collectives import Collectives, inner_collective, is_distributed, sequence_numbers
 from .digests import TorchTensor, is_plain, is_strided, number_digest, tensor_digest
 from .memory import NO_WRITER, OperandFields, Storages, owner_of
 from .saving import Saver
@@ -32,6 +33,8 @@ class Recorder:
         self.sites = Sites(self.writer)
         self.memory = Storages(self.writer, self.sites)
         self.collectives = Collectives()
+        self.loaders: WeakKeyDictionary[Any, KnownSite] = WeakKeyDictionary()
+        """Where each DataLoader with `in_order=False` was made, by loader and by iterator."""
         self._saver = Saver(self._save, self.writer.path) if self._save else None
 
     def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
@@ -78,6 +81,13 @@ class Recorder:
             if kind == "save":
                 self.writer.flush()
 
+    def hand_over(self, site: KnownSite, tensors: list[TorchTensor], batch: int) -> None:
+        """A loader passes on the batch of this number, out of turn or not."""
+        inputs = list(map(self.memory.read, tensors))
+        outputs = list(map(self.memory.written, tensors))
+        step = self.writer.step(site.number, inputs, outputs, {"batch": str(batch)})
+        self.memory.set_writer(tensors, step)
+
     def _before(
         self,
         describe: Callable[[], OpCall],
@@ -87,7 +97,10 @@ class Recorder:
         caller: FrameType | None,
     ) -> tuple[Any, ...]:
         call = describe()
-        if call.kind == "collective":  # Workers that a script spawns learn their rank late.
+        if call.kind in ("kernel", "compiled") and is_distributed():
+            call.sequence_numbers = sequence_numbers()
+        # Workers that a script spawns learn their rank late.
+        if call.kind == "collective" or call.sequence_numbers:
             self.writer.once("rank", torch.distributed.get_rank())
         if call.kind == "view" or call.may_alias:
             return call, None, [], [], None
@@ -129,9 +142,7 @@ class Recorder:
         if isinstance(result, (int, float, complex)):
             written.append((number_digest(result), _NO_LAYOUT, 0, *NO_WRITER))
             call.detail["number"] = as_text(result)
-        for generator, (seed, state) in zip(call.generators, states):
-            if _state(generator)[1] != state:
-                call.detail.update(seed=seed, state=state)
+        _note_effects(call, states)
         step = self.writer.step(site.number, inputs, written, call.arguments, call.detail or None)
         self.memory.set_writer(outputs, step)
         self.sites.claim_node(site)
@@ -162,6 +173,17 @@ class Recorder:
         site = self.sites.here(call.op, "view")
         self.writer.step(site.number, inputs, [], call.arguments)
         self.sites.claim_node(site)
+
+
+def _note_effects(call: OpCall, states: list[tuple[int, int | None]]) -> None:
+    """Add to the step's detail what only shows after the call."""
+    for generator, (seed, state) in zip(call.generators, states):
+        if _state(generator)[1] != state:
+            call.detail.update(seed=seed, state=state)
+    if call.sequence_numbers:
+        call.detail.update(inner_collective(call.sequence_numbers))
+    if call.tuner is not None:
+        call.detail["config"] = str(call.tuner.best_config)
 
 
 def _await_copies(sources: list[TorchTensor]) -> None:

@@ -23,6 +23,7 @@ from twinrun.report.pictures import HEAT_COLOURS, NOT_FINITE_COLOUR, Picture, Pi
 
 _NOT_FINDINGS = (Subjects, Coverage, PageOnly, TextOnly)
 _MOST_CHARTS = 12
+_LONG_WORD = re.compile(r"\S{20,}")
 _BREAK_AFTER = re.compile(r"(?<=[a-zA-Z0-9][._/:])(?=[a-zA-Z_])")
 
 
@@ -104,7 +105,8 @@ def _visible(value: object) -> object:
 
 def _breakable(text: str) -> Markup:
     """A long name may wrap between its parts, so that a phone need not break a word."""
-    return Markup("<wbr>").join(_BREAK_AFTER.split(str(_visible(text))))
+    marked = _LONG_WORD.sub(lambda word: _BREAK_AFTER.sub("\0", word[0]), str(_visible(text)))
+    return Markup("<wbr>").join(marked.split("\0"))
 
 
 def _letter(result: int | None) -> str:

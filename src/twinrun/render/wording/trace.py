@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from twinrun.render.blocks import Block, Excerpt, Fact, Facts, Paste, Section
+from twinrun.render.wording.bisect import shell_line
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.stages import log_lines, outcome
 from twinrun.report.document import Report
 from twinrun.report.trace import Cause, Divergence, TraceFindings, TraceOutcome
 
-_CAUSE_NAMES: dict[Cause, str] = {
+_CAUSE_NAMES: dict[Cause | None, str] = {
     "race": "a race",
     "random": "a random op",
     "outside_input": "an input from outside torch",
     "uninitialised": "uninitialised memory",
     "control_flow": "different control flow",
+    "tuning": "tuning by timing",
+    "batch_order": "the order of the batches",
 }
 _WITHOUT_BLAME: dict[TraceOutcome, tuple[str, str]] = {
     "vanished": (
@@ -25,11 +28,12 @@ _WITHOUT_BLAME: dict[TraceOutcome, tuple[str, str]] = {
     ),
     "no_torch": (
         "the script never ran a torch op, so there is nothing to trace",
-        "twinrun bisect finds the control that cures it, with or without torch.",
+        "Look in the code that makes the outputs for unseeded generators, threads, the clock, and "
+        "the order of sets or of a folder's files.",
     ),
     "outside_torch": (
         "the outputs that differ were made outside torch",
-        "Look at the NumPy or Python code that makes them, or run twinrun bisect.",
+        "Look at the NumPy or Python code that makes them.",
     ),
     "not_traced": (
         "the traces cannot show where",
@@ -63,7 +67,7 @@ def details(report: Report) -> Iterator[Block]:
             yield from excerpt(report, divergence)
             facts[:0] = _divergence_facts(report, divergence)
         else:
-            facts.append(Fact("next", _WITHOUT_BLAME[findings.outcome][1]))
+            facts.append(Fact("next", list(_next_steps(report, findings))))
         yield Facts([*facts, *_evidence(report, findings)], wrap=True)
     for stage in report.stages:
         yield from log_lines(stage)
@@ -98,8 +102,24 @@ def _divergence_facts(report: Report, divergence: Divergence) -> Iterator[Fact]:
         yield Fact("see also", [Section(where, [place.text])] if place.text else where)
     yield Fact("advice", divergence.advice)
     if divergence.controls:
-        flags = " or ".join(f"--control {control}" for control in divergence.controls)
-        yield Fact("try", [Paste([flags])])
+        first, *others = divergence.controls
+        also = [f"or, in place of {first}: {', '.join(others)}"] if others else []
+        yield Fact("try", [_command(report, "repeat", *report.stages[0].controls, first), *also])
+
+
+def _next_steps(report: Report, findings: TraceFindings) -> Iterator[Block]:
+    yield _WITHOUT_BLAME[findings.outcome][1]
+    # A trace under controls is what bisect advises when it finds no cure.
+    if findings.outcome in ("no_torch", "outside_torch") and not report.stages[0].controls:
+        yield "twinrun bisect looks for a control that cures it, with or without torch:"
+        yield _command(report, "bisect")
+
+
+def _command(report: Report, name: str, *controls: str) -> Paste:
+    flags = [word for control in controls for word in ("--control", control)]
+    # Reports of the first release do not hold the command.
+    arguments = (report.trace and report.trace.arguments) or ["--", "COMMAND"]
+    return Paste([shell_line(["twinrun", name, *flags, *arguments])])
 
 
 def _other_facts(report: Report, findings: TraceFindings) -> Iterator[Fact]:
