@@ -61,7 +61,11 @@ def _fences(blocks: Iterable[Block]) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def _subject(report: Report) -> str:
-    sides = {"baseline": report.baseline, "candidate": report.candidate}
+    sides = {
+        "baseline": report.baseline,
+        "candidate": report.candidate,
+        "reference": report.reference,
+    }
     named = [f"{side} {_code(name)}" for side, name in sides.items() if name]
     return " · ".join([f"twinrun {report.command}", *named])
 

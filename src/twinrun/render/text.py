@@ -47,7 +47,7 @@ def assertion_text(report: Report) -> str:
     """A comparison with every failure in full."""
     from twinrun.render.wording import compare
 
-    headline = f"{report.verdict.upper()}  {printable(compare.headline(report))}"
+    headline = f"{report.verdict.upper()}  {printable(describe(report)[0])}"
     return "\n".join([headline, *draw(compare.details(report, most=None))])
 
 

@@ -104,9 +104,12 @@ def explain(root: Root, applied: Collection[str] = ()) -> Divergence:
 def _finding(root: Root) -> str:
     at, other = root.at, root.other
     if root.reason == "tuning":
-        configs = [config for each in (at, other) if each and (config := detail_of(each).config)]
-        chosen = f": ({configs[0]}) and then ({configs[1]})" if len(configs) == 2 else ""
-        return f"was tuned by timing, and each launch chose another config{chosen}"
+        ours, theirs = (detail_of(each).config or {} for each in (at, other or at))
+        changes = [
+            f"{k} is {v} and then {theirs.get(k)}" for k, v in ours.items() if v != theirs.get(k)
+        ]
+        chosen = "; ".join(changes) or "each launch ran it under other settings"
+        return f"was tuned by timing: {chosen}"
     if other is None:
         runs = len(at.trace.runs_of(at.site.key))
         if not root.other_runs:

@@ -58,7 +58,7 @@ class Detail(Struct, frozen=True, gc=False):
     """The same in every rank that takes part in one collective."""
     senders: tuple[int, ...] = ()
     output_per_sender: bool = False
-    config: str | None = None
+    config: dict[str, str] | None = None
     """The one that an autotuner chose."""
 
 

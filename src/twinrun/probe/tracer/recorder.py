@@ -183,7 +183,9 @@ def _note_effects(call: OpCall, states: list[tuple[int, int | None]]) -> None:
     if call.sequence_numbers:
         call.detail.update(inner_collective(call.sequence_numbers))
     if call.tuner is not None:
-        call.detail["config"] = str(call.tuner.best_config)
+        call.detail["config"] = {
+            k: as_text(v) for k, v in call.tuner.best_config.all_kwargs().items()
+        }
 
 
 def _await_copies(sources: list[TorchTensor]) -> None:

@@ -60,7 +60,11 @@ def _subjects(report: Report, details: Sequence[Block]) -> Sequence[Fact]:
         return named
     if runs := [run for stage in report.stages for run in stage.runs]:
         return [Fact("command", shell_line(runs[0].command))]
-    sides = {"baseline": report.baseline, "candidate": report.candidate}
+    sides = {
+        "baseline": report.baseline,
+        "candidate": report.candidate,
+        "reference": report.reference,
+    }
     return [Fact(side, path) for side, path in sides.items() if path]
 
 

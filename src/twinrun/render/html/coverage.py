@@ -11,6 +11,8 @@ from twinrun.render.wording.stages import outcome
 from twinrun.report.document import Report
 from twinrun.report.ranking import STATUSES, all_images
 
+_SKIPPED = {True: "; not the same on both sides", False: "; equal bytes", None: ""}
+
 
 def sample_noun(report: Report) -> str:
     samples = report.engine.frames if report.engine else []
@@ -68,7 +70,10 @@ def _left_out(report: Report) -> Iterator[tuple[str, list[str]]]:
         yield label, [row.name for row in report.rows if row.status == status]
     if report.excluded:
         yield "left out by --include or --exclude", [counted(report.excluded, "tensor")]
-    yield "no tensors inside", report.not_compared
+    for item in sorted(report.skipped, key=lambda item: not item.differs):
+        yield f"{item.reason}{_SKIPPED[item.differs]}", [item.name]
+    if not report.skipped:  # Reports of the first release have only this list.
+        yield "no tensors inside", report.not_compared
     if report.scope:
         yield "scope", [report.scope]
 

@@ -11,4 +11,4 @@ def describe(report: Report) -> tuple[str, list[Block]]:
     if has_only_errors(report):
         return f"{report.command} stopped before it judged anything", []
     wording = import_module(f"{__name__}.{report.command}")
-    return wording.headline(report), list(wording.details(report))
+    return "; ".join([wording.headline(report), *report.caveats]), list(wording.details(report))
