@@ -75,7 +75,8 @@ def test_the_verdict_is_error_and_other_files_are_still_compared(
     [
         ("model.pth", b"<!DOCTYPE html><title>404</title>", "not a .pth file"),
         ("model.pt", bytes(1000), "not a .pt file"),
-        ("model.h5", b"\x89HDF\r\n\x1a\n", "not supported"),
+        ("model.mat", b"MATLAB 5.0", "not supported"),
+        ("model.h5", b"\x89HDF\r\n\x1a\n", "cut short"),
         ("x.npy.gz", b"\x1f\x8b\x08\0", "Unpack it"),
     ],
 )

@@ -61,16 +61,16 @@ def test_litter_is_passed_over_and_other_files_are_listed(tmp_path):
     assert sorted(map(os.path.basename, collection.not_compared)) == sorted([*others, "pipe"])
 
 
-def test_numbers_alone_and_text_are_not_compared_but_told_of(tmp_path):
+def test_numbers_alone_and_raw_bytes_are_not_compared_but_told_of(tmp_path):
     torch.save({"loss": 0.5}, tmp_path / "numbers.pt")
     np.savez(tmp_path / "mixed.npz", x=A, words=np.array(["a"]))
     (tmp_path / "tokens.pkl").write_bytes(pickle.dumps({"ids": [1, 2], "jpeg": bytes(100)}))
     collection = collect(tmp_path)
-    assert [tensor.name for tensor in collection.tensors] == ["mixed:x", "tokens:ids"]
+    assert [tensor.name for tensor in collection.tensors] == ["mixed:x", "mixed:words", "tokens:ids"]
     assert collection.not_compared == [str(tmp_path / "numbers.pt")]
-    numbers, text = collection.warnings
+    (numbers,) = collection.warnings
     assert "numbers.pt" in numbers
-    assert "mixed:words, tokens:jpeg" in text
+    assert [item.name for item in collection.skipped] == ["numbers.pt", "tokens:jpeg"]
 
 
 @pytest.mark.parametrize("in_memory", [False, True])
@@ -93,7 +93,8 @@ def test_a_string_changes_no_name_and_a_long_one_is_told_of(tmp_path):
     torch.save({"a.b": torch.ones(1), "a": {"b": ""}, "essay": "a" * 5000}, tmp_path / "t.pt")
     collection = collect(tmp_path)
     assert [tensor.name for tensor in collection.tensors] == ["t:a.b"]
-    assert collection.warnings[0].endswith("not compared: t:essay")
+    (essay,) = collection.skipped
+    assert (essay.name, essay.content.read().tobytes()) == ("t:essay", b"a" * 5000)
 
 
 def test_links_are_followed_and_loops_end(tmp_path):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from twinrun.base.errors import UnreadableError
-from twinrun.tensors.tensor import Tensor
+from twinrun.tensors.tensor import Skipped, Tensor
 
 UNORDERED = "it is a set of tensors, which have no names or order to pair by. Use a list."
 
@@ -37,14 +37,13 @@ class Refused:
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """Strings or raw bytes: never judged, though the user may expect them to be."""
+    """A string or a setting beside the tensors. It is named if it differs, and never judged."""
 
     key: str
-    value: str | None = None
-    """A plain string. None for an array of them, and for what is too long to hold."""
+    value: str
 
 
-Entry = Tensor | Refused | Text
+Entry = Tensor | Refused | Text | Skipped
 
 
 def rekeyed(entry: Entry, key: str) -> Entry:

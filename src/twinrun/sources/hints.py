@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from twinrun.base.errors import TwinrunError, suggestion
@@ -53,16 +53,21 @@ class FileHints:
     hints: Sequence[Hint] = ()
     stem: str = ""
     paths: tuple[str, ...] = ()
+    used: set[str] = field(default_factory=set)
+    """The globs that have fitted a file, shared by all the files of a run."""
 
     def under(self, key: str) -> "FileHints":
         """For a file that is embedded in this one under `key`."""
-        return FileHints(self.hints, f"{self.stem}:{key}", (self.stem, *self.paths))
+        return FileHints(self.hints, f"{self.stem}:{key}", (self.stem, *self.paths), self.used)
 
-    def find(self, key: str = "") -> Hint | None:
+    def find(self, key: str = "", ending: str = "") -> Hint | None:
+        """The first hint that fits, among those whose glob has that ending."""
         if not self.hints:
             return None
         names = [f"{self.stem}:{key}", self.stem, *self.paths] if key else [self.stem, *self.paths]
         for hint in self.hints:
-            if any(name == hint.glob or fnmatchcase(name, hint.glob) for name in names):
+            fits = any(name == hint.glob or fnmatchcase(name, hint.glob) for name in names)
+            if fits and hint.glob.lower().endswith(ending):
+                self.used.add(hint.glob)
                 return hint
         return None

@@ -21,13 +21,16 @@ from twinrun.sources.values.arrays import (
     array_entries,
     torch_values,
 )
-from twinrun.tensors.dtypes import Array, numpy_dtype
+from twinrun.sources.values.strings import string_entry
+from twinrun.tensors.dtypes import Array, as_strings, numpy_dtype
 from twinrun.tensors.tensor import ArrayValues, Tensor
 
 _NO_NUMBERS = (
-    *(type(None), type, range, os.PathLike, logging.Logger),
+    *(type(None), type, logging.Logger),
     *(types.ModuleType, types.FunctionType, types.MethodType),
 )
+_SETTINGS = ("torch.dtype", "torch.device", "numpy.dtypes.", "datetime.", "uuid.", "builtins.range")
+"""Types whose values are noted as strings."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,8 +74,12 @@ def _expand(node: Any) -> Any:
         return str.__str__(node)  # Of no subclass.
     if isinstance(node, _NO_NUMBERS):
         return None
+    if isinstance(node, os.PathLike):
+        return os.fsdecode(node)
+    if f"{type(node).__module__}.{type(node).__name__}".startswith(_SETTINGS):
+        return str(node)
     if isinstance(node, bytes | bytearray):
-        return nests.RAW_BYTES if len(node) > nests.SHORT_BYTES else None
+        return nests.RawBytes(node) if len(node) > nests.SHORT_BYTES else repr(bytes(node))
     if isinstance(node, int | float | complex):
         return nests.number(node)
     return _expand_container(node)
@@ -87,8 +94,8 @@ def _expand_container(node: Any) -> Any:
         return nests.sequence(node)
     if isinstance(node, ValuesView):
         return nests.sequence(list(node))
-    if isinstance(node, Set) and any(map(_is_torch_tensor, node)):
-        return Refusal(UNORDERED)
+    if isinstance(node, Set):
+        return Refusal(UNORDERED) if any(map(_is_torch_tensor, node)) else nests.unordered(node)
     if isinstance(node, Iterator) and not isinstance(node, io.IOBase):
         return Refusal("it is an iterator, which can be read only once. Pass list(...) of it.")
     return Branch(nests.attributes(_attributes(node).items()))
@@ -97,7 +104,7 @@ def _expand_container(node: Any) -> Any:
 def _expand_array(array: Any) -> Any:
     if hasattr(array, "mask") and hasattr(array, "filled"):
         return Branch([("data", np.asarray(array.data)), ("mask", np.ma.getmaskarray(array))])
-    if array.dtype.kind == "O":
+    if array.dtype.kind == "O" and not (array.size and all(type(x) is str for x in array.flat)):
         return Branch([(nests.INLINE, array.tolist())])
     return array
 
@@ -122,16 +129,21 @@ def _attributes(node: Any) -> dict[str, Any]:
 def _entries(leaf: Any, key: str) -> list[Entry]:
     if isinstance(leaf, Refusal):
         raise leaf
-    if leaf is nests.RAW_BYTES or type(leaf) in (Numbers, str):
+    if isinstance(leaf, nests.RawBytes):
+        return [nests.skipped_bytes(Tensor.from_array(np.frombuffer(leaf.data, np.uint8)), key)]
+    if type(leaf) in (Numbers, str):
         return [nests.plain_entry(leaf, key)]
     try:
         if isinstance(leaf, _TorchLeaf):
             return [_from_torch(leaf.tensor, key)]
         # CuPy refuses an implicit copy from the device.
-        array = np.asarray(leaf.get() if hasattr(leaf, "__cuda_array_interface__") else leaf)
+        is_cupy = hasattr(leaf, "get") and hasattr(leaf, "__cuda_array_interface__")
+        array = np.asarray(leaf.get() if is_cupy else leaf)
     except (TypeError, ValueError, RuntimeError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise Refusal(f"its values cannot be fetched ({cause}). Pass a NumPy array.") from None
+    if array is leaf and array.dtype.kind == "O":
+        return [string_entry(array.shape, ArrayValues(as_strings(array)), key)]
     return array_entries(array, key)
 
 

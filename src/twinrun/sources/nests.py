@@ -1,19 +1,18 @@
 """Flattening nested containers to dotted keys, the same way in memory and in pickles."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from twinrun.sources import limits
 from twinrun.sources.entries import Entry, Text
 from twinrun.tensors.dtypes import Array
-from twinrun.tensors.tensor import Tensor
+from twinrun.tensors.tensor import Skipped, Tensor
 
-RAW_BYTES = object()
-"""A leaf for bytes so long that they may be data. They are not compared, and the user is told."""
 SHORT_BYTES = 64
 _MOST_STRINGS = 10_000
 INLINE = object()
@@ -38,10 +37,20 @@ class Numbers:
     label: str | None = None
 
 
-def plain_entry(leaf: Any, key: str) -> Entry:
-    """For Numbers, a string or RAW_BYTES."""
-    if not isinstance(leaf, Numbers):
-        return Text(key, None if leaf is RAW_BYTES else leaf)
+@dataclass(frozen=True, slots=True)
+class RawBytes:
+    """Bytes, or a string, so long that they may be data."""
+
+    data: Any
+
+
+def skipped_bytes(content: Tensor, key: str) -> Skipped:
+    return Skipped("", key, None, "it is raw bytes or a long string", content)
+
+
+def plain_entry(leaf: Numbers | str, key: str) -> Entry:
+    if isinstance(leaf, str):
+        return Text(key, leaf)
     tensor = Tensor.from_array(leaf.array, key=key)
     tensor.is_number = bool(key)
     tensor.label = leaf.label
@@ -64,6 +73,11 @@ def sequence(items: Sequence[Any]) -> Numbers | Branch:
         if not (may_round and any(type(item) is int and abs(item) > 1 << 53 for item in items)):
             return Numbers(array)
     return Branch(enumerate(items))
+
+
+def unordered(members: Collection[Any]) -> Branch:
+    """A set, as one string."""
+    return Branch([(INLINE, f"{{{', '.join(sorted(map(spell, members)))}}}")], len(members))
 
 
 def attributes(pairs: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
@@ -92,6 +106,8 @@ def flatten(root: Any, expand: Expand) -> list[tuple[str, Any]]:
     """Every leaf with its dotted key. Keys that would clash are spelled as subscripts."""
     walk = _Walk(expand)
     walk.visit(root, "", ())
+    if walk.later_strings:
+        walk.strings.append(("later strings", f"CRC-32 {walk.later_strings:08x}"))
     counts = Counter(key for key, _, _ in walk.leaves)
     return [
         (key if counts[key] == 1 else _subscripts(parts), leaf) for key, parts, leaf in walk.leaves
@@ -108,6 +124,8 @@ class _Walk:
         self.leaves: list[tuple[str, tuple[Any, ...], Any]] = []
         self.strings: list[tuple[str, Any]] = []
         """Apart from the leaves, so that they change no tensor's name."""
+        self.later_strings = 0
+        """A checksum of those that are too many to keep."""
         self.ancestors: set[int] = set()
         self.containers = self.objects = self.characters = 0
 
@@ -121,6 +139,10 @@ class _Walk:
         if type(meaning) is str:
             if len(self.strings) < _MOST_STRINGS:
                 self.strings.append((key, meaning))
+            else:
+                self.characters += len(meaning) // 64
+                text = f"{key}={meaning}\0".encode(errors="surrogatepass")
+                self.later_strings = zlib_ng.crc32(text, self.later_strings)
             return
         if not isinstance(meaning, Branch):
             if isinstance(meaning, Numbers):  # One long list may be referred to many times.

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+STRING = "string"
+"""The dtype of text. Its blocks are object arrays of str, which are only equal or not."""
 
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The native-endian dtype of that name. Raises TypeError for an unknown one."""
     try:
-        return np.dtype(name)
+        return np.dtype(object if name == STRING else name)
     except TypeError:
         import ml_dtypes  # noqa: F401  Registers bfloat16, fp8 and the rest with NumPy.
 
@@ -38,3 +40,17 @@ def canonical(block: Array) -> Array:
     if not dtype.isnative:
         return block.byteswap().view(dtype.newbyteorder())
     return block if block.flags.aligned else block.copy()
+
+
+def as_strings(items: Any) -> Array:
+    """Strings or bytes, in an array or in lists, as an object array of str."""
+    array = np.array(items, object, order="C")
+    array.reshape(-1)[:] = [_as_text(item) for item in array.flat]
+    return array
+
+
+def _as_text(item: str | bytes) -> str:
+    """What is not UTF-8 is spelled as escapes, which a report can hold."""
+    if isinstance(item, bytes):
+        return item.decode(errors="backslashreplace")
+    return str(item) if item.isascii() else item.encode(errors="backslashreplace").decode()

@@ -1,13 +1,13 @@
 """Named tensors whose values are read block by block, and collections of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from twinrun.tensors.dtypes import Array, canonical, dtype_name, numpy_dtype
+from twinrun.tensors.dtypes import STRING, Array, as_strings, canonical, dtype_name, numpy_dtype
 from twinrun.tensors.slabs import reblock, slabs
 
 
@@ -50,6 +50,18 @@ class ArrayValues:
         """Memory carries no checksum."""
 
 
+@dataclass(frozen=True, slots=True)
+class ShardPlace:
+    """Where a DTensor's local shard lies in the whole, as its file records."""
+
+    shape: tuple[int, ...]
+    corner: tuple[int, ...]
+    is_partial: bool
+    """It is one term of a sum."""
+    ranks: int
+    """How many shards there are, copies included."""
+
+
 @dataclass(slots=True)
 class Tensor:
     dtype: str
@@ -69,6 +81,16 @@ class Tensor:
     """The place in the order of execution, where the files record one."""
     label: str | None = None
     """What a reader of the report should know, such as `local shard of a DTensor`."""
+    position: int | None = None
+    """The place among its file's keys, where the format keeps the order of saving."""
+    edition: int = 1
+    """The first edition of the readers that gave such a row. An older snapshot cannot hold it."""
+    shard: ShardPlace | None = None
+
+    @classmethod
+    def from_strings(cls, items: Any, *, stem: str = "", key: str = "") -> "Tensor":
+        array = as_strings(items)
+        return cls(STRING, array.shape, ArrayValues(array), stem, key, edition=2)
 
     @classmethod
     def from_array(cls, array: Array, *, stem: str = "", key: str = "") -> "Tensor":
@@ -114,6 +136,35 @@ class Unreadable:
         return row_name(self.stem, self.key)
 
 
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A whole file (no key), or a part of one, that gave no row."""
+
+    stem: str
+    """Of a whole file, its relative path with the suffix."""
+    key: str
+    path: str | None
+    reason: str
+    content: Tensor | None = None
+    """Its bytes, as uint8. None for a pipe."""
+    text: str | None = None
+    """A short value to show, such as a frame rate."""
+
+    @property
+    def name(self) -> str:
+        return row_name(self.stem, self.key)
+
+
+class StoredFile(Protocol):
+    """A file that was read, wherever it lies."""
+
+    def sha256(self) -> str:
+        """Raises UnreadableError, also if the file was rewritten since it was first opened."""
+
+    def identity(self) -> Hashable:
+        """Equal for two ways to one file."""
+
+
 @dataclass(slots=True)
 class Collection:
     """One side of a comparison. Names are unique across `tensors` and `unreadable`."""
@@ -128,6 +179,19 @@ class Collection:
     warnings: list[str] = field(default_factory=list)
     strings: dict[str | None, dict[str, str]] = field(default_factory=dict)
     """The strings saved beside tensors, by file and key. They are noted, and never judged."""
+    skipped: list[Skipped] = field(default_factory=list)
+    files: dict[str, StoredFile] = field(default_factory=dict)
+    """By path."""
+    unused_hints: list[str] = field(default_factory=list)
+    """The globs of `--read-as` that fit no file which could take a type."""
+    given_as_text: Skipped | None = None
+    """A table or text file that gave rows because it was given directly."""
+
+    def sha256(self, path: str) -> str | None:
+        return self.files[path].sha256() if path in self.files else None
+
+    def identity(self, path: str) -> Hashable:
+        return self.files[path].identity() if path in self.files else path
 
 
 def row_name(stem: str, key: str) -> str:

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from twinrun.sources.entries import Entry, Refused, Text
-from twinrun.tensors.tensor import Collection, Tensor, Unreadable, row_name
+from twinrun.sources.storage.archives import Archive
+from twinrun.sources.storage.records import Record
+from twinrun.sources.values.stored import bytes_of
+from twinrun.tensors.tensor import Collection, Skipped, Tensor, Unreadable, row_name
 
 
 @dataclass(slots=True)
@@ -23,44 +26,63 @@ class Contents:
     """Shares its stem on purpose, as the shards of a checkpoint do."""
     shards: dict[str, str] | None = None
     """In a checkpoint's index: the file of each tensor."""
+    record: Record | None = None
+    why_skipped: str = "it holds no tensors"
+    members: Archive | None = None
+    parts: dict[str, Record] = field(default_factory=dict)
+    """The other files that hold its values, by relative path."""
+    keeps_order: bool = True
+    is_requested: bool = False
+    """A table or text, all of whose values count."""
+    edition: int = 1
 
 
 def split_suffix(relative: str) -> tuple[str, str]:
     """The stem, and the suffix in lower case. `step.100` has none."""
     stem, _, suffix = relative.rpartition(".")
     if suffix.isalnum() and suffix[0].isalpha() and stem[-1:] not in "/":
+        if suffix.lower() in ("gz", "bz2", "xz") and stem.lower().endswith(".tar"):
+            return stem[:-4], f".tar.{suffix.lower()}"
         return stem, f".{suffix.lower()}"
     return relative, ""
 
 
 def fill(collection: Collection, files: Sequence[Contents]) -> Collection:
     held = _set_aside_files_without_tensors(collection, files)
-    stems = Counter(file.stem for file in held)
-    texts: list[str] = []
+    stems = Counter([file.stem for file in held])
+    older_stems = Counter([file.stem for file in held if file.edition == 1])
     for file in held:
-        # `x.pt` beside `x.npy`: both keep their suffix.
-        stem = printable(file.relative if stems[file.stem] > 1 and not file.is_part else file.stem)
-        if file.failure:
-            collection.unreadable.append(Unreadable(stem, "", file.path, printable(file.failure)))
-        for entry in file.entries:
-            key = entry.key and printable(entry.key)
-            if isinstance(entry, Tensor):
-                entry.stem, entry.key, entry.path, entry.format = stem, key, file.path, file.format
-                collection.tensors.append(entry)
-            elif isinstance(entry, Refused):
-                subject = f"{key} in {file.path}" if key and file.path else file.path or key
-                message = printable(f"cannot read {subject or 'the value'}: {entry.reason}")
-                collection.unreadable.append(Unreadable(stem, key, file.path, message))
-            elif entry.value is not None:
-                collection.strings.setdefault(file.path, {})[key] = entry.value
-            else:
-                texts.append(row_name(stem, key))
-    if texts:
-        collection.warnings.append(
-            f"arrays of text, long strings and raw bytes are not compared: {_some(texts)}"
-        )
+        # `x.pt` beside `x.npy`: both keep their suffix. A newer format renames no older file.
+        sharing = (older_stems if file.edition == 1 else stems)[file.stem]
+        _add(collection, file, file.relative if sharing > 1 and not file.is_part else file.stem)
     _refuse_shared_names(collection)
     return collection
+
+
+def _add(collection: Collection, file: Contents, stem: str) -> None:
+    stem = printable(stem)
+    if file.failure:
+        collection.unreadable.append(Unreadable(stem, "", file.path, printable(file.failure)))
+    for position, entry in enumerate(file.entries):
+        key = entry.key and printable(entry.key)
+        if isinstance(entry, Tensor):
+            entry.stem, entry.key, entry.path, entry.format = stem, key, file.path, file.format
+            entry.position = position if file.keeps_order else None
+            entry.edition = max(entry.edition, file.edition)
+            collection.tensors.append(entry)
+        elif isinstance(entry, Refused):
+            subject = f"{key} in {file.path}" if key and file.path else file.path or key
+            message = printable(f"cannot read {subject or 'the value'}: {entry.reason}")
+            collection.unreadable.append(Unreadable(stem, key, file.path, message))
+        elif isinstance(entry, Text):
+            collection.strings.setdefault(file.path, {})[key] = entry.value
+        else:
+            collection.skipped.append(replace(entry, stem=stem, key=key, path=file.path))
+
+
+def skipped_file(file: Contents) -> Skipped:
+    content = bytes_of(file.record) if file.record else None
+    return Skipped(printable(file.relative), "", file.path, file.why_skipped, content)
 
 
 def printable(text: str) -> str:
@@ -73,12 +95,20 @@ def _set_aside_files_without_tensors(
 ) -> list[Contents]:
     held, with_numbers = [], []
     for file in files:
-        if file.failure or file.path is None or any(map(_is_tensor, file.entries)):
+        if file.record:
+            collection.files[file.record.name] = file.record
+        for part in file.parts.values():
+            collection.files[part.name] = part
+        editions = [_edition(entry) for entry in file.entries if _is_tensor(entry)]
+        if editions or file.failure or file.path is None or (file.is_requested and file.entries):
+            file.edition = max(file.edition, min(editions)) if editions else file.edition
             held.append(file)
             continue
         collection.not_compared.append(printable(file.path))
         if any(isinstance(entry, Tensor) for entry in file.entries):
+            file.why_skipped = "it holds Python numbers, and no tensor"
             with_numbers.append(printable(file.path))
+        collection.skipped.append(skipped_file(file))
     if with_numbers:
         collection.warnings.append(
             f"Python numbers with no tensor beside them are not compared: {_some(with_numbers)}. "
@@ -90,7 +120,11 @@ def _set_aside_files_without_tensors(
 def _is_tensor(entry: Entry) -> bool:
     if isinstance(entry, Tensor):
         return not entry.is_number or entry.shape != ()
-    return not isinstance(entry, Text)
+    return isinstance(entry, Refused)
+
+
+def _edition(entry: Entry) -> int:
+    return entry.edition if isinstance(entry, Tensor) else 1
 
 
 def _some(names: list[str]) -> str:

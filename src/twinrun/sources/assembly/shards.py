@@ -1,4 +1,4 @@
-"""Sharded checkpoints: the shards that an index lists take the index's name."""
+"""Sharded checkpoints: the shards that an index lists take its name, or its folder's."""
 
 import os
 import re
@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 from twinrun.sources import limits
 from twinrun.sources.assembly.naming import Contents
-from twinrun.sources.entries import Refused, Text, damaged
+from twinrun.sources.entries import Refused, damaged
 from twinrun.sources.formats.detection import LFS_POINTER
 from twinrun.sources.formats.file import stays_inside
 from twinrun.sources.formats.strict_json import parse_json
 from twinrun.sources.storage.source import Source
+from twinrun.tensors.tensor import Tensor
 
 _INDEX_NAME = re.compile(r"\.(safetensors|bin)\.index(?=\.|$)", re.IGNORECASE)
 _INDEX_TAIL = re.compile(rf"{_INDEX_NAME.pattern}|\.index$", re.IGNORECASE)
@@ -35,6 +36,23 @@ def read_index(source: Source) -> dict[str, str]:
     raise damaged("its weight_map does not give a file in its own folder for each tensor")
 
 
+def drop_parts(files: list[Contents]) -> list[Contents]:
+    """Without the files that only hold another's values."""
+    owners = [file for file in files if file.parts]
+    if not owners:
+        return files
+    taken = {relative for owner in owners for relative in owner.parts}
+    checkpoints = set()
+    for owner in owners:
+        if owner.format == "dcp" and os.path.basename(owner.relative) == ".metadata":
+            owner.stem, owner.is_part = os.path.dirname(owner.relative), True
+            checkpoints.add(owner.stem)
+    for file in files:  # Saving again with fewer ranks leaves the other ranks' files behind.
+        if file.relative.endswith(".distcp") and os.path.dirname(file.relative) in checkpoints:
+            file.failure, file.why_skipped = None, "the checkpoint's .metadata does not list it"
+    return [file for file in files if file.entries or file.relative not in taken]
+
+
 def join_shards(files: list[Contents], read: Callable[[str], Contents]) -> list[Contents]:
     """`read` fetches a shard that is not among the files, by its relative path."""
     indexes = [file for file in files if file.format == "index"]
@@ -44,10 +62,15 @@ def join_shards(files: list[Contents], read: Callable[[str], Contents]) -> list[
     for index in indexes:
         folder, name = os.path.split(index.stem)
         index.stem = os.path.join(folder, _INDEX_TAIL.sub("", name))
-        index.is_part = True
         keys_by_shard: dict[str, list[str]] = {}
         for key, shard in (index.shards or {}).items():
             keys_by_shard.setdefault(os.path.normpath(os.path.join(folder, shard)), []).append(key)
+        # Saving a whole model over a sharded one removes the shards, and leaves their index.
+        is_whole = any(file.stem == index.stem and file.entries for file in files)
+        if is_whole and by_path.keys().isdisjoint(keys_by_shard):
+            index.why_skipped = "its shards are gone, and a whole file has taken their place"
+            continue
+        index.is_part = True
         for relative, keys in keys_by_shard.items():
             if relative not in by_path:
                 by_path[relative] = read(relative)
@@ -63,6 +86,6 @@ def _adopt(index: Contents, shard: Contents, keys: list[str]) -> None:
     if shard.failure:  # One error row stands for the checkpoint.
         index.failure, shard.failure = index.failure or shard.failure, None
         return
-    present = {entry.key for entry in shard.entries if not isinstance(entry, Text)}
+    present = {entry.key for entry in shard.entries if isinstance(entry, Tensor | Refused)}
     reason = f"{index.path} lists it, but the shard lacks it. Save the checkpoint again."
     shard.entries += [Refused(key, reason) for key in keys if key not in present]

@@ -17,12 +17,13 @@ from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.pickles.files import read_embedded_pickle
 from twinrun.sources.hints import ML_TYPES, NARROW_TYPES, FileHints, Hint
 from twinrun.sources.nests import join_keys
+from twinrun.sources.storage.records import Record
 from twinrun.sources.storage.source import Source
 from twinrun.sources.storage.zips import ZipDirectory
 from twinrun.sources.values.arrays import checked_code, is_untyped, stored_entries, torch_values
-from twinrun.sources.values.stored import ViewLayout, fortran_strides
+from twinrun.sources.values.stored import ViewLayout, bytes_of, fortran_strides
 from twinrun.tensors.dtypes import numpy_dtype
-from twinrun.tensors.tensor import Tensor
+from twinrun.tensors.tensor import Skipped, Tensor
 
 MAGIC = b"\x93NUMPY"
 # What numpy.save writes for two of ml_dtypes' types, though numpy.load rejects it.
@@ -61,12 +62,14 @@ def read_npy(source: Source, hints: FileHints, key: str = "") -> list[Entry]:
 def read_npz(archive: ZipDirectory, hints: FileHints) -> list[Entry]:
     entries: list[Entry] = []
     for name in archive.members:
+        if name.endswith("/") and not archive.size(name):  # A folder.
+            continue
         key = name.removesuffix(".npy")
         try:
             record = archive.record(name)
             with Source(record) as member:
                 is_npy = key != name or member.head.startswith(MAGIC)
-                found = read_npy(member, hints, key) if is_npy else []
+                found = read_npy(member, hints, key) if is_npy else [_foreign(record, key)]
             if not any(isinstance(entry, Tensor) and not entry.is_number for entry in found):
                 record.verify()  # Damage to a header must not turn numbers into text.
             entries += found
@@ -76,6 +79,10 @@ def read_npz(archive: ZipDirectory, hints: FileHints) -> list[Entry]:
             entries.append(Refused(key, str(error).removeprefix(f"cannot read {record.name}: ")))
         limits.TENSORS.check(len(entries))
     return entries
+
+
+def _foreign(member: Record, key: str) -> Skipped:
+    return Skipped("", key, None, "it is a member that is no NumPy array", bytes_of(member))
 
 
 def _read_array(source: Source, at: int, hints: FileHints, key: str) -> tuple[list[Entry], int]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from twinrun.base.errors import import_extra
 from twinrun.sources import limits
-from twinrun.sources.entries import Entry, Refusal, Text, damaged
+from twinrun.sources.entries import Entry, Refusal, damaged
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.hints import NARROW_TYPES
 from twinrun.sources.storage.records import Record, os_refusal
@@ -24,9 +24,11 @@ def read(file: InputFile) -> list[Entry]:
     limits.PROTOBUF_BYTES.check(source.size)
     data = source.read(0, source.size)
     onnx, proto = _parse(data)
-    if proto.data_type == onnx.TensorProto.STRING:
-        return [Text("")]
     shape = limits.checked_shape(list(proto.dims))
+    if proto.data_type == onnx.TensorProto.STRING:
+        if len(proto.string_data) != math.prod(shape):
+            raise _misfit()
+        return [Tensor.from_strings(np.array(list(proto.string_data), object).reshape(shape))]
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(proto.data_type))
     name = dtype_name(dtype)
     values: Values
@@ -40,7 +42,7 @@ def read(file: InputFile) -> list[Entry]:
         values = ViewLayout(offset, dtype, shape).values(source.record)
     else:
         _to_array(onnx, proto)
-        values = LoadedValues(partial(_typed_values, source.record), source.record.name, shape)
+        values = LoadedValues(partial(_typed_values, source.record), source.record, shape)
     return [Tensor(name, shape, values)]
 
 
@@ -58,15 +60,28 @@ def _parse(data: bytes) -> tuple[Any, Any]:
     try:
         proto.ParseFromString(data)
     except DecodeError:
-        raise damaged("it is cut short, damaged, or not an ONNX tensor") from None
-    # Protobuf has no signature: models, sequences and optionals all parse as tensors.
+        others = (onnx.OptionalProto, onnx.SequenceProto, onnx.MapProto, onnx.ModelProto)
+        if not any(_parses(kind(), data) for kind in others):
+            raise damaged("it is cut short, damaged, or not an ONNX tensor") from None
+        proto.Clear()
+    # Protobuf has no signature: models, sequences and optionals often parse as tensors.
     known = proto.data_type in onnx.helper.get_all_tensor_dtypes()
     if not known or proto.HasField("segment") or len(UnknownFieldSet(proto)):
         raise Refusal(
-            "it is not one ONNX tensor: it may be a model or a sequence, or damaged. "
+            "it is not one ONNX tensor: it may be a model, a sequence or an optional value. "
             "Save each tensor with onnx.save_tensor, or use --exclude."
         )
     return onnx, proto
+
+
+def _parses(message: Any, data: bytes) -> bool:
+    from google.protobuf.message import DecodeError
+
+    try:
+        message.ParseFromString(data)
+    except DecodeError:
+        return False
+    return True
 
 
 def _to_array(onnx: Any, proto: Any) -> Array:

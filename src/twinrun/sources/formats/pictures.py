@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageMode, ImageSequence, UnidentifiedImageError
 
 from twinrun.sources import limits
-from twinrun.sources.entries import Entry, damaged
+from twinrun.sources.entries import Entry, Text, damaged
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.storage.records import Record
 from twinrun.sources.values.converted import LoadedValues
@@ -20,6 +20,8 @@ from twinrun.tensors.dtypes import Array, dtype_name
 from twinrun.tensors.tensor import Tensor
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF")
+_NOTED = ("exif", "icc_profile", "comment", "duration", "gamma")
+"""Beside the text chunks: what changes how the same pixels are shown."""
 _PNG_END = b"IEND\xaeB`\x82"
 _DEEP_PNG_CHANNELS = {b"\x10\x02": 3, b"\x10\x04": 2, b"\x10\x06": 4}
 """By bit depth and colour type. Pillow keeps only the high byte of these."""
@@ -33,6 +35,11 @@ def read(file: InputFile) -> list[Entry]:
         frames = getattr(image, "n_frames", 1)
         limits.INFLATED_BYTES.check(4 * frames * width * height)
         mode = ImageMode.getmode(_true_mode(image))
+        notes: list[Entry] = [
+            Text(str(key), str(value))
+            for key, value in image.info.items()
+            if isinstance(value, str) or key in _NOTED
+        ]
     if end := {"png": _PNG_END, "gif": b";"}.get(kind):
         tail = min(source.size, 4096)  # Pillow gives the frames before a cut without complaint.
         if end not in source.read(source.size - tail, tail)[-1 if kind == "gif" else 0 :]:
@@ -40,10 +47,10 @@ def read(file: InputFile) -> list[Entry]:
     if kind == "png" and (channels := _DEEP_PNG_CHANNELS.get(source.head[24:26])):
         from twinrun.sources.formats.videos import deep_png
 
-        return [deep_png(source.record, (height, width, channels))]
+        return [deep_png(source.record, (height, width, channels)), *notes]
     shape = (frames,) * (frames > 1) + (height, width) + (len(mode.bands),) * (len(mode.bands) > 1)
-    values = LoadedValues(partial(_frames, source.record, mode.mode), source.record.name, shape)
-    return [Tensor(dtype_name(np.dtype(mode.typestr)), shape, values)]
+    values = LoadedValues(partial(_frames, source.record, mode.mode), source.record, shape)
+    return [Tensor(dtype_name(np.dtype(mode.typestr)), shape, values), *notes]
 
 
 def _true_mode(image: Image.Image) -> str:

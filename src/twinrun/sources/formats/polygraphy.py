@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from twinrun.sources import limits
-from twinrun.sources.entries import Entry, Refusal, Refused, damaged, rekeyed
+from twinrun.sources.entries import Entry, Refusal, Refused, Text, damaged, rekeyed
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.strict_json import parse_json
 from twinrun.sources.formats.table import UNMISTAKABLE
@@ -29,6 +29,7 @@ def read(file: InputFile) -> list[Entry]:
                 inner = replace(file, source=payload, suffix=".npy", hints=file.hints.under(key))
                 known = next((f for f in UNMISTAKABLE if f.claims(payload.head, "")), None)
                 found = known.read(inner) if known else []
+            found = [entry for entry in found if not isinstance(entry, Text)]
             if len(found) != 1:
                 raise damaged("its data is neither one NumPy array nor one torch tensor")
             entries.append(rekeyed(found[0], key))

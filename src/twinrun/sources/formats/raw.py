@@ -12,7 +12,7 @@ from twinrun.tensors.tensor import Tensor
 
 
 def read(file: InputFile) -> list[Entry]:
-    record, hint = file.source.record, file.hints.find()
+    record, hint = file.source.record, file.raw_hint
     assert hint
     if hint.dtype in NARROW_TYPES:
         raise Refusal(f"a raw file does not say how {hint.dtype} is packed. Read it as uint8.")

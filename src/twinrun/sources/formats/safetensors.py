@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from twinrun.sources import limits
-from twinrun.sources.entries import Entry, Refusal, Refused, cut_short, damaged
+from twinrun.sources.entries import Entry, Refusal, Refused, Text, cut_short, damaged
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.strict_json import parse_json
 from twinrun.sources.storage.source import Source
@@ -41,7 +41,7 @@ def read(file: InputFile) -> list[Entry]:
     header = parse_json(source.read(8, size))
     if not isinstance(header, dict):
         raise damaged("its header is not a table of tensors")
-    header.pop("__metadata__", None)
+    metadata = header.pop("__metadata__", None)
     limits.TENSORS.check(len(header))
     spans = {key: _span(key, fields) for key, fields in header.items()}
     position = 0
@@ -54,7 +54,10 @@ def read(file: InputFile) -> list[Entry]:
         raise cut_short("the data", end, source.size)
     if end < source.size:
         raise damaged(f"{source.size - end:,} stray bytes follow its last tensor")
-    return [_entry(source, 8 + size, key, fields) for key, fields in header.items()]
+    entries = [_entry(source, 8 + size, key, fields) for key, fields in header.items()]
+    notes = metadata.items() if isinstance(metadata, dict) else ()
+    # `format` only says which framework saved it.
+    return entries + [Text(f"__metadata__.{k}", str(v)) for k, v in notes if k != "format"]
 
 
 def _span(key: str, fields: Any) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from typing import cast
@@ -12,19 +13,23 @@ from twinrun.sources.formats.file import InputFile
 _Read = Callable[[InputFile], list[Entry]]
 
 
+@dataclass(frozen=True, eq=False)
 class Format:
-    def __init__(
-        self, name: str, reader: str, suffixes: str, signature: bytes = b"", by_suffix: bytes = b""
-    ) -> None:
-        self.name = name
-        self.reader = reader
-        """`module:function` in this package. The function takes an InputFile, and gives entries."""
-        self.suffixes = frozenset(suffixes.split())
-        """They promise tensors: such a file is an error if no format claims it."""
-        self.signature = signature
-        """A pattern for the first bytes, which claims a file of any name."""
-        self.by_suffix = by_suffix
-        """A looser pattern, which claims a file that has one of the suffixes."""
+    name: str
+    reader: str
+    """`module:function` in this package. The function takes an InputFile, and gives entries."""
+    suffixes: tuple[str, ...]
+    """They promise tensors: such a file is an error if no format claims it."""
+    signature: bytes = b""
+    """A pattern for the first bytes, which claims a file of any name."""
+    by_suffix: bytes = b""
+    """A looser pattern, which claims a file that has one of the suffixes."""
+    keeps_order: bool = True
+    """Whether its keys are in the order in which they were saved."""
+    edition: int = 1
+    """See `Tensor.edition`."""
+    needs_naming: bool = False
+    """Of those on request: it is read only when asked for by its name."""
 
     def claims(self, head: bytes, suffix: str) -> bool:
         if self.signature and self._signed(head):
@@ -46,26 +51,46 @@ _LEGACY_TORCH = rb"\x80.(\x95.{8})?\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19|L119547037146
 _PICKLE = rb"\x80([\x04\x05]\x95.{4}\0{4}|[\x02\x03]([}\]]q\0|c[\w.]+\n))"
 _POLYGRAPHY = rb'\s*(\{\s*"lst"\s*:|[\[{].*"(array|tensor)":\s*"(k05VTVBZ|UEsD|\\u0093NUMPY))'
 
+_DISTRIBUTED = rb"\x80.{1,16}torch\.distributed\.checkpoint\.metadata.{1,4}Metadata"
+_TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+ARCHIVE_SUFFIXES = (".zip", *_TARS)
+
 UNMISTAKABLE = (
-    Format("npy", "npy:read", ".npy", rb"\x93NUMPY"),
-    Format("zip", "zipped:read", ".npz", rb"PK(\x03\x04|\x05\x06)"),
-    Format("safetensors", "safetensors:read", ".safetensors", rb'.{4}\0{4}\{\s*(["}]|\Z)'),
-    Format("torch", "pickles.files:read", "", _LEGACY_TORCH),
+    Format("npy", "npy:read", (".npy",), rb"\x93NUMPY"),
+    Format("zip", "zipped:read", (".npz", ".zip"), rb"PK(\x03\x04|\x05\x06)"),
+    Format(
+        "safetensors",
+        "safetensors:read",
+        (".safetensors",),
+        rb'.{4}\0{4}\{\s*(["}]|\Z)',
+        keeps_order=False,
+    ),
+    Format("torch", "pickles.files:read", (), _LEGACY_TORCH),
 )
 """Raw values never begin as these do, so `--read-as` does not turn them into raw values."""
-RAW = Format("raw", "raw:read", ".bin .raw")
+RAW = Format("raw", "raw:read", (".bin", ".raw"))
 OTHERS = (
-    Format("png", "pictures:read", ".png", rb"\x89PNG\r\n"),
-    Format("jpeg", "pictures:read", ".jpg .jpeg", rb"\xff\xd8\xff[\xc0-\xfe]"),
-    Format("gif", "pictures:read", ".gif", rb"GIF8[79]a"),
-    Format("webp", "pictures:read", ".webp", rb"RIFF.{4}WEBP"),
-    Format("bmp", "pictures:read", ".bmp", rb"BM.{4}\0{4}.{2}\0\0.\0{3}"),
-    Format("video", "videos:read_mp4", ".mp4 .m4v .mov", rb".{4}ftyp"),
-    Format("video", "videos:read_matroska", ".mkv .webm", rb"\x1aE\xdf\xa3"),
-    Format("video", "videos:read_avi", ".avi", rb"RIFF.{4}AVI "),
-    Format("pickle", "pickles.files:read", ".pkl .pickle", _PICKLE, by_suffix=ANY),
-    Format("pickle", "pickles.files:read", ".pt .pth .ckpt", by_suffix=rb"\x80"),
-    Format("onnx", "onnx:read", ".pb .tensorproto", by_suffix=ANY),
-    Format("polygraphy", "polygraphy:read", "", _POLYGRAPHY),
+    Format("png", "pictures:read", (".png",), rb"\x89PNG\r\n"),
+    Format("jpeg", "pictures:read", (".jpg", ".jpeg"), rb"\xff\xd8\xff[\xc0-\xfe]"),
+    Format("gif", "pictures:read", (".gif",), rb"GIF8[79]a"),
+    Format("webp", "pictures:read", (".webp",), rb"RIFF.{4}WEBP"),
+    Format("bmp", "pictures:read", (".bmp",), rb"BM.{4}\0{4}.{2}\0\0.\0{3}"),
+    Format("video", "videos:read_mp4", (".mp4", ".m4v", ".mov"), rb".{4}ftyp"),
+    Format("video", "videos:read_matroska", (".mkv", ".webm"), rb"\x1aE\xdf\xa3"),
+    Format("video", "videos:read_avi", (".avi",), rb"RIFF.{4}AVI "),
+    Format("wav", "audio:read", (".wav",), rb"(RIFF|RF64).{4}WAVE", edition=2),
+    Format("flac", "audio:read", (".flac",), rb"fLaC[\0\x80]", by_suffix=rb"ID3", edition=2),
+    Format("gguf", "gguf:read", (".gguf",), rb"GGUF.\0\0.", edition=2),
+    Format(
+        "hdf5", "hdf5:read", (".h5", ".hdf5"), rb"\x89HDF\r\n", ANY, keeps_order=False, edition=2
+    ),
+    Format("dcp", "distributed:read", (), _DISTRIBUTED, edition=2),
+    Format("pickle", "pickles.files:read", (".pkl", ".pickle"), _PICKLE, by_suffix=ANY),
+    Format("pickle", "pickles.files:read", (".pt", ".pth", ".ckpt"), by_suffix=rb"\x80"),
+    Format("onnx", "onnx:read", (".pb", ".tensorproto"), by_suffix=ANY),
+    Format("polygraphy", "polygraphy:read", (), _POLYGRAPHY),
+    Format("tar", "tarred:read", _TARS, rb".{257}ustar", by_suffix=ANY),
 )
+ON_REQUEST: tuple[Format, ...] = ()
+"""Tables and text. They are read when given directly, and otherwise by `with_rows_of`."""
 TENSOR_SUFFIXES = frozenset().union(*(known.suffixes for known in (*UNMISTAKABLE, *OTHERS)))

@@ -18,7 +18,7 @@ def require_whole(source: Source, demuxer: str) -> None:
         position, count = position + size, count + 1
         limits.OBJECTS.check(count)
     if position > source.size:
-        raise cut_short("the video", position, source.size)
+        raise cut_short("its container", position, source.size)
 
 
 def _mp4_box(header: bytes) -> int | None:

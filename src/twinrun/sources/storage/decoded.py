@@ -2,7 +2,7 @@
 
 import binascii
 import codecs
-from collections.abc import Generator
+from collections.abc import Generator, Hashable
 
 from zlib_ng import zlib_ng
 
@@ -26,6 +26,9 @@ class Decoded(Record):
 
     def verify(self) -> None:
         self.encoded.verify()
+
+    def identity(self) -> Hashable:
+        return self.encoded.identity()
 
 
 class Inflated(Decoded):
@@ -103,6 +106,9 @@ class Base64(Record):
 
     def open(self) -> Reader:
         return _Base64Reader(self.name, self.encoded.open())
+
+    def verify(self) -> None:
+        self.encoded.verify()
 
 
 class _Base64Reader:

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from operator import attrgetter
 
-from twinrun.sources.storage import Listed
+from twinrun.sources.storage import Listed, is_passed_over
 from twinrun.sources.storage.records import File, FileReader, os_refusal
 from twinrun.sources.storage.source import Source, head_size
 
-_PASSED_OVER = frozenset((".DS_Store", "__MACOSX", "__pycache__", ".git", ".twinrun"))
-
 
 class Folder:
+    is_remote = False
+
     def __init__(self, path: str) -> None:
         self.prefix = "" if path == "." else os.path.join(path, "")
         self.location = (
@@ -22,12 +22,12 @@ class Folder:
         name, location = self.prefix + relative, self.location + relative
         descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)  # Never wait for a pipe.
         try:
-            size = os.lseek(descriptor, 0, os.SEEK_END)
-            head = os.pread(descriptor, head_size(size), 0)
+            status = os.fstat(descriptor)
+            head = os.pread(descriptor, head_size(status.st_size), 0)
         except OSError:
             os.close(descriptor)
             raise
-        return Source(File(name, size, location), FileReader(name, descriptor), head)
+        return Source(File(name, location, status), FileReader(name, descriptor), head)
 
     def list_files(self) -> Iterator[Listed]:
         """Follows links, except those back to a folder that they lie in."""
@@ -42,7 +42,7 @@ class Folder:
                 yield Listed(prefix.rstrip("/"), os_refusal(error))
                 continue
             for entry in entries:
-                if _is_passed_over(entry.name):
+                if is_passed_over(entry.name):
                     continue
                 relative = prefix + entry.name
                 try:
@@ -59,11 +59,3 @@ class Folder:
 
 def _holds_any(folder: str, others: tuple[str, ...]) -> bool:
     return any(os.path.commonpath((folder, other)) == folder for other in others)
-
-
-def _is_passed_over(name: str) -> bool:
-    return (
-        name in _PASSED_OVER
-        or name.startswith("._")
-        or (name.startswith(".twinrun-") and name.endswith(".tmp"))
-    )

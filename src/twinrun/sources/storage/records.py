@@ -5,7 +5,7 @@ Records hold no open file and can be pickled. They stack: a deflated zip member 
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import closing
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from zlib_ng import zlib_ng
 from twinrun.sources.entries import Refusal, cut_short, damaged
 
 CHUNK = 256 << 10
+CHANGED = Refusal("it changed while it was being read. Wait until it is written, and try again.")
 _Span = tuple[int, int, int]
 """The start, stop and CRC of a range of bytes."""
 
@@ -39,7 +40,19 @@ class Record:
         raise NotImplementedError
 
     def verify(self) -> None:
-        """Raise UnreadableError if a checksum shows damage."""
+        """Raise UnreadableError if a checksum shows damage, or the file was rewritten."""
+
+    def identity(self) -> Hashable:
+        return id(self)
+
+    def sha256(self) -> str:
+        import hashlib
+
+        digest = hashlib.sha256()
+        for chunk in self.chunks(0, self.size):
+            digest.update(chunk)
+        self.verify()
+        return digest.hexdigest()
 
     def shortcut(self, offset: int) -> tuple["Record", int]:
         """The same place, through fewer layers where they have nothing left to do."""
@@ -66,16 +79,32 @@ def os_refusal(error: OSError) -> Refusal:
 
 
 class File(Record):
-    __slots__ = ("location",)
+    __slots__ = ("location", "modified")
 
-    def __init__(self, name: str, size: int, location: str) -> None:
-        self.name, self.size, self.seekable = name, size, True
+    def __init__(self, name: str, location: str, status: os.stat_result) -> None:
+        self.name, self.size, self.seekable = name, status.st_size, True
+        self.modified = status.st_mtime_ns
         self.location = location
         """Absolute, so that the record outlives a change of folder or of process."""
 
     def open(self) -> Reader:
         try:
             return FileReader(self.name, os.open(self.location, os.O_RDONLY))
+        except OSError as error:
+            raise os_refusal(error).naming(self.name) from None
+
+    def verify(self) -> None:
+        status = self._status()
+        if status.st_mtime_ns != self.modified or status.st_size != self.size:
+            raise CHANGED.naming(self.name)
+
+    def identity(self) -> Hashable:
+        status = self._status()
+        return status.st_dev, status.st_ino
+
+    def _status(self) -> os.stat_result:
+        try:
+            return os.stat(self.location)
         except OSError as error:
             raise os_refusal(error).naming(self.name) from None
 
@@ -137,8 +166,16 @@ class Part(Record):
     def open(self) -> Reader:
         return _PartReader(self)
 
+    def identity(self) -> Hashable:
+        return self.parent.identity(), self.offset
+
     def shortcut(self, offset: int) -> tuple[Record, int]:
-        if self.crc is None and not self.mismatch and self.seekable:
+        if (
+            self.crc is None
+            and not self.mismatch
+            and self.seekable
+            and self.name == self.parent.name
+        ):
             return self.parent, self.offset + offset
         return self, offset
 

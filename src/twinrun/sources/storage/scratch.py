@@ -38,7 +38,7 @@ class Scratch(Record):
 
     def _failure(self, error: OSError) -> UnreadableError:
         return Refusal(
-            f"putting it in order needs a scratch file ({error.strerror}). "
+            f"reading it needs a scratch file ({error.strerror}). "
             f"Set TMPDIR to a folder with room for {self.size:,} bytes."
         ).naming(self.name)
 

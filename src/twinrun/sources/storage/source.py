@@ -1,11 +1,13 @@
 """A record that is open for its headers to be parsed."""
 
+import codecs
 import io
 from typing import Any, BinaryIO, Self
 
-from twinrun.sources.entries import cut_short
+from twinrun.sources.entries import Refusal, cut_short
 from twinrun.sources.storage.records import Reader, Record
 
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD = 4096
 _SMALL = 32 << 10  # Below this, one read of the whole file beats a second system call.
 
@@ -45,6 +47,14 @@ class Source:
         buffer = bytearray(size)
         self.reader.fill(memoryview(buffer), offset)
         return bytes(buffer)
+
+    def text(self) -> str:
+        """All of it, as the encoding that its byte-order mark names, or else as UTF-8."""
+        data = self.read(0, self.size)
+        try:
+            return data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig")
+        except UnicodeError:
+            raise Refusal("it is not UTF-8 text. Save it as UTF-8, or use --exclude.") from None
 
     def stream(self) -> BinaryIO:
         """A file object at the first byte, valid while the source is open."""

@@ -41,6 +41,12 @@ class ZipDirectory:
     def size(self, name: str) -> int:
         return self.members[name][4]
 
+    def spelling(self, name: str) -> bytes:
+        return self.members[name][6]
+
+    def is_compressed(self, name: str) -> bool:
+        return self.members[name][1] != _STORED
+
     def record(self, name: str, *, checked: bool = True) -> Part:
         _, method, crc, stored_size, size, _, _ = self.members[name]
         offset = self._data_offset(name)
@@ -69,7 +75,7 @@ class ZipDirectory:
         if flags & _ENCRYPTED or method not in (_STORED, _DEFLATED):
             raise Refusal(
                 f"{name} is encrypted, or compressed by a method other than deflate. "
-                "Save it again with torch.save or numpy.savez."
+                "Write the zip file again without either."
             )
         header = self.source.read(offset, _LOCAL.size + len(spelled))
         magic, name_size, extra_size = _LOCAL.unpack_from(header)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from twinrun.sources import limits
-from twinrun.sources.entries import Entry, Refusal, Text
+from twinrun.sources.entries import Entry, Refusal
 from twinrun.sources.nests import join_keys
 from twinrun.sources.storage.records import Record
 from twinrun.sources.values.converted import MappedValues, NibbleValues, widen_complex32
 from twinrun.sources.values.stored import ViewLayout, fortran_strides
-from twinrun.tensors.dtypes import Array, dtype_name
+from twinrun.sources.values.strings import FixedWidthStrings, string_entry
+from twinrun.tensors.dtypes import Array, as_strings, dtype_name
 from twinrun.tensors.tensor import ArrayValues, Tensor, Values
 
 _TYPE_CODE = re.compile(r"[<>|=]?[biufcmMSUVO][0-9]{0,9}(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?")
@@ -62,7 +63,7 @@ def array_entries(array: Array, key: str) -> list[Entry]:
     if names := array.dtype.names:
         return [e for name in names for e in array_entries(array[name], join_keys(key, name))]
     if array.dtype.kind in "SUT":
-        return [Text(key)]
+        return [string_entry(array.shape, ArrayValues(as_strings(array)), key)]
     values = ArrayValues(array.view(_as_numbers(array.dtype)))
     return [Tensor(dtype_name(array.dtype), array.shape, values, key=key)]
 
@@ -77,7 +78,10 @@ def stored_entries(
 ) -> list[Entry]:
     """As `array_entries`, for a NumPy array that lies in a record."""
     if dtype.kind in "SU":
-        return [Text(key)]
+        if not dtype.itemsize:
+            return [string_entry(shape, ArrayValues(np.broadcast_to(as_strings(""), shape)), key)]
+        stored = ViewLayout(offset, dtype, shape, strides).values(record)
+        return [string_entry(shape, FixedWidthStrings(stored, dtype.itemsize, record.name), key)]
     if dtype.fields is None:
         values = ViewLayout(offset, _as_numbers(dtype), shape, strides).values(record)
         return [Tensor(dtype_name(dtype), shape, values, key=key)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinrun.sources.entries import Refusal, damaged
+from twinrun.sources.storage.records import Record
 from twinrun.tensors.dtypes import Array, canonical, numpy_dtype
 from twinrun.tensors.slabs import reblock
 from twinrun.tensors.tensor import Tensor, Values
@@ -80,7 +81,7 @@ class LoadedValues:
     """Values that a library decodes whole, or frame by frame, each time they are wanted."""
 
     load: Callable[[], Iterable[Array]]
-    file: str
+    record: Record
     shape: tuple[int, ...]
     splittable: bool = False
 
@@ -96,7 +97,7 @@ class LoadedValues:
             if position != math.prod(self.shape):
                 raise damaged("its data does not fit the shape in its header")
         except Refusal as refusal:
-            raise refusal.naming(self.file) from None
+            raise refusal.naming(self.record.name) from None
 
     def verify(self) -> None:
-        """Decoding has checked all that can be."""
+        self.record.verify()

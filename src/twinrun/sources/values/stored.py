@@ -10,7 +10,7 @@ import numpy as np
 from twinrun.sources.entries import cut_short
 from twinrun.sources.storage.records import Record
 from twinrun.tensors.dtypes import Array, canonical
-from twinrun.tensors.tensor import Values
+from twinrun.tensors.tensor import Tensor, Values
 
 
 @dataclass(slots=True)
@@ -97,3 +97,7 @@ def _merge_axes(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int,
         else:
             axes.append((size, stride))
     return axes
+
+
+def bytes_of(record: Record) -> Tensor:
+    return Tensor("uint8", (record.size,), ContiguousValues(record, 0, np.dtype(np.uint8)))

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from twinrun.sources.entries import (
     rekeyed,
 )
 from twinrun.sources.formats.file import InputFile
-from twinrun.sources.formats.pickles.machine import Machine, Persistent, PickledDict, called
+from twinrun.sources.formats.pickles.machine import Blob, Machine, Persistent, PickledDict, called
 from twinrun.sources.formats.pickles.meaning import NumpyLeaf, TorchLeaf, expand
 from twinrun.sources.formats.pickles.numpy_arrays import bytes_record, read_numpy
 from twinrun.sources.formats.pickles.torch_tensors import Rebuilder, TypedRecord, storage_id
@@ -24,11 +25,19 @@ from twinrun.sources.storage.records import MemoryRecord, Part, Record
 from twinrun.sources.storage.source import Source
 from twinrun.sources.storage.zips import ZipDirectory
 from twinrun.sources.values.arrays import DTENSOR_LABEL
+from twinrun.sources.values.stored import bytes_of
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_COMPRESSED = (b"x", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x04\x22M\x18", b"]\0\0", b"ZF0x")
 _LARGEST_CACHED_PICKLE = 16 << 10
 
 Leaves = list[tuple[str, Any]]
+
+
+def torch_prefixes(archive: ZipDirectory) -> list[str]:
+    """The top folders that hold a `data.pkl`. A file of `torch.save` has one."""
+    pickles = (name for name in archive.members if name.endswith("/data.pkl"))
+    return [name.removesuffix("data.pkl") for name in pickles if name.count("/") == 1]
 
 
 def read_torch_zip(archive: ZipDirectory, prefix: str) -> list[Entry]:
@@ -86,6 +95,8 @@ def _storage_record(archive: ZipDirectory, name: str, has_crcs: bool) -> Record:
 def read(file: InputFile) -> list[Entry]:
     """A legacy torch file, or a plain pickle."""
     source = file.source
+    if source.head.startswith(_COMPRESSED):
+        raise Refusal("it is compressed, as joblib can do. Use plain pickle.dump, or --exclude.")
     machine = Machine(source.stream(), source.size)
     root = machine.load()
     if type(root) is int and root == _LEGACY_MAGIC:
@@ -166,11 +177,14 @@ def _entries(
         try:
             if type(leaf) is TorchLeaf:
                 tensor = rebuilder.tensor(leaf.node)
-                tensor.key = key
+                tensor.key, tensor.shard = key, leaf.place
                 tensor.label = DTENSOR_LABEL if leaf.is_shard else tensor.label
                 entries.append(tensor)
             elif type(leaf) is NumpyLeaf:
                 entries += read_numpy(leaf.node, pickle, key)
+            elif type(leaf) is nests.RawBytes:
+                data = replace(leaf.data, is_text=False) if type(leaf.data) is Blob else leaf.data
+                entries.append(nests.skipped_bytes(bytes_of(bytes_record(pickle, data)), key))
             else:
                 entries.append(nests.plain_entry(leaf, key))
         except Refusal as refusal:

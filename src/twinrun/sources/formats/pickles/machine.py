@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from twinrun.sources import limits
-from twinrun.sources.entries import damaged
+from twinrun.sources.entries import Refusal, damaged
 from twinrun.sources.nests import SHORT_BYTES
 
 _LONGEST_HELD_TEXT = 4096
@@ -67,6 +67,17 @@ class Blob:
 def called(node: Any) -> str:
     """The bare name of what a node calls, or nothing."""
     return node.callee.name if type(node) is Reduce and type(node.callee) is Global else ""
+
+
+def field_of(node: Any, name: str) -> Any:
+    """An attribute of a pickled object, or None."""
+    state = node.state if type(node) is Reduce else None
+    return state.get(name) if type(state) is PickledDict and len(state.flat) <= 128 else None
+
+
+def unwrap_size(node: Any) -> Any:
+    """The sizes in a `torch.Size`. Any other node is returned as it is."""
+    return node.args[0] if called(node) == "Size" and node.args else node
 
 
 class Machine:
@@ -178,7 +189,7 @@ class Machine:
         self.memo[index] = self.stack[-1]
 
     def named_global(self) -> Global:
-        return Global(self.line().decode(), self.line().decode())
+        return _global(self.line().decode(), self.line().decode())
 
     def persistent(self, identity: Any) -> Persistent:
         self.seen.append(Persistent(identity))
@@ -205,6 +216,8 @@ def _even(flat: list[Any]) -> list[Any]:
 def _global(module: Any, name: Any) -> Global:
     if type(module) is not str or type(name) is not str:
         raise ValueError
+    if module.endswith("joblib.numpy_pickle"):  # Its arrays lie between the instructions.
+        raise Refusal("joblib's files are not supported. Use pickle.dump, or --exclude.")
     return Global(module, name)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from twinrun.sources import nests
+from twinrun.sources.formats.pickles.dtensors import shard_place
 from twinrun.sources.formats.pickles.machine import (
     Blob,
     Global,
@@ -12,8 +13,9 @@ from twinrun.sources.formats.pickles.machine import (
     Reduce,
     called,
 )
-from twinrun.sources.formats.pickles.numpy_arrays import scalar_key
+from twinrun.sources.formats.pickles.numpy_arrays import is_text, scalar_key
 from twinrun.sources.nests import INLINE, Branch
+from twinrun.tensors.tensor import ShardPlace
 
 _BUILTINS = ("builtins", "__builtin__")
 _SETTINGS = {
@@ -35,6 +37,7 @@ _TORCH_WRAPPERS = (
 class TorchLeaf:
     node: Reduce | Persistent
     is_shard: bool = False
+    place: ShardPlace | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +58,10 @@ def expand(node: Any) -> Any:
     if kind is Persistent:
         return None if type(node.id) is tuple and node.id[:1] == ("module",) else TorchLeaf(node)
     if kind is Blob:
-        return nests.RAW_BYTES
-    return node if kind in (TorchLeaf, str) else None
+        return nests.RawBytes(node)
+    if kind in (bytes, Global):
+        return _spell(node)
+    return node if kind in (TorchLeaf, NumpyLeaf, str) else None
 
 
 def _expand_call(call: Reduce) -> Any:
@@ -72,20 +77,37 @@ def _expand_call(call: Reduce) -> Any:
         return NumpyLeaf(call)
     if name in _SETTINGS and module in _SETTING_MODULES:
         return _setting(call)
-    return None if module in _TEXT_MODULES else _known_class(call, module, name)
+    if (module, name) == ("array", "_array_reconstructor"):
+        return NumpyLeaf(call)
+    return _spell(call) if module in _TEXT_MODULES else _known_class(call, module, name)
 
 
 def _setting(call: Reduce) -> Any:
     match called(call), call.args:
         case "set" | "frozenset", args:
             members = args[0] if args and type(args[0]) is list else call.items
-            return TorchLeaf(call) if any(map(_is_tensor, members[:64])) else None
+            return (
+                TorchLeaf(call) if any(map(_is_tensor, members[:64])) else nests.unordered(members)
+            )
         case "encode", (data, *_):
             is_long = type(data) is Blob or (type(data) is str and len(data) > nests.SHORT_BYTES)
-            return nests.RAW_BYTES if is_long else None
+            return nests.RawBytes(call) if is_long else _spell(call)
         case "bytearray", (data, *_):
             return _inline(data)
-    return None
+    return None if called(call) in ("getattr", "getLogger") else _spell(call)
+
+
+def _spell(node: Any, depth: int = 0) -> str:
+    """A setting, such as a dtype, a path or a date, as text."""
+    if type(node) is Global:
+        return f"{node.module}.{node.name}"
+    if type(node) is not Reduce or depth > 1:
+        return nests.spell(node)
+    if called(node) == "encode" or called(node).endswith("Path"):
+        return nests.spell(_plain_key(node))
+    values = [*node.args[:8], *(node.state.flat[:8] if type(node.state) is PickledDict else ())]
+    spelled = ", ".join(_spell(value, depth + 1) for value in values)
+    return spelled if called(node) in ("device", "dtype") else f"{called(node)}({spelled})"
 
 
 def _known_class(call: Reduce, module: str, name: str) -> Any:
@@ -212,7 +234,9 @@ def _wrapper_subclass(call: Reduce, attributes: list[tuple[Any, Any]]) -> Branch
     """Such a tensor has no storage: its values are in the tensors among its attributes."""
     for name, value in attributes:
         if name == "_local_tensor" and type(value) is Reduce:
-            return Branch([(INLINE, TorchLeaf(value, is_shard=True))], len(attributes))
+            spec = next((value for name, value in attributes if name == "_spec"), None)
+            leaf = TorchLeaf(value, is_shard=True, place=shard_place(call, spec))
+            return Branch([(INLINE, leaf)], len(attributes))
     if any(_is_tensor(value) for _, value in attributes):
         return Branch(attributes)
     return Branch([(INLINE, TorchLeaf(call))], len(attributes))
@@ -222,5 +246,7 @@ def _numpy_array(call: Reduce) -> Any:
     match call.state:
         case (*_, list(objects)) if called(call) == "_reconstruct":
             is_scalar = call.state[1:2] == ((),) and len(objects) == 1
+            if objects and not is_scalar and all(map(is_text, objects)):
+                return Branch([(INLINE, NumpyLeaf(call))], len(objects) // 16)
             return _inline(objects[0] if is_scalar else objects)
     return NumpyLeaf(call)

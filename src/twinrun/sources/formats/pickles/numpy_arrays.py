@@ -13,14 +13,27 @@ from twinrun.sources.nests import join_keys
 from twinrun.sources.storage.decoded import Latin1
 from twinrun.sources.storage.records import MemoryRecord, Part, Record
 from twinrun.sources.values.arrays import c_strides, checked_code, stored_entries
-from twinrun.sources.values.stored import fortran_strides
-from twinrun.tensors.dtypes import numpy_dtype
+from twinrun.sources.values.stored import ViewLayout, fortran_strides
+from twinrun.tensors.dtypes import dtype_name, numpy_dtype
+from twinrun.tensors.tensor import Tensor
 
 _PICTURE_BANDS = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
+_WIDE_CODES = ("u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8", "u2", "u4")
+_MACHINE_CODES = ("u1", "i1", *(order + code for code in _WIDE_CODES for order in "<>"))
+"""The element types of the standard library's `array`, by the number that it pickles."""
 
 
 def read_numpy(call: Reduce, pickle: Record, key: str) -> list[Entry]:
     match called(call), call.args, call.state:
+        case "_reconstruct", _, (_, shape, _, _, list(texts)) if all(map(is_text, texts)):
+            return [_strings(pickle, texts, limits.checked_shape(shape), key)]
+        case "_array_reconstructor", (_, _, int(code), data), _ if 0 <= code < len(_MACHINE_CODES):
+            element, record = np.dtype(_MACHINE_CODES[code]), bytes_record(pickle, data)
+            shape = (record.size // element.itemsize,)
+            values = ViewLayout(0, element, shape).values(record)
+            return [
+                Tensor(dtype_name(element), shape, values, key=key, is_number=bool(key), edition=2)
+            ]
         case "_reconstruct", _, (_, shape, dtype, fortran, data):
             return _array(pickle, data, dtype, shape, fortran, key)
         case "_frombuffer", (data, dtype, shape, "C" | "F" as order), _:
@@ -39,6 +52,18 @@ def read_numpy(call: Reduce, pickle: Record, key: str) -> list[Entry]:
             pixels = Reduce(Global("numpy", "dtype"), ("u1",))
             return _array(pickle, data, pixels, (height, width, *_PICTURE_BANDS[mode]), False, key)
     raise _unknown_form()
+
+
+def is_text(node: Any) -> bool:
+    return type(node) is str or (type(node) is Blob and node.is_text)
+
+
+def _strings(pickle: Record, texts: list[Any], shape: tuple[int, ...], key: str) -> Tensor:
+    if len(texts) != math.prod(shape):
+        raise damaged("a pickled array's data does not fit its shape")
+    limits.PICKLE_BYTES.check(sum(text.size for text in texts if type(text) is Blob))
+    held = [pickle.read(text.offset, text.size) if type(text) is Blob else text for text in texts]
+    return Tensor.from_strings(np.array(held, object).reshape(shape), key=key)
 
 
 def _unknown_form() -> Refusal:

@@ -10,7 +10,14 @@ import numpy as np
 
 from twinrun.sources import limits
 from twinrun.sources.entries import UNORDERED, Refusal, damaged, no_values
-from twinrun.sources.formats.pickles.machine import Global, Persistent, PickledDict, Reduce, called
+from twinrun.sources.formats.pickles.machine import (
+    Global,
+    Persistent,
+    PickledDict,
+    Reduce,
+    called,
+    unwrap_size,
+)
 from twinrun.sources.hints import ML_TYPES, NUMPY_TYPES
 from twinrun.sources.storage.records import Record
 from twinrun.sources.values.arrays import TORCH_STAND_INS, torch_values
@@ -162,14 +169,10 @@ class Rebuilder:
         if type(name) is not str or len(parts) <= count:
             raise damaged("a sparse tensor's description is damaged")
         *indices, values = (self._dense(part) for part in parts[:count])
-        shape = limits.checked_shape(_sizes(parts[count]))
+        shape = limits.checked_shape(unwrap_size(parts[count]))
         tensor = sparse_tensor(self.file, name.removeprefix("torch."), shape, indices, values)
         self._charge(tensor.size * element_type(values.dtype).itemsize)
         return tensor
-
-
-def _sizes(node: Any) -> Any:
-    return node.args[0] if called(node) == "Size" and node.args else node
 
 
 @lru_cache(maxsize=256)  # By identity: the files of a series share the nodes of one pickle.
@@ -191,7 +194,7 @@ def _view(name: str, big_endian: bool, offset: Any, shape: Any, strides: Any) ->
         if name == "complex32":
             raise Refusal("big-endian complex32 is not supported. Save it as complex64.")
         dtype = dtype.newbyteorder(">")
-    shape, width = limits.checked_shape(_sizes(shape)), dtype.itemsize
+    shape, width = limits.checked_shape(unwrap_size(shape)), dtype.itemsize
     if (
         type(strides) is not tuple
         or len(strides) != len(shape)
