@@ -95,7 +95,7 @@ def test_structured_arrays_compare_field_by_field(tmp_path):
     table = np.zeros((2, 2), [("id", "u1"), ("box", ">f4", (2,)), ("name", "U2")])
     table["id"], table["box"] = [[1, 2], [3, 4]], np.arange(8).reshape(2, 2, 2)
     np.save(tmp_path / "t.npy", table.T)
-    assert lists_of(tmp_path) == {f"t:{name}": table.T[name].tolist() for name in ("id", "box")}
+    assert lists_of(tmp_path) == {f"t:{name}": table.T[name].tolist() for name in table.dtype.names}
 
 
 def test_several_saves_to_one_handle(tmp_path):
