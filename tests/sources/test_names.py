@@ -61,12 +61,16 @@ def test_litter_is_passed_over_and_other_files_are_listed(tmp_path):
     assert sorted(map(os.path.basename, collection.not_compared)) == sorted([*others, "pipe"])
 
 
-def test_numbers_alone_and_raw_bytes_are_not_compared_but_told_of(tmp_path):
+def test_numbers_alone_and_raw_bytes_are_skipped(tmp_path):
     torch.save({"loss": 0.5}, tmp_path / "numbers.pt")
     np.savez(tmp_path / "mixed.npz", x=A, words=np.array(["a"]))
     (tmp_path / "tokens.pkl").write_bytes(pickle.dumps({"ids": [1, 2], "jpeg": bytes(100)}))
     collection = collect(tmp_path)
-    assert [tensor.name for tensor in collection.tensors] == ["mixed:x", "mixed:words", "tokens:ids"]
+    assert [tensor.name for tensor in collection.tensors] == [
+        "mixed:x",
+        "mixed:words",
+        "tokens:ids",
+    ]
     assert collection.not_compared == [str(tmp_path / "numbers.pt")]
     (numbers,) = collection.warnings
     assert "numbers.pt" in numbers

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from twinrun.sources.assembly.naming import Contents, fill
-from twinrun.sources.formats.table import ON_REQUEST, Format
+from twinrun.sources.formats.table import ON_REQUEST, TABLES_AND_TEXT, Format
 from twinrun.sources.reading import RunReader
 from twinrun.sources.storage import Listed
 from twinrun.sources.storage.archives import Archive
@@ -17,7 +17,7 @@ def with_rows_of(
     run: Collection, wanted: Callable[[Skipped], bool], format: str | None = None
 ) -> Collection:
     """The run, with the wanted tables and text files as rows; or only those in that `format`."""
-    formats = [f for f in ON_REQUEST if (f.name == format if format else not f.needs_naming)]
+    formats = [f for f in ON_REQUEST if f.name == format] if format else TABLES_AND_TEXT
     unread = run
     if format and run.given_as_text:  # Already rows, though of a format that nobody named.
         unread = Collection(run.origin, True, skipped=[run.given_as_text], files=run.files)

@@ -52,6 +52,7 @@ _PICKLE = rb"\x80([\x04\x05]\x95.{4}\0{4}|[\x02\x03]([}\]]q\0|c[\w.]+\n))"
 _POLYGRAPHY = rb'\s*(\{\s*"lst"\s*:|[\[{].*"(array|tensor)":\s*"(k05VTVBZ|UEsD|\\u0093NUMPY))'
 
 _DISTRIBUTED = rb"\x80.{1,16}torch\.distributed\.checkpoint\.metadata.{1,4}Metadata"
+_ANSWERS = rb'(\xef\xbb\xbf)?\s*[\[{].*"(choices|custom_id)"\s*:'
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 ARCHIVE_SUFFIXES = (".zip", *_TARS)
 
@@ -91,6 +92,9 @@ OTHERS = (
     Format("polygraphy", "polygraphy:read", (), _POLYGRAPHY),
     Format("tar", "tarred:read", _TARS, rb".{257}ustar", by_suffix=ANY),
 )
-ON_REQUEST: tuple[Format, ...] = ()
+ON_REQUEST = (
+    Format("generations", "generations:read", (), _ANSWERS, edition=2, needs_naming=True),
+)
 """Tables and text. They are read when given directly, and otherwise by `with_rows_of`."""
+TABLES_AND_TEXT = tuple(known for known in ON_REQUEST if not known.needs_naming)
 TENSOR_SUFFIXES = frozenset().union(*(known.suffixes for known in (*UNMISTAKABLE, *OTHERS)))
