@@ -11,7 +11,8 @@ from twinrun.comparison.judges.limits import LimitsJudge
 from twinrun.comparison.metrics.block import kernel_in_use
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
 from twinrun.comparison.pairing import Pair, pair_up
-from twinrun.contract import JUDGES, Criteria, matches, may_match_inside
+from twinrun.contract import Criteria, matches, may_match_inside
+from twinrun.contract.rules import JUDGES
 from twinrun.report.document import Report, new_report
 from twinrun.report.rows import Row
 from twinrun.tensors.tensor import Collection

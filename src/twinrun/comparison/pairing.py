@@ -23,6 +23,9 @@ class Pair:
     candidate: Tensor | None = None
     errors: tuple[Unreadable, ...] = ()
     notes: tuple[str, ...] = ()
+    reference: Tensor | None = None
+    reference_problem: str | None = None
+    """Why a reference that was given has no tensor for this pair."""
 
     @property
     def hides_names(self) -> bool:
@@ -66,6 +69,22 @@ def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
     if baseline.strings and candidate.strings:
         _note_changed_strings(ordered, baseline, candidate)
     return ordered
+
+
+def add_reference(pairs: Iterable[Pair], baseline: Collection, reference: Collection) -> None:
+    """Give each pair the tensor that the reference sets against its baseline's."""
+    found = pair_up(baseline, reference)
+    # By the values, since a pairing may rename the baseline's tensors.
+    twins = {id(pair.baseline.values): pair for pair in found if pair.baseline}
+    for pair in pairs:
+        if pair.baseline is None:
+            continue
+        twin = twins.get(id(pair.baseline.values))
+        pair.reference = twin.candidate if twin else None
+        if pair.reference is None:
+            causes = (twin.errors if twin else ()) or reference.unreadable
+            missing = "not in the reference. Save it there too, or leave it out with --exclude."
+            pair.reference_problem = causes[0].message if causes else missing
 
 
 def in_listing_order(tensors: Iterable[Tensor]) -> list[Tensor]:

@@ -1,84 +1,23 @@
 """The limits that rows are judged by."""
 
 import hashlib
-import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
-from msgspec import Meta
+from msgspec.structs import replace
 
 from twinrun.base.documents import Document
 from twinrun.base.errors import TwinrunError
+from twinrun.contract.classic import SECTIONS, ClassicContract
 from twinrun.contract.detections import DetectionRule
-from twinrun.contract.table import Limit, Share, Table
-
-JUDGES = ("detections",)
-"""The judges that a contract can ask for."""
-LIMIT_KEYS = ("atol", "rtol", "max_abs", "rmse", "relative_l2", "psnr_min", "cosine_min")
-
-
-class Rescale(Table, frozen=True):
-    source: tuple[float, float] = msgspec.field(name="from")
-    to: tuple[float, float]
-    floats: bool | Literal["as-is"] = False
-    """For float tensors under an integer range: refuse, rescale too, or leave as they are."""
-
-    def __post_init__(self) -> None:
-        for low, high in (self.source, self.to):
-            if not 0 < high - low < math.inf:
-                raise ValueError("each range must be [low, high], finite, with low below high")
-        if not 0 < self.scale < math.inf:
-            raise ValueError("the widths of the two ranges are too far apart")
-
-    @property
-    def scale(self) -> float:
-        return (self.to[1] - self.to[0]) / (self.source[1] - self.source[0])
-
-    @property
-    def from_integers(self) -> bool:
-        """[0, 255] is a range of levels; [0, 1] and [-1, 1] are ranges of floats."""
-        low, high = self.source
-        return low % 1 == high % 1 == 0 and high - low > 2
-
-
-class Rule(Table, frozen=True):
-    match: str = "*"
-    kind: str | None = None
-    atol: Limit | None = None
-    rtol: Limit | None = None
-    mismatch_fraction: Share | None = None
-    max_abs: Limit | None = None
-    rmse: Limit | None = None
-    relative_l2: Limit | None = None
-    psnr_min: float | None = None
-    cosine_min: Annotated[float, Meta(ge=-1, le=1)] | None = None
-    rescale: Rescale | None = None
-    allow_dtype_change: bool = False
-    finite: bool = False
-    equal_nan: bool = False
-    gate: bool = True
-
-    def __post_init__(self) -> None:
-        for key, limit in self.limits.items():
-            if not math.isfinite(limit):
-                raise ValueError(f"{key} must be finite; to show without judging, use gate = false")
-        if self.finite and self.equal_nan:
-            raise ValueError("finite forbids the NaNs that equal_nan allows; keep one of the two")
-
-    @property
-    def limits(self) -> dict[str, float]:
-        """The limits that are set. With none, the rule asks for exact equality."""
-        given = ((key, getattr(self, key)) for key in (*LIMIT_KEYS, "mismatch_fraction"))
-        return {key: limit for key, limit in given if limit is not None}
-
-    @property
-    def elementwise(self) -> bool:
-        return not (self.atol is None and self.rtol is None and self.mismatch_fraction is None)
+from twinrun.contract.maps import MapEntry
+from twinrun.contract.rules import Rule as Rule
+from twinrun.contract.table import Table
 
 
 class Contract(Table, frozen=True):
@@ -86,6 +25,8 @@ class Contract(Table, frozen=True):
     scope: str | None = None
     rules: tuple[Rule, ...] = msgspec.field(default=(), name="rule")
     detections: DetectionRule | None = None
+    all_files: bool = False
+    maps: tuple[MapEntry, ...] = msgspec.field(default=(), name="map")
 
     @property
     def sha256(self) -> str:
@@ -94,8 +35,17 @@ class Contract(Table, frozen=True):
 
     @property
     def judges(self) -> list[str]:
-        """Those of JUDGES that it asks for."""
-        return ["detections"] if self.detections else []
+        """The judges that it names, in the order in which they claim rows."""
+        named = dict.fromkeys(rule.judge for rule in self.rules if rule.judge)
+        return ["detections", *named] if self.detections else list(named)
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether it lets some values differ, by a limit or a judge."""
+        return bool(self.judges) or any(rule.limits for rule in self.rules)
+
+    def rule_for(self, name: str) -> Rule:
+        return self.rule_at(self.rule_index(name))
 
     def rule_index(self, name: str) -> int | None:
         return next((i for i, rule in enumerate(self.rules) if matches(name, rule.match)), None)
@@ -106,6 +56,16 @@ class Contract(Table, frozen=True):
 
 EXACT = Rule()
 ContractLike = str | os.PathLike[str] | Mapping[str, Any]
+Renames = Mapping[str, str] | Iterable[tuple[str, str]]
+
+
+class Caution(NamedTuple):
+    """Something that a verdict must not be read without."""
+
+    caveat: str
+    """A few words, for the first line."""
+    warning: str
+    """The whole of it, with the next step."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +79,8 @@ class Criteria:
     equal_nan: bool = False
     warn_of_nans: bool = True
     """Off where the caller reports NaNs that stay in place by itself."""
+    cautions: tuple[Caution, ...] = field(default=(), compare=False)
+    """Slips in the contract or the options. Every comparison reports them."""
 
     def selects(self, name: str) -> bool:
         included = not self.include or any(matches(name, glob) for glob in self.include)
@@ -131,66 +93,90 @@ def make_criteria(
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     allow_dtype_change: bool = False,
+    judge: str | Iterable[str] = (),
+    all_files: bool = False,
+    rename: Renames = (),
     **limits: float | None,
 ) -> Criteria:
     """Criteria from the options that every judging command and function shares."""
     given = {key: float(limit) for key, limit in limits.items() if limit is not None}
-    if given and contract is not None:
+    judges = _several(judge)
+    if contract is None:
+        loaded, cautions = Contract(rules=_rules_of_options(judges, given)), []
+    elif options := [*given, *(["judge"] if judges else [])]:
         raise TwinrunError(
-            f"a contract and {', '.join(given)} were both given. Move the limits into the contract."
+            f"a contract and {', '.join(options)} were both given. "
+            "Move the limits into the contract."
         )
-    if given:
-        loaded = Contract(rules=(Document(given, "the limits").convert(Rule),))
     else:
-        loaded = Contract() if contract is None else load_contract(contract)
-    globs = [(each,) if isinstance(each, str) else tuple(each) for each in (include, exclude)]
-    return Criteria(loaded, globs[0], globs[1], allow_dtype_change)
+        loaded, cautions = _load(contract)
+    renames = [
+        Document({"from": old, "to": new}, "--rename").convert(MapEntry)
+        for old, new in (rename.items() if isinstance(rename, Mapping) else rename)
+    ]
+    loaded = replace(loaded, all_files=loaded.all_files or all_files, maps=(*loaded.maps, *renames))
+    cautions += [
+        Caution(
+            f"{key} = {getattr(rule, key):g} can never fail",
+            f"{key} = {getattr(rule, key):g} in rule {number} holds for any values. Tighten it",
+        )
+        for number, rule in enumerate(loaded.rules, 1)
+        for key in rule.void_limits
+    ]
+    return Criteria(
+        loaded, _several(include), _several(exclude), allow_dtype_change, cautions=tuple(cautions)
+    )
+
+
+def _several(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _rules_of_options(judges: Iterable[str], limits: dict[str, float]) -> tuple[Rule, ...]:
+    """A rule for each `GLOB=NAME`, then one for all other rows: the limits, and a bare NAME."""
+    by_glob: dict[str, str] = {}
+    for text in judges:
+        glob, _, name = text.rpartition("=")
+        if by_glob.setdefault(glob or "*", name) != name:
+            raise TwinrunError(
+                f"--judge names both {by_glob[glob or '*']} and {name} for the same rows. "
+                "Give each its own, as in --judge 'GLOB=NAME'."
+            )
+    rest: dict[str, Any] = limits | ({"judge": by_glob.pop("*")} if "*" in by_glob else {})
+    tables = [{"match": glob, "judge": name} for glob, name in by_glob.items()]
+    return tuple(
+        Document(table, "--judge" if "judge" in table else "the limits").convert(Rule)
+        for table in (*tables, rest)
+        if table
+    )
 
 
 def load_contract(source: ContractLike) -> Contract:
+    return _load(source)[0]
+
+
+def _load(source: ContractLike) -> tuple[Contract, list[Caution]]:
     if isinstance(source, Mapping):
         document = Document.of(source, "the contract")
     else:
         document = Document.read(Path(source), "contract")
-    if not isinstance(document.data, dict) or not document.data:
+    data, cautions = document.data, []
+    if not isinstance(data, dict) or not data:
         raise TwinrunError(f"{document.source} holds no rules. Add a [[rule]], or leave it out.")
-    if isinstance(document.data.get("contract"), dict):
-        document.data = document.data["contract"]  # A whole report, ours or classic.
+    if isinstance(data.get("contract"), dict):  # A whole report, ours or classic.
+        document.data = data["contract"]
+        if "rows" not in data and (outside := ", ".join(key for key in data if key != "contract")):
+            caveat = "what lies outside [contract] is ignored"
+            warning = f"in {document.source}, {caveat}: {outside}. Remove the line [contract]"
+            cautions.append(Caution(caveat, warning))
     if document.data.get("scope") is None:  # As a classic report says that it has none.
         document.data.pop("scope", None)
     document.require_version(1)
-    if document.data.keys() & {"latent", "pixels_normalized_minus1_plus1"}:
-        return document.convert(ClassicContract).as_contract()
-    return document.convert(Contract)
-
-
-class _ClassicLatent(Table, frozen=True):
-    atol: Limit
-    rtol: Limit
-    relative_l2: Limit = msgspec.field(name="relative_l2_max")
-
-
-class _ClassicPixels(Table, frozen=True):
-    max_abs: Limit
-    rmse: Limit
-
-
-class ClassicContract(Table, frozen=True):
-    """The `contract` object of a classic chunk report."""
-
-    latent: _ClassicLatent
-    pixels: _ClassicPixels = msgspec.field(name="pixels_normalized_minus1_plus1")
-    scope: str | None = None
-
-    def as_contract(self) -> Contract:
-        levels = {"from": [0, 255], "to": [-1, 1], "floats": "as-is"}
-        latent, pixels = msgspec.structs.asdict(self.latent), msgspec.structs.asdict(self.pixels)
-        rules = [
-            {"match": "*latent_*", "kind": "latent", "finite": True, **latent},
-            {"match": "*pixels_*", "kind": "pixels", "finite": True, "rescale": levels, **pixels},
-        ]
-        contract = Document({"rule": rules}, "the contract").convert(Contract)
-        return msgspec.structs.replace(contract, scope=self.scope)
+    if document.data.keys() & SECTIONS:
+        classic = document.convert(ClassicContract)
+        rules = tuple(Document(rule, document.source).convert(Rule) for rule in classic.rules())
+        return Contract(scope=classic.scope, rules=rules), cautions
+    return document.convert(Contract), cautions
 
 
 def matches(name: str, glob: str) -> bool:

@@ -103,9 +103,8 @@ def measure_launches(
     """Fill in the rows' metrics, on the scale of each row's rule."""
     places: list[tuple[RowLaunches, int, int]] = []
     tasks: list[Task] = []
-    contract = context.criteria.contract
     for row in rows:
-        rule = contract.rule_at(contract.rule_index(row.name))
+        rule = context.criteria.contract.rule_for(row.name)
         tolerance = tolerance_for(rule, row.tensors[0].dtype)
         row.scale = tolerance.scale
         for first, second in combinations(row.tensors, 2):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
 from twinrun.comparison.pairing import Pair
-from twinrun.contract import Criteria
+from twinrun.contract import Caution, Criteria
 from twinrun.report.rows import Row
 
 
@@ -28,14 +28,15 @@ class Judgement:
     warnings: list[str] = field(default_factory=list)
     findings: dict[str, Any] = field(default_factory=dict)
     """Fields of the report, for what spans several rows."""
+    cautions: list[Caution] = field(default_factory=list)
 
 
 class Judge(ABC):
     name: ClassVar[str]
 
     def claim(self, pairs: Sequence[Pair], criteria: Criteria) -> Sequence[Pair]:
-        """The pairs to judge, out of those that no earlier judge took."""
-        return pairs
+        """The pairs to judge, of those that no earlier judge took: by default, by their rule."""
+        return [pair for pair in pairs if criteria.contract.rule_for(pair.name).judge == self.name]
 
     @abstractmethod
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement: ...

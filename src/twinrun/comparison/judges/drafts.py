@@ -18,6 +18,10 @@ from twinrun.report.rows import Broken, Row, Status, Worst
 from twinrun.tensors.dtypes import is_integer
 from twinrun.tensors.tensor import Tensor
 
+NO_YARDSTICK = (
+    "the baseline equals the reference, so there is no yardstick. "
+    "Give a reference of higher precision, or limits."
+)
 _UNMATCHED: tuple[Oddity, ...] = ("baseline_nan", "candidate_nan", "other_infinity")
 
 
@@ -55,6 +59,17 @@ class Draft:
             self.fields["exact_equal"] = False
         else:
             self.error = problem
+        if self.error is None and not self.faults:
+            self.error = self.pair.reference_problem or self._unlike_reference(baseline)
+
+    def _unlike_reference(self, baseline: Tensor) -> str | None:
+        reference = self.pair.reference
+        if reference is None or reference.shape == baseline.shape or "shape" in self._forgiven:
+            return None
+        return (
+            f"the reference has shape {list(reference.shape)}, and the baseline "
+            f"{list(baseline.shape)}. Give a reference that was made from the same inputs."
+        )
 
     def _add_fault(self, limit: str, count: int | None = None) -> None:
         if limit not in self._forgiven:
@@ -141,7 +156,7 @@ class Draft:
             judge=judge,
             rule=self._index,
             kind=self.rule.kind,
-            **(_describe(pair) | self.fields | fields),
+            **(describe(pair) | self.fields | fields),
         )
 
 
@@ -165,7 +180,7 @@ def like_noise(row: Row) -> Row:
     return amend(row, status="inconclusive", message="like the noise between two runs")
 
 
-def _describe(pair: Pair) -> dict[str, Any]:
+def describe(pair: Pair) -> dict[str, Any]:
     """The fields of a row that need no measuring."""
     step, series = pair.place_in_series()
     fields: dict[str, Any] = {"name": pair.name, "step": step, "series": series}

@@ -29,11 +29,11 @@ def broken_limits(draft: Draft) -> list[Broken]:
     metrics, rule, figures = draft.metrics, draft.rule, draft.fields
     if metrics is None or not metrics.differing:
         return []
-    if not rule.limits:
+    if not (limits := rule.limits):
         return [Broken("exact", metrics.differing)]
     broken = []
     for key, figure, holds in _WHOLE_TENSOR_LIMITS:
-        if (limit := getattr(rule, key)) is not None and not holds(figures[figure], limit):
+        if (limit := limits.get(key)) is not None and not holds(figures[figure], limit):
             broken.append(Broken(key, figures[figure], limit))
     share = metrics.outside / metrics.count
     if rule.mismatch_fraction is not None:
