@@ -10,7 +10,7 @@ from twinrun.base.threads import thread_limit
 from twinrun.checks.compare.run import compare_sources
 from twinrun.comparison.compare import require_tensors
 from twinrun.comparison.pairing import in_listing_order
-from twinrun.contract import ContractLike, make_criteria
+from twinrun.contract import ContractLike, Renames, make_criteria
 from twinrun.render.text import assertion_text
 from twinrun.report.document import Report
 from twinrun.sources import collect
@@ -34,6 +34,10 @@ def compare(
     noise: Sequence[object] = (),
     read_as: str | Iterable[str] = (),
     jobs: int | None = None,
+    reference: object = None,
+    judge: str | Iterable[str] = (),
+    all_files: bool = False,
+    rename: Renames = (),
 ) -> Report:
     """Judge `candidate` against `baseline`. With no limits, they must be exactly equal.
 
@@ -51,10 +55,15 @@ def compare(
         include=include,
         exclude=exclude,
         allow_dtype_change=allow_dtype_change,
+        judge=judge,
+        all_files=all_files,
+        rename=rename,
     )
     runs = noise if isinstance(noise, list | tuple) else [noise]
     with thread_limit(jobs):
-        return compare_sources(baseline, candidate, criteria, noise=runs, hints=_hints(read_as))
+        return compare_sources(
+            baseline, candidate, criteria, noise=runs, reference=reference, hints=_hints(read_as)
+        )
 
 
 def assert_matches(baseline: object, candidate: object, **options: Any) -> None:

@@ -6,19 +6,25 @@ from pathlib import Path
 import click
 
 from twinrun.cli.console import progress_bar
-from twinrun.cli.options import PATH, Judging, judging_options, read_as_option
+from twinrun.cli.options import RUN, Judging, judging_options, read_as_option
 
 
 @click.command(short_help="Judge one run's saved tensors against another's.")
-@click.argument("baseline", type=PATH)
-@click.argument("candidate", type=PATH)
+@click.argument("baseline", type=RUN)
+@click.argument("candidate", type=RUN)
 @judging_options
 @click.option(
     "--noise",
-    type=PATH,
+    type=RUN,
     multiple=True,
     metavar="RUN",
     help="Another launch of the baseline, to judge against its own noise. Repeatable.",
+)
+@click.option(
+    "--reference",
+    type=RUN,
+    metavar="RUN",
+    help="A result of higher precision. The baseline's distance from it sets the limit.",
 )
 @read_as_option
 @click.option(
@@ -29,10 +35,11 @@ from twinrun.cli.options import PATH, Judging, judging_options, read_as_option
 )
 @click.option("--ray-address", metavar="ADDRESS", help="Default: RAY_ADDRESS, else a local Ray.")
 def command(
-    baseline: Path,
-    candidate: Path,
+    baseline: Path | str,
+    candidate: Path | str,
     judging: Judging,
-    noise: tuple[Path, ...],
+    noise: tuple[Path | str, ...],
+    reference: Path | str | None,
     read_as: tuple[str, ...],
     launcher: str,
     ray_address: str | None,
@@ -63,6 +70,7 @@ def command(
             candidate,
             judging.criteria,
             noise=noise,
+            reference=reference,
             hints=[parse_hint(text) for text in read_as],
             hash_files="json" in judging.destinations,
             progress=progress,

@@ -1,7 +1,6 @@
 """Two collections in, one report out: pair, measure, judge."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.base.hashing import file_sha256
@@ -10,9 +9,11 @@ from twinrun.comparison.judges import Context, Judge, Judgement, judge_named
 from twinrun.comparison.judges.limits import LimitsJudge
 from twinrun.comparison.metrics.block import kernel_in_use
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
-from twinrun.comparison.pairing import Pair, pair_up
-from twinrun.contract import Criteria, matches, may_match_inside
-from twinrun.contract.rules import JUDGES
+from twinrun.comparison.pairing import Pair, add_reference, pair_up
+from twinrun.comparison.selection import idle_globs, selected_pairs
+from twinrun.comparison.selection import is_selected as is_selected
+from twinrun.contract import Criteria, matches
+from twinrun.contract.maps import Side
 from twinrun.report.document import Report, new_report
 from twinrun.report.rows import Row
 from twinrun.tensors.tensor import Collection
@@ -23,7 +24,9 @@ def compare_collections(
     candidate: Collection,
     criteria: Criteria,
     *,
+    reference: Collection | None = None,
     judge: Judge | None = None,
+    suggest_maps: bool = False,
     hash_files: bool = False,
     progress: Progress | None = None,
     measure: Measure | None = None,
@@ -32,32 +35,57 @@ def compare_collections(
 
     Raises TwinrunError when there is nothing to compare, or a rule fits no row.
     """
-    require_tensors(baseline, "baseline")
-    require_tensors(candidate, "candidate")
+    baseline = as_rows(baseline, criteria, "baseline")
+    candidate = as_rows(candidate, criteria, "candidate")
     every_pair = pair_up(baseline, candidate)
     pairs = selected_pairs(every_pair, criteria)
-    judges = [*map(judge_named, criteria.contract.judges), judge or LimitsJudge()]
-    judged = _judge_all(pairs, judges, Context(criteria, progress, measure or measure_all))
-    rows = judged.rows
-    if len(judges) == 1 and any(row.status == "differs" for row in rows):
-        judged.findings["suggested_contract"] = _suggested_contract(pairs)
+    if reference:
+        from twinrun.comparison.judges.yardstick import YardstickJudge
+
+        reference = as_rows(reference, criteria, "reference")
+        add_reference(pairs, baseline, reference)
+        judge = YardstickJudge()
+    context = Context(criteria, progress, measure or measure_all)
+    judged = _judge_all(pairs, judge or LimitsJudge(), context)
+    rows, findings = judged.rows, judged.findings
+    if not criteria.contract.judges and any(row.status == "differs" for row in rows):
+        findings["suggested_contract"] = _suggested_contract(pairs)
+    if suggest_maps and any(map(_did_not_pair, rows)):
+        from twinrun.comparison.mapping.suggest import suggest_map
+
+        any_file = baseline.single_file and candidate.single_file
+        findings["suggested_map"] = suggest_map(every_pair, any_file=any_file)
     if hash_files:
         _add_file_hashes(rows)
-    warnings = [*baseline.warnings, *candidate.warnings]
-    warnings += [*_warnings(every_pair, rows, criteria), *judged.warnings]
+    cautions = [*criteria.cautions, *judged.cautions, *idle_globs(every_pair, [], criteria)]
+    warnings = [*baseline.warnings, *candidate.warnings, *(reference.warnings if reference else ())]
+    warnings += [*(each.warning for each in cautions), *_warnings(rows, criteria), *judged.warnings]
     report = new_report(
         "compare",
         criteria,
         baseline=baseline.origin,
         candidate=candidate.origin,
+        reference=reference and reference.origin,
         rows=rows,
         excluded=len(every_pair) - len(pairs),
         not_compared=list(dict.fromkeys(baseline.not_compared + candidate.not_compared)),
-        warnings=list(dict.fromkeys(warnings)),
-        **judged.findings,
+        caveats=list(dict.fromkeys(each.caveat for each in cautions if each.caveat)),
+        warnings=list(dict.fromkeys(filter(None, warnings))),
+        **findings,
     )
     report.versions["kernel"] = kernel_in_use()
     return report
+
+
+def as_rows(run: Collection, criteria: Criteria, role: str) -> Collection:
+    """The run as the contract reads it. All roles but the candidate take the baseline's maps."""
+    require_tensors(run, role)
+    if maps := criteria.contract.maps:
+        from twinrun.comparison.mapping.apply import apply_maps
+
+        side: Side = "candidate" if role == "candidate" else "baseline"
+        return apply_maps(run, maps, side)
+    return run
 
 
 def require_tensors(collection: Collection, role: str) -> None:
@@ -70,64 +98,38 @@ def require_tensors(collection: Collection, role: str) -> None:
         )
 
 
-def selected_pairs(pairs: list[Pair], criteria: Criteria) -> list[Pair]:
-    """Apply `include` and `exclude`. Rules and includes must fit a row, or a typo would pass."""
-    for number, rule in enumerate(criteria.contract.rules, 1):
-        if not any(_fits(pair, rule.match) for pair in pairs):
-            raise TwinrunError(
-                f"rule {number} of the contract (match = '{rule.match}') fits no row. Rows are "
-                f"named like {_examples(pairs)}. Fix the pattern, or remove the rule."
-            )
-    for glob in criteria.include:
-        if not any(_fits(pair, glob) for pair in pairs):
-            raise TwinrunError(
-                f"--include '{glob}' fits no row. Rows are named like {_examples(pairs)}."
-            )
-    selected = [pair for pair in pairs if is_selected(pair, criteria)]
-    if not selected:
-        raise TwinrunError("--exclude leaves nothing to compare. Exclude fewer rows.")
-    return selected
+def _judge_all(pairs: Sequence[Pair], last: Judge, context: Context) -> Judgement:
+    """Each judge in turn claims pairs, and the last takes the rest. Rows keep the pairs' order."""
+    contract = context.criteria.contract
+    judges = [judge_named(name) for name in contract.judges]
+    if contract.maps:
+        from twinrun.comparison.mapping.copies import CopiesJudge, name_shards
 
-
-def is_selected(pair: Pair, criteria: Criteria) -> bool:
-    """An unreadable file is selected if any row that it may hold would be."""
-    included = not criteria.include or any(_fits(pair, glob) for glob in criteria.include)
-    return included and not any(_covers(pair, glob) for glob in criteria.exclude)
-
-
-def _fits(pair: Pair, glob: str) -> bool:
-    return matches(pair.name, glob) or (pair.hides_names and may_match_inside(pair.name, glob))
-
-
-def _covers(pair: Pair, glob: str) -> bool:
-    """`*.0` may be meant for keys, so it does not excuse an unreadable `ckpt.0` and its rows."""
-    if pair.hides_names and not (pair.baseline or pair.candidate):
-        return glob == pair.name or (glob.endswith("*") and matches(pair.name, glob))
-    return matches(pair.name, glob)
-
-
-def _examples(pairs: list[Pair]) -> str:
-    return ", ".join(dict.fromkeys(f"'{pairs[i].name}'" for i in (0, len(pairs) // 2, -1)))
-
-
-def _judge_all(pairs: Sequence[Pair], judges: Sequence[Judge], context: Context) -> Judgement:
-    """Each judge in turn takes its pairs from those that are left. Rows keep the pairs' order."""
+        judges.insert(0, CopiesJudge(context))
     rows: dict[str, Row] = {}
-    warnings: list[str] = []
-    findings: dict[str, Any] = {}
-    for judge in judges:
+    whole = Judgement([])
+    for judge in (*judges, last):
         left = [pair for pair in pairs if pair.name not in rows]
-        judged = judge.judge(judge.claim(left, context.criteria), context)
-        rows.update((row.name, row) for row in judged.rows)
-        warnings += judged.warnings
-        findings |= judged.findings
-    return Judgement([rows[pair.name] for pair in pairs], warnings, findings)
+        part = judge.judge(left if judge is last else judge.claim(left, context.criteria), context)
+        rows.update((row.name, row) for row in part.rows)
+        whole.warnings += part.warnings
+        whole.cautions += part.cautions
+        whole.findings |= part.findings
+    whole.rows = [rows[pair.name] for pair in pairs]
+    if contract.maps:
+        name_shards(pairs, whole.rows)
+    return whole
+
+
+def _did_not_pair(row: Row) -> bool:
+    return row.status == "missing" or any(broken.limit == "shape" for broken in row.broken)
 
 
 def _suggested_contract(pairs: Sequence[Pair]) -> str | None:
     try:
-        return next(filter(None, (judge_named(name).suggest(pairs) for name in JUDGES)), None)
-    except UnreadableError:
+        tables = (judge_named(name).suggest(pairs) for name in ("detections",))
+        return next(filter(None, tables), None)
+    except UnreadableError:  # A row reports it, or the baseline is a snapshot.
         return None
 
 
@@ -142,29 +144,15 @@ def _add_file_hashes(rows: list[Row]) -> None:
         row.candidate_sha256 = hashes.get(row.candidate_path)
 
 
-def _warnings(pairs: list[Pair], rows: list[Row], criteria: Criteria) -> list[str]:
-    warnings = [
-        f"--exclude '{glob}' fits no row"
-        for glob in criteria.exclude
-        if not any(_fits(pair, glob) for pair in pairs)
-    ]
-    warnings += [
+def _warnings(rows: Sequence[Row], criteria: Criteria) -> Iterator[str]:
+    yield from (
         f"--exclude '{glob}' may not fit all that the unreadable {row.name} holds; end it with *"
         for row in rows
         if row.status == "error"
         for glob in criteria.exclude
         if matches(row.name, glob)
-    ]
-    rules = criteria.contract.rules
-    if len(rules) > 1:
-        used = {criteria.contract.rule_index(pair.name) for pair in pairs}
-        warnings += [
-            f"rule {index + 1} (match = '{rule.match}') judges nothing: earlier rules take its rows"
-            for index, rule in enumerate(rules)
-            if index not in used and not any(pair.hides_names for pair in pairs)
-        ]
+    )
     with_nans = [row.name for row in rows if row.passed and row.baseline_nans]
     if with_nans and criteria.warn_of_nans:
         more = f" and {len(with_nans) - 1} more" if len(with_nans) > 1 else ""
-        warnings.append(f"NaNs in the same places were taken as equal, in {with_nans[0]}{more}")
-    return warnings
+        yield f"NaNs in the same places were taken as equal, in {with_nans[0]}{more}"

@@ -63,7 +63,7 @@ class Caution(NamedTuple):
     """Something that a verdict must not be read without."""
 
     caveat: str
-    """A few words, for the first line."""
+    """A few words, for the first line; empty where the warning is enough."""
     warning: str
     """The whole of it, with the next step."""
 

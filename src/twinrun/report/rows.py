@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from twinrun.report.noise import RowNoise
 from twinrun.report.verdict import Verdict
+from twinrun.report.yardstick import RowYardstick
 
 Status = Literal["identical", "within", "differs", "missing", "error", "inconclusive", "not_judged"]
 Number = int | float
@@ -27,7 +28,7 @@ class Broken(Struct, frozen=True):
     """One requirement that a row does not meet."""
 
     limit: str
-    """A rule's key, or `exact`, `shape`, `dtype`, `nan`, `infinity` or `noise`."""
+    """A rule's key, or `exact`, `shape`, `dtype`, `nan`, `infinity`, `noise` or `reference`."""
     measured: Number | None = None
     allowed: float | None = None
 
@@ -94,6 +95,7 @@ class Row(Struct, kw_only=True, gc=False):
     """What a judge saw, in words for the reader: the worst position, a lost class."""
     noise: RowNoise | None = None
     estimate: RowEstimate | None = None
+    yardstick: RowYardstick | None = None
     baseline_path: str | None = None
     candidate_path: str | None = None
     baseline_format: str | None = None

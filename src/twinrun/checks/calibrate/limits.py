@@ -10,10 +10,11 @@ from twinrun.checks.noise.gaps import CHAOS, Evidence, find_modes
 from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
 from twinrun.checks.noise.rounding import intermittent_races, rounding_allowance
 from twinrun.checks.noise.statistics import WIDEST_LIMIT, Noise, allowances
-from twinrun.comparison.compare import require_tensors, selected_pairs
+from twinrun.comparison.compare import require_tensors
 from twinrun.comparison.judges import Context
 from twinrun.comparison.metrics.measure import Progress
 from twinrun.comparison.pairing import pair_up
+from twinrun.comparison.selection import selected_pairs
 from twinrun.contract import Criteria
 from twinrun.report.noise import Modes
 from twinrun.tensors.tensor import Collection

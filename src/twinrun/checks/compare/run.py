@@ -26,10 +26,13 @@ def compare_sources(
     criteria: Criteria,
     *,
     noise: Sequence[object] = (),
+    reference: object = None,
     hints: Sequence[Hint] = (),
     **options: Any,
 ) -> Report:
     """`options` are those of `compare_collections`."""
+    if noise and reference is not None:
+        raise TwinrunError("--noise and --reference are two yardsticks. Give one of them.")
     baseline_path, candidate_path = _as_path(baseline), _as_path(candidate)
     if candidate_path and is_snapshot(candidate_path):
         raise TwinrunError(
@@ -40,6 +43,8 @@ def compare_sources(
 
         if noise:
             raise TwinrunError("--noise needs a full baseline. For a snapshot, use calibrate.")
+        if reference is not None:
+            raise TwinrunError("--reference needs a full baseline, and not a snapshot of one.")
         return compare_with_snapshot(baseline_path, collect(candidate, hints), criteria, **options)
 
     sides = collect(baseline, hints), collect(candidate, hints)
@@ -47,7 +52,9 @@ def compare_sources(
         from twinrun.checks.noise.judge import NoiseJudge
 
         options["judge"] = NoiseJudge(*sides, [collect(run, hints) for run in noise])
-    report = compare_collections(*sides, criteria, **options)
+    if reference is not None:
+        options["reference"] = collect(reference, hints)
+    report = compare_collections(*sides, criteria, suggest_maps=True, **options)
     if baseline_path and candidate_path and baseline_path.samefile(candidate_path):
         report.warnings.insert(0, f"{baseline_path} is compared with itself, which proves nothing")
     elif report.passed and all(row.elements == 0 for row in report.rows):

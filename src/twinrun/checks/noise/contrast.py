@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from twinrun.checks.noise.gaps import CHAOS, MANY
+from twinrun.comparison.metrics.masks import SMALLEST_MASK, wide_blocks
 from twinrun.tensors.tensor import Tensor
 
-_SMALLEST_MASK = 9900.0
-"""Masks run from -1e4, less in bfloat16, to a type's lowest value."""
 _LEAST_SHARE = 0.1
 """Of the norm. Without it, any noise at all would drown a constant tensor."""
 
@@ -27,14 +26,14 @@ class Contrast(NamedTuple):
 
 def contrast_of(tensor: Tensor, whole: Contrast, noise: float, scale: float) -> Contrast:
     """`whole` has the figures of all values, times `scale`. They stand unless it may matter."""
-    may_be_masked = "float" in tensor.dtype and whole.peak >= _SMALLEST_MASK
+    may_be_masked = "float" in tensor.dtype and whole.peak >= SMALLEST_MASK
     is_loud = tensor.size >= MANY and 0 < CHAOS * _LEAST_SHARE * whole.norm <= noise
     if not (may_be_masked or is_loud):
         return whole
     count, total, squares, peak = 0, 0j, 0.0, 0.0
     with np.errstate(all="ignore"):
-        for block in tensor.values.blocks(0, tensor.size, 1 << 16):
-            values = scale * block.astype(np.complex128 if block.dtype.kind == "c" else np.float64)
+        for (block,) in wide_blocks([tensor]):
+            values = scale * block
             masked = may_be_masked & (values.real <= -0.99 * whole.peak)
             values = values[np.isfinite(values) & ~masked]
             count += values.size

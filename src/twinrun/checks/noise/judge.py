@@ -8,7 +8,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
 from twinrun.checks.noise.weighing import Finding, weigh
 from twinrun.checks.snapshot import is_snapshot
-from twinrun.comparison.compare import require_tensors
+from twinrun.comparison.compare import as_rows
 from twinrun.comparison.judges import Context, Judge, Judgement
 from twinrun.comparison.judges.drafts import Draft, measured_drafts
 from twinrun.comparison.judges.limits import broken_limits
@@ -41,7 +41,7 @@ class NoiseJudge(Judge):
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
         drafts, labels = list(measured_drafts(pairs, context)), self._labels
-        launches = self._line_up(drafts)
+        launches = self._line_up(drafts, context.criteria)
         measure_launches(list(launches.values()), labels, context)
         last = len(labels) - 1
         usable = [row for row in launches.values() if last in row.tensors and len(row.tensors) > 2]
@@ -64,9 +64,12 @@ class NoiseJudge(Judge):
         ]
         return Judgement(rows, warnings, {"noise": NoiseFindings(self._names, modes)})
 
-    def _line_up(self, drafts: Sequence[Draft]) -> dict[str, RowLaunches]:
+    def _line_up(self, drafts: Sequence[Draft], criteria: Criteria) -> dict[str, RowLaunches]:
         """Each row that noise has a bearing on, with the candidate as its last launch."""
-        reruns = [{pair.name: pair for pair in pair_up(self._baseline, run)} for run in self._runs]
+        baseline, *runs = (
+            as_rows(run, criteria, "noise run") for run in (self._baseline, *self._runs)
+        )
+        reruns = [{pair.name: pair for pair in pair_up(baseline, run)} for run in runs]
         launches = {}
         for draft in drafts:
             if draft.task and draft.metrics and not draft.faults:
@@ -106,7 +109,6 @@ def _separate_launches(
     for run in noise:
         if run.origin and is_snapshot(run.origin):
             raise TwinrunError(f"{run.origin} is a snapshot. Give the noise run's own files.")
-        require_tensors(run, "noise run")
         if is_same_run(run, candidate):
             raise TwinrunError(
                 f"the noise run {run.origin} is the candidate, whose change would then count as "

@@ -43,10 +43,19 @@ def compare_with_snapshot(
     path: Path, candidate: Collection, criteria: Criteria, **options: Any
 ) -> Report:
     """`options` are those of `compare_collections`."""
-    if criteria.contract.detections:
+    contract = criteria.contract
+    if contract.judges:
+        judge = contract.judges[0]
+        needs = (
+            "boxes for [detections] to match"
+            if judge == "detections"
+            else f"values for the {judge} judge"
+        )
+        raise TwinrunError(f"{path} is a snapshot, which holds no {needs}. Give the full baseline.")
+    if any(e.side == "baseline" and (e.join is not None or e.permute) for e in contract.maps):
         raise TwinrunError(
-            f"{path} is a snapshot, which holds no boxes for [detections] to match. "
-            "Give the full baseline."
+            f"{path} is a snapshot, whose tensors cannot be joined or permuted. "
+            "Map the candidate's side, or give the full baseline."
         )
     baseline = read_snapshot(path).as_collection(path)
     return compare_collections(baseline, candidate, criteria, judge=SnapshotJudge(), **options)

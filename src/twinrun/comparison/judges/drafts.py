@@ -175,6 +175,11 @@ def measured_drafts(
         yield draft
 
 
+def are_labels(dtype: str | None) -> bool:
+    """Wide integers hold ids, labels and counts, in which a near miss is still a miss."""
+    return dtype in ("int32", "uint32", "int64", "uint64")
+
+
 def like_noise(row: Row) -> Row:
     """A failed row, as it stands once two runs of one engine are seen to differ as much."""
     return amend(row, status="inconclusive", message="like the noise between two runs")

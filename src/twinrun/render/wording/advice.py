@@ -23,6 +23,10 @@ def advice_lines(report: Report) -> Iterator[Block]:
         return
     if any(broken.limit == "dtype" for row in failed for broken in row.broken):
         yield Advice("To compare values across dtypes, add --allow-dtype-change.")
+    if report.suggested_map:
+        from twinrun.render.wording.maps import suggested_map
+
+        yield from suggested_map(report.suggested_map)
     if report.suggested_contract:
         title = "These look like a detector's outputs. To judge them as objects, add to a contract"
         yield Paste(report.suggested_contract.splitlines(), title, "toml")
@@ -48,7 +52,7 @@ def _tightest_lines(report: Report) -> Iterator[Block]:
     # Without limits, one figure for uint8 frames and float latents would suit neither.
     groups: dict[tuple[int | None, str | None], list[Row]] = defaultdict(list)
     for row in report.rows:
-        if row.differing and row.measured and not row.estimate:
+        if row.differing and row.measured and not (row.estimate or row.yardstick):
             has_limits = report.contract.rule_at(row.rule).limits
             groups[row.rule, None if has_limits else row.baseline_dtype].append(row)
     dtypes_in = Counter(index for index, _ in groups)

@@ -9,6 +9,7 @@ from twinrun.render.wording.noise import noise_summary
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.rows import failure_lines, figures_text
 from twinrun.render.wording.series import describe_series, differing_series
+from twinrun.render.wording.yardstick import yardstick_summary
 from twinrun.report.document import Report
 from twinrun.report.rows import Row
 
@@ -32,6 +33,7 @@ def details(report: Report, most: int | None = 5) -> Iterator[Block]:
         yield TextOnly([f"and {more} differ"])
     yield from _passing(report, by_status)
     yield from noise_summary(report)
+    yield from yardstick_summary(report)
     yield from _left_out(report, [r for r in by_status["not_judged"] if not r.judged_as_objects])
     if report.setting_changes:
         changes = [
@@ -71,8 +73,7 @@ def headline(report: Report) -> str:
         return "; ".join([*parts, ", ".join(troubles), f"first at {first.name}"])
     identical, within = len(by_status["identical"]), len(by_status["within"])
     if within:
-        limit = "the baseline's own noise" if _by_noise(report) else "the contract"
-        parts.append(f"{counted(identical + within, 'tensor')} within {limit}")
+        parts.append(f"{counted(identical + within, 'tensor')} {_way_to_pass(report)}")
     elif identical:
         parts.append(f"{counted(identical, 'tensor')} identical")
     if (unjudged := len(by_status["not_judged"])) and not report.detections:
@@ -80,13 +81,20 @@ def headline(report: Report) -> str:
     return "; ".join(parts)
 
 
-def _by_noise(report: Report) -> bool:
-    return report.noise is not None and not any(rule.limits for rule in report.contract.rules)
+def _way_to_pass(report: Report) -> str:
+    if not any(rule.limits for rule in report.contract.rules):
+        if report.noise:
+            return "within the baseline's own noise"
+        if any(row.yardstick for row in report.rows):
+            return "about as close to the reference as the baseline"
+    return "within the contract"
 
 
 def _ways_to_differ(report: Report) -> tuple[str, str]:
     if any(rule.limits for rule in report.contract.rules):
         return "breaks the contract", "break the contract"
+    if any(row.yardstick and row.broken for row in report.rows):
+        return "strays from the reference", "stray from the reference"
     return ("changed", "changed") if report.noise else ("differs", "differ")
 
 

@@ -6,6 +6,7 @@ from twinrun.contract import Rule
 from twinrun.render.blocks import Block, Fact, Facts, More
 from twinrun.render.wording.noise import noise_reasons
 from twinrun.render.wording.phrases import counted, figure, figure_beside
+from twinrun.render.wording.yardstick import yardstick_reasons
 from twinrun.report.document import Report
 from twinrun.report.rows import Broken, Row
 
@@ -33,7 +34,7 @@ def reasons(report: Report, row: Row) -> list[str]:
     rule = report.contract.rule_at(row.rule)
     broken = [text for each in row.broken if (text := _broken_text(each, row, rule))]
     lines = [*(row.message or "").splitlines(), *(["; ".join(broken)] if broken else [])]
-    lines += noise_reasons(row)
+    lines += [*noise_reasons(row), *yardstick_reasons(row)]
     if (bounds := row.estimate) and bounds.relative_error:
         rmse, l2 = (" to ".join(map(figure, each)) for each in (bounds.rmse, bounds.relative_l2))
         lines.append(f"estimated from the snapshot: rmse {rmse}, relative_l2 {l2}")
@@ -79,7 +80,7 @@ def _broken_text(broken: Broken, row: Row, rule: Rule) -> str | None:
             return "not equal" + (f": {figures_text([row])}" if row.measured else "")
         case "atol":
             return f"{_share(row.outside, row)} outside {_tolerance(rule)}"
-        case name if broken.allowed is not None and name != "noise":
+        case name if broken.allowed is not None and name not in ("noise", "reference"):
             return _beyond(name, broken.measured, broken.allowed)
     return None
 
