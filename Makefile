@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/twinrun/comparison/metrics/*.[ch])
 
-.PHONY: demo test lint test-integration benchmarks
+.PHONY: demo test lint test-integration test-gpu benchmarks
 
 demo: $(VENV)/.package
 	$(BIN)/twinrun demo
@@ -24,8 +24,13 @@ test-integration: $(VENV)/.integration
 	.ci/install-system-packages
 	$(BIN)/pytest tests/integration --durations 10
 
+# Needs a CUDA build of torch and a GPU. `make test` runs the same tests on the CPU.
+test-gpu: $(VENV)/.test
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit(f'no GPU: torch {torch.__version__} finds no CUDA device')"
+	TWINRUN_TEST_DEVICE=cuda $(BIN)/pytest tests/gpu --numprocesses 4 -rxs --durations 5
+
 # One of them: make benchmarks ONLY=compare
-ONLY ?= compare files engine bisect trace gate launchers pages
+ONLY ?= compare shards files engine bisect trace gate launchers pages
 benchmarks: $(VENV)/.integration
 	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name || exit; done
 
