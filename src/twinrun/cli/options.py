@@ -82,6 +82,14 @@ read_as_option = click.option(
     metavar="GLOB=DTYPE[:SHAPE]",
     help="For raw files, and npy files that lost their type: '*.bin=float16:1x3x8x8'. Repeatable.",
 )
+rename_option = click.option(
+    "--rename",
+    nargs=2,
+    multiple=True,
+    metavar="OLD NEW",
+    help="Rename the candidate's rows: '{file}:_orig_mod.{key}' '{file}:{key}'. Repeatable.",
+)
+"""For a command that has `judging_options`, and two sides that may name things differently."""
 jobs_option = click.option(
     "--jobs",
     type=click.IntRange(min=1),
@@ -106,15 +114,26 @@ _judging_options = stack(
     _limit("--relative-l2", "Limit on ||candidate - baseline|| / ||baseline||."),
     selection_options,
     click.option("--allow-dtype-change", is_flag=True, help="Compare values across dtypes."),
+    click.option(
+        "--judge",
+        multiple=True,
+        metavar="[GLOB=]NAME",
+        help="Judge rows as logits, generations, mask, embeddings or image. Repeatable.",
+    ),
+    click.option(
+        "--all-files",
+        is_flag=True,
+        help="Judge tables and text too, and hold any other file to its bytes.",
+    ),
     _file("--json", "Write the report as JSON; - is stdout."),
     _file("--html", "Write the report as one offline page."),
     _file("--junit", "Write the report as JUnit XML."),
     jobs_option,
 )
-_CRITERIA_KEYS = (
+_CRITERIA_KEYS = {
     *("contract", "atol", "rtol", "max_abs", "rmse", "relative_l2"),
-    *("include", "exclude", "allow_dtype_change"),
-)
+    *("include", "exclude", "allow_dtype_change", "judge", "all_files", "rename"),
+}
 
 
 @dataclass(frozen=True)
@@ -151,7 +170,8 @@ def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
         for destination in files.values():
             check_destination(destination, _paths_among(options.values()))
         try:
-            criteria = make_criteria(**{key: options.pop(key) for key in _CRITERIA_KEYS})
+            given = {key: options.pop(key) for key in _CRITERIA_KEYS & options.keys()}
+            criteria = make_criteria(**given)
             return function(judging=Judging(criteria, files), **options)
         except (Exception, KeyboardInterrupt) as error:
             # Some inputs may not be known yet, so no file of the user's is replaced.
