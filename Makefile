@@ -30,7 +30,7 @@ test-gpu: $(VENV)/.test
 	TWINRUN_TEST_DEVICE=cuda $(BIN)/pytest tests/gpu --numprocesses 4 -rxs --durations 5
 
 # One of them: make benchmarks ONLY=compare
-ONLY ?= compare shards files engine bisect trace gate launchers pages
+ONLY ?= compare shards files engine engine_onnx_tests bisect trace gate launchers pages
 benchmarks: $(VENV)/.integration
 	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name || exit; done
 

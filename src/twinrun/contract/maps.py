@@ -52,7 +52,7 @@ def name_pattern(pattern: str) -> re.Pattern[str]:
         expression += re.escape(text)
         if name is None:
             continue
-        if not name.isidentifier() or form or conversion or (expression and not text):
+        if not name.isidentifier() or form or conversion or expression.endswith(".*?)"):
             raise ValueError(f"'{pattern}' has a placeholder that cannot be read. {advice}")
         expression += f"(?P={name})" if name in seen else f"(?P<{name}>.*?)"
         seen.add(name)

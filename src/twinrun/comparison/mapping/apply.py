@@ -25,9 +25,11 @@ class _Part(NamedTuple):
 def apply_maps(run: Collection, entries: Sequence[MapEntry], side: Side) -> Collection:
     """Parts that are lost or do not fit give an unreadable row, which cannot pass."""
     items: list[Item] = [*run.tensors, *run.unreadable]
+    files: set[str] = set()
     for entry in entries:
         if entry.side == side:
-            items = _apply(entry, items)
+            files.update(item.stem for item in items)
+            items = _apply(entry, items, files)
     return replace(
         run,
         single_file=run.single_file and len({item.stem for item in items}) <= 1,
@@ -45,7 +47,7 @@ def fit(entry: MapEntry, name: str) -> tuple[str, int, dict[str, str]] | None:
     return None
 
 
-def _apply(entry: MapEntry, items: Sequence[Item]) -> list[Item]:
+def _apply(entry: MapEntry, items: Sequence[Item], files: set[str]) -> list[Item]:
     groups: dict[str, list[_Part]] = defaultdict(list)
     result: dict[str, Item] = {}
     for item in items:
@@ -54,7 +56,7 @@ def _apply(entry: MapEntry, items: Sequence[Item]) -> list[Item]:
         else:
             result[item.name] = item
     _require_every_pattern(entry, groups, items)
-    expected = _expected_ranks(entry, groups, {item.stem for item in items})
+    expected = _expected_ranks(entry, groups, files)
     for name, parts in groups.items():
         parts.sort(key=lambda part: (part.pattern, natural_key(part.item.name)))
         if name in result or (len(parts) > 1 and entry.join is None):

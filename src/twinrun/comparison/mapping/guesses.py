@@ -14,7 +14,7 @@ from twinrun.base.ordering import natural_key
 from twinrun.comparison.mapping.views import combine
 from twinrun.comparison.pairing import Pair
 from twinrun.contract.maps import Join, Side
-from twinrun.tensors.dtypes import Array
+from twinrun.tensors.dtypes import STRING, Array
 from twinrun.tensors.tensor import Tensor
 
 AGREES = 0.1
@@ -41,6 +41,7 @@ class Guess(NamedTuple):
 
 
 def guess_all(pairs: Sequence[Pair]) -> list[Guess]:
+    pairs = [p for p in pairs if all(t.dtype != STRING for t in (p.baseline, p.candidate) if t)]
     left: dict[Side, dict[str, Tensor]] = {
         "baseline": {p.name: p.baseline for p in pairs if p.baseline and not p.candidate},
         "candidate": {p.name: p.candidate for p in pairs if p.candidate and not p.baseline},

@@ -1,6 +1,7 @@
 """What a map makes of its parts. Each result is a view that is read in blocks."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,8 +10,8 @@ import numpy as np
 from twinrun.contract.maps import Join
 from twinrun.sources.storage.scratch import Scratch
 from twinrun.sources.values.stored import ContiguousValues, ViewLayout
-from twinrun.tensors.dtypes import Array, is_integer
-from twinrun.tensors.joined import Joined, join, require_alike
+from twinrun.tensors.dtypes import STRING, Array, is_integer
+from twinrun.tensors.joined import Joined, join, require_alike, tile
 from twinrun.tensors.tensor import ArrayValues, Tensor, Values
 
 _STAGED_ELEMENTS = 1 << 18
@@ -88,19 +89,45 @@ def _staged(tensor: Tensor) -> ContiguousValues:
 def combine(parts: Sequence[Tensor], how: Join | None, order: Sequence[int] | None) -> Tensor:
     """Named as the first part is. Raises ValueError, with the cause, if the parts do not fit."""
     tensor = parts[0]
+    if tensor.dtype == STRING and (how == "sum" or order):
+        raise ValueError("strings cannot be summed or permuted")
+    places = [part.shard for part in parts if part.shard]
+    if how is not None and places and len(parts) < places[0].ranks:
+        raise ValueError(f"its files record {places[0].ranks} ranks, but it has {len(parts)} parts")
     if isinstance(how, int):
-        tensor = join(parts, how)
+        tensor = (
+            _placed(parts)
+            if places and len(places) == places[0].ranks == len(parts)
+            else join(parts, how)
+        )
     elif how == "same":
         tensor = replace(tensor, values=Copies(tuple(parts)))
     elif how == "sum":
         require_alike(parts)
         tensor = replace(tensor, values=Summed(tuple(parts)))
+    if how is not None:
+        tensor = replace(tensor, shard=None, label=None)
     if order is None:
         return tensor
     if len(order) != len(tensor.shape):
         raise ValueError(f"permute has {len(order)} axes, but the shape is {list(tensor.shape)}")
     shape = tuple(tensor.shape[axis] for axis in order)
     return replace(tensor, shape=shape, values=Permuted((tensor,), tuple(order)))
+
+
+def _placed(parts: Sequence[Tensor]) -> Tensor:
+    """A DTensor's shards record their own places, which a mesh of several dimensions needs."""
+    shape: tuple[int, ...] = ()
+    at: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
+    for part in parts:
+        assert part.shard
+        if part.shard.is_partial:
+            raise ValueError(f'{part.name} is one term of a sum, and needs join = "sum"')
+        shape = part.shard.shape
+        if part.size or not math.prod(shape):
+            at[part.shard.corner].append(part)
+    copies = [(c, replace(same[0], values=Copies(tuple(same)))) for c, same in at.items()]
+    return tile(shape, copies)
 
 
 def copies_in(tensor: Tensor) -> Iterator[Sequence[Tensor]]:
