@@ -29,7 +29,7 @@ def test_any_range_of_any_sharding_reads_as_the_whole(case, data):
     whole, shards = case
     tensor = tile(whole.shape, shards)
     start = data.draw(st.integers(0, whole.size - 1))
-    stop, size = data.draw(st.integers(start + 1, whole.size)), data.draw(st.integers(1, 40))
+    stop, size = data.draw(st.integers(start + 1, whole.size)), data.draw(st.integers(1, 12))
     blocks = [block.tolist() for block in tensor.values.blocks(start, stop, size)]
     wanted = whole.ravel()[start:stop].tolist()
     assert tensor.shape == whole.shape

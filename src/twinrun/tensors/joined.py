@@ -8,31 +8,13 @@ from itertools import accumulate
 import numpy as np
 
 from twinrun.tensors.dtypes import Array
+from twinrun.tensors.slabs import reblock
 from twinrun.tensors.tensor import Tensor
 
 Placed = tuple[Sequence[int], Tensor]
 """A shard, after the index of its first element in the whole."""
-_BUFFERED_BLOCKS = 8
-"""Shards that are read in turns share this much memory."""
-
-
-class Cursor:
-    """Hands out a run of a tensor's elements in pieces of any length."""
-
-    def __init__(self, tensor: Tensor, start: int, stop: int, size: int) -> None:
-        self._blocks = tensor.values.blocks(start, stop, size)
-        self._held: Array = np.empty(0)
-
-    def take(self, count: int) -> Array:
-        """Valid until the next call."""
-        pieces = []
-        while count > self._held.size:
-            if self._held.size:
-                pieces.append(self._held.copy())
-                count -= self._held.size
-            self._held = next(self._blocks)
-        last, self._held = self._held[:count], self._held[count:]
-        return np.concatenate([*pieces, last]) if pieces else last
+_SLAB_BLOCKS = 4
+"""Short rows are gathered this many blocks at a time: enough to spread the cost of the calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,52 +29,44 @@ class Joined:
         return all(part.values.splittable for part in self.parts)
 
     def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
-        if start >= stop:
-            return
-        out: Array | None = None
-        cursors: dict[int, Cursor] = {}
+        return reblock(self._pieces(start, stop, size), size)
+
+    def _pieces(self, start: int, stop: int, size: int) -> Iterator[Array]:
         runs = [math.prod(part.shape[self.axis :]) for part in self.parts]
-        *firsts, period = accumulate(runs, initial=0)
-        share = max(1, min(size, size * _BUFFERED_BLOCKS // len(runs)))
+        period, position = sum(runs), start
+        while position < stop:
+            row, column = divmod(position, period)
+            rows = 0 if column else (stop - position) // period
+            at_once = _SLAB_BLOCKS * size // period
+            # A part that is decoded from its start must not be opened again for every row.
+            if rows > 1 and (at_once or not self.splittable):
+                yield from self._gathered(runs, row, row + rows, max(at_once, 1))
+                position += rows * period
+                continue
+            for part, run, end in zip(self.parts, runs, accumulate(runs), strict=True):
+                if (count := min(row * period + end, stop) - position) > 0:
+                    first = row * run + position - (row * period + end - run)
+                    # The block under way is filled first, so that the rest need no copy.
+                    aligned = first + min(count, (start - position) % size)
+                    for low, high in ((first, aligned), (aligned, first + count)):
+                        yield from part.values.blocks(low, high, size) if low < high else ()
+                    position += count
 
-        def before(position: int, index: int) -> int:
-            rows, column = divmod(position, period)
-            return rows * runs[index] + min(max(column - firsts[index], 0), runs[index])
-
-        for first in range(start, stop, size):
-            length = min(size, stop - first)
-            for at, rows, column, width in _rectangles(first, length, period):
-                for index, part in enumerate(self.parts):
-                    low = max(firsts[index] - column, 0)
-                    high = min(firsts[index] + runs[index] - column, width)
-                    if low >= high:
-                        continue
-                    end = before(stop, index)
-                    if index not in cursors:
-                        cursors[index] = Cursor(part, before(start, index), end, share)
-                    piece = cursors[index].take(rows * (high - low))
-                    out = np.empty(length, piece.dtype) if out is None else out
-                    target = _words(out)[at : at + rows * width].reshape(rows, width)
-                    target[:, low:high] = _words(piece).reshape(rows, -1)
-                    if before(first + at + rows * width, index) == end:
-                        del cursors[index]
-            assert out is not None
-            yield out[:length]
+    def _gathered(self, runs: list[int], first: int, last: int, at_once: int) -> Iterator[Array]:
+        """Whole rows. Every part is read once, forward."""
+        filled = [(part, run) for part, run in zip(self.parts, runs, strict=True) if run]
+        streams = (part.values.blocks(first * n, last * n, at_once * n) for part, n in filled)
+        slab: Array | None = None
+        for pieces in zip(*streams, strict=True):
+            rows = pieces[0].size // filled[0][1]
+            slab = np.empty((rows, sum(runs)), pieces[0].dtype) if slab is None else slab[:rows]
+            columns = [_words(piece).reshape(rows, -1) for piece in pieces]
+            np.concatenate(columns, axis=1, out=_words(slab))
+            yield slab.reshape(-1)
 
     def verify(self) -> None:
         for part in self.parts:
             part.values.verify()
-
-
-def _rectangles(first: int, length: int, period: int) -> Iterator[tuple[int, int, int, int]]:
-    """A run of elements as whole rows and pieces of rows: offset, rows, first column, width."""
-    at = 0
-    while at < length:
-        column = (first + at) % period
-        width = min(period - column, length - at)
-        rows = (length - at) // period if width == period else 1
-        yield at, rows, column, width
-        at += rows * width
 
 
 def _words(block: Array) -> Array:
