@@ -28,6 +28,8 @@ def bisect(
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     allow_dtype_change: bool = False,
+    judge: str | Iterable[str] = (),
+    all_files: bool = False,
     jobs: int | None = None,
     **launching: Unpack[LaunchArguments],
 ) -> Report:
@@ -46,6 +48,8 @@ def bisect(
         include=include,
         exclude=exclude,
         allow_dtype_change=allow_dtype_change,
+        judge=judge,
+        all_files=all_files,
     )
     added = [controls] if isinstance(controls, str) else controls
     path = None if plan is None else Path(plan)

@@ -24,6 +24,8 @@ def repeat(
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     allow_dtype_change: bool = False,
+    judge: str | Iterable[str] = (),
+    all_files: bool = False,
     jobs: int | None = None,
     **launching: Unpack[LaunchArguments],
 ) -> Report:
@@ -42,6 +44,8 @@ def repeat(
         include=include,
         exclude=exclude,
         allow_dtype_change=allow_dtype_change,
+        judge=judge,
+        all_files=all_files,
     )
     names = [controls] if isinstance(controls, str) else controls
     options = make_launch_options(**launching)

@@ -56,6 +56,12 @@ _launch_options = stack(
         metavar="HOST:PORT",
         help="Ray: the cluster. Default: $RAY_ADDRESS, or else a local instance.",
     ),
+    click.option("--stdout", is_flag=True, help="What a launch prints is one of its outputs."),
+    click.option(
+        "--shuffle-listings",
+        is_flag=True,
+        help="Give each launch another order of os.listdir and glob, as another file system would.",
+    ),
 )
 
 

@@ -17,10 +17,14 @@ import msgspec
 from msgspec import Struct, field
 
 from twinrun.base.errors import TwinrunError
-from twinrun.base.versioned import decode_versioned
+from twinrun.base.versioned import decode_versioned, require_known_version
 from twinrun.launching.backends.supervised import LaunchResult
+from twinrun.probe.variables import ADDED_IN_EDITION_2
 
 JOURNAL_VERSION = 1
+EDITION = 2
+"""Of the search and the controls. A folder keeps its edition, so that a resume asks for the same
+stages. The second added controls, tries suspects first, and asks more proof of a flaky job."""
 JOURNAL_NAME = "journal.jsonl"
 _NEW_FOLDER = "give a new --dir"
 _OPENING = f'{{"version": {JOURNAL_VERSION}, "id": "'.encode()
@@ -31,6 +35,7 @@ class _Header(Struct):
     id: str
     fingerprint: dict[str, str]
     """A digest for each thing that must not change between launches, by its name in messages."""
+    edition: int = 1
 
 
 class _Entry(Struct, frozen=True, tag_field="event"):
@@ -69,7 +74,8 @@ class Journal:
         """For each launch that was tried again, the latest attempt that had run to its end."""
         self._file = _open_locked(self._path)
         try:
-            self.id = self._load(dict(fingerprint))
+            header = self._load(dict(fingerprint))
+            self.id, self.edition = header.id, header.edition
         except BaseException:
             self.close()
             raise
@@ -89,6 +95,10 @@ class Journal:
         self._append(attempt)
         self._note(attempt)
 
+    @property
+    def is_deleted(self) -> bool:
+        return not self._path.exists()
+
     def close(self) -> None:
         os.close(self._file)
 
@@ -98,17 +108,21 @@ class Journal:
             self.superseded[key] = earlier
         self.attempts[key] = attempt
 
-    def _load(self, fingerprint: dict[str, str]) -> str:
+    def _load(self, fingerprint: dict[str, str]) -> _Header:
         with open(self._file, "rb", closefd=False) as file:
             *lines, torn = file.read().split(b"\n")
         if not lines and not torn.startswith(_OPENING[: len(torn)]):
             raise TwinrunError(f"{self._path} is not a journal of launches. Give a new --dir.")
         if not lines:
             os.ftruncate(self._file, 0)
-            header = _Header(JOURNAL_VERSION, os.urandom(6).hex(), fingerprint)
+            header = _Header(JOURNAL_VERSION, os.urandom(6).hex(), fingerprint, EDITION)
             self._append(header)
-            return header.id
+            return header
         stored: _Header = self._decode(lines, 0, _Header)
+        require_known_version(self._path, stored.edition, EDITION)
+        if stored.edition == 1:
+            for name in ADDED_IN_EDITION_2:
+                fingerprint.pop(f"${name}", None)
         self._refuse_changes(stored.fingerprint, fingerprint)
         for number in range(1, len(lines)):
             entry = self._decode(lines, number, _Defined | Attempt)
@@ -117,7 +131,7 @@ class Journal:
             else:
                 self._stages[entry.stage] = entry.digest
         os.ftruncate(self._file, os.fstat(self._file).st_size - len(torn))
-        return stored.id
+        return stored
 
     def _decode(self, lines: list[bytes], number: int, kind: Any) -> Any:
         try:

@@ -54,6 +54,9 @@ class LaunchOptions:
     wrapper: tuple[str, ...] = ()
     timeout: float | None = None
     warm_caches: bool = False
+    stdout: bool = False
+    """Whether what a launch prints is one of its outputs."""
+    shuffle_listings: bool = False
     launcher: str = "local"
     parallel: int = 1
     gpus: int | None = None
@@ -74,6 +77,17 @@ class LaunchOptions:
         if self.progress:
             self.progress(LaunchProgress("", 0, 0, 0, 0, None, news))
 
+    def as_flags(self) -> list[str]:
+        """For a command that launches in the same way; without --dir, --env and --wrapper."""
+        words = [word for path in self.collect for word in ("--collect", str(path))]
+        if self.launcher != "local":
+            words += ["--launcher", self.launcher]
+        for key in ("outputs", "timeout", *_NEEDS_LAUNCHER):
+            if (value := getattr(self, key)) is not None:
+                words += [_flag(key), str(value)]
+        switches = ("warm_caches", "stdout", "shuffle_listings")
+        return words + [_flag(key) for key in switches if getattr(self, key)]
+
     def _check_cluster(self) -> None:
         if self.launcher not in LAUNCHERS:
             raise TwinrunError(
@@ -82,7 +96,7 @@ class LaunchOptions:
         for key, launchers in _NEEDS_LAUNCHER.items():
             if getattr(self, key) is not None and self.launcher not in launchers:
                 raise TwinrunError(
-                    f"--{key.replace('_', '-')} means nothing to the {self.launcher} launcher. "
+                    f"{_flag(key)} means nothing to the {self.launcher} launcher. "
                     f"Drop it, or add --launcher {' or '.join(launchers)}."
                 )
         for key, least in (("parallel", 1), ("cpus", 1), ("gpus", 0)):
@@ -103,6 +117,10 @@ class LaunchOptions:
                 raise TwinrunError(f"{what} is {part!r}. Give a relative path inside {{out}}.")
 
 
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
 def _stays_inside(part: object) -> bool:
     if not isinstance(part, str) or not part:
         return False
@@ -119,6 +137,8 @@ class LaunchArguments(TypedDict, total=False):
     wrapper: str | CommandLike
     timeout: str | float | None
     warm_caches: bool
+    stdout: bool
+    shuffle_listings: bool
     launcher: str
     parallel: int
     gpus: int | None

@@ -1,21 +1,25 @@
 """Whether what a launch left behind is evidence, and a digest of its values."""
 
+import glob
 import json
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
 from twinrun.base.errors import UnreadableError
-from twinrun.comparison.compare import is_selected
 from twinrun.comparison.pairing import Pair
+from twinrun.comparison.selection import is_selected
 from twinrun.contract import Criteria
 from twinrun.launching.backends.supervisor import REQUEST
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import LaunchOptions
+from twinrun.launching.seal import require_unchanged
 from twinrun.sources import collect
 from twinrun.tensors.tensor import Collection, Tensor
 
@@ -30,11 +34,46 @@ class OutputCheck:
     """Equal when the selected tensors are equal bit for bit."""
     manifest_status: str | None = None
     has_nans: bool = False
+    unjudged: dict[str, str | None] = field(default_factory=dict)
+    """A digest of each file, stream or string that gave no row."""
+    only_numbers: bool = False
+    """Whether every tensor is empty, and what is left are Python numbers such as a step."""
 
 
 def collect_outputs(launch: Launch, options: LaunchOptions) -> Collection:
     path = launch.place.out / (options.outputs or "")
-    return collect(path) if path.exists() else Collection(str(path))
+    found = collect(path) if path.exists() else Collection(str(path))
+    return _with_printed(found, launch.place.stdout) if options.stdout else found
+
+
+def _with_printed(found: Collection, path: Path) -> Collection:
+    if not path.is_file() or not path.stat().st_size:
+        return found
+    printed = collect(path)
+    stem = "<stdout>" if any(tensor.stem == "stdout" for tensor in found.tensors) else "stdout"
+    return replace(
+        found,
+        single_file=False,
+        tensors=[*found.tensors, *(replace(tensor, stem=stem) for tensor in printed.tensors)],
+        unreadable=[*found.unreadable, *printed.unreadable],
+        files=found.files | printed.files,
+    )
+
+
+def judged_outputs(launch: Launch, criteria: Criteria, options: LaunchOptions) -> Collection:
+    """Raises TwinrunError if they are no longer those that the launch left."""
+    found = collect_outputs(launch, options)
+    require_unchanged(launch.place, _files_of(t for t in found.tensors if criteria.selects(t.name)))
+    return found
+
+
+def _files_of(tensors: Iterable[Tensor]) -> dict[Path, Tensor]:
+    """The files on disk, each with one of its tensors. An archive stands for its members."""
+    paths = {tensor.path: tensor for tensor in tensors if tensor.path}
+    return {
+        next(each for each in (Path(path), *Path(path).parents) if each.exists()): tensor
+        for path, tensor in paths.items()
+    }
 
 
 def check_outputs(
@@ -43,10 +82,12 @@ def check_outputs(
     status, problem = _check_manifest(launch.place.out, options.manifest)
     if problem := launch.failure or problem:
         return OutputCheck(problem, manifest_status=status)
-    found = collect_outputs(launch, options)
+    found = judged_outputs(launch, criteria, options)
     tensors = [tensor for tensor in found.tensors if criteria.selects(tensor.name)]
-    problem = _unreadable(found, criteria) or _absent(found, tensors) or _stale(launch, tensors)
-    if problem := problem or _shared(launch, earlier, tensors):
+    files = _files_of(tensors)
+    files.pop(launch.place.stdout, None)  # twinrun's own, so neither stale nor shared.
+    problem = _unreadable(found, criteria) or _absent(found, tensors, options)
+    if problem := problem or _stale(launch, files) or _shared(launch, earlier, files):
         return OutputCheck(problem, manifest_status=status)
     digest = xxhash.xxh3_128()
     try:
@@ -54,7 +95,23 @@ def check_outputs(
     except UnreadableError as error:
         return OutputCheck(f"left an unreadable output: {error}", manifest_status=status)
     problem = _all_nan(tensors, nans)
-    return OutputCheck(problem, digest.hexdigest(), status, has_nans=bool(problem))
+    arrays = [tensor for tensor in tensors if not tensor.is_number]
+    return OutputCheck(
+        problem,
+        digest.hexdigest(),
+        status,
+        has_nans=bool(problem),
+        unjudged={s.name: _digest(s.content) for s in found.skipped if criteria.selects(s.name)},
+        only_numbers=bool(arrays) and not any(tensor.size for tensor in arrays),
+    )
+
+
+def _digest(content: Tensor | None) -> str | None:
+    with suppress(UnreadableError):
+        if content is not None:
+            _scan(replace(content, stem="", key=""), digest := xxhash.xxh3_128())
+            return digest.hexdigest()
+    return None
 
 
 def _check_manifest(
@@ -86,7 +143,7 @@ def _unreadable(found: Collection, criteria: Criteria) -> str | None:
     return None
 
 
-def _absent(found: Collection, selected: list[Tensor]) -> str | None:
+def _absent(found: Collection, selected: list[Tensor], options: LaunchOptions) -> str | None:
     if any(tensor.size for tensor in selected):
         return None
     if selected:
@@ -95,23 +152,28 @@ def _absent(found: Collection, selected: list[Tensor]) -> str | None:
         return "wrote no tensor that --include and --exclude select"
     if found.not_compared:
         first = Path(found.not_compared[0]).name
-        return f"wrote no tensors, only files such as {first}. Save arrays as .npy, .pt or the like"
+        return (
+            f"wrote no tensors, only files such as {first}. "
+            "Save arrays as .npy, .pt or the like, or add --all-files"
+        )
+    if options.stdout:
+        return f"printed nothing, and wrote nothing to {found.origin}. Its stderr does not count"
     return (
-        f"wrote nothing to {found.origin}. "
-        "Have it write to {out} or $TWINRUN_OUT, or name its fixed output with --collect"
+        f"wrote nothing to {found.origin}. Have it write to {{out}} or $TWINRUN_OUT, name its "
+        "fixed output with --collect, or add --stdout if it prints its results"
     )
 
 
-def _stale(launch: Launch, tensors: list[Tensor]) -> str | None:
+def _stale(launch: Launch, paths: dict[Path, Tensor]) -> str | None:
     """Two launches that show the same old file would agree whatever they computed."""
     place = launch.place
-    paths = {Path(tensor.path): tensor for tensor in tensors if tensor.path}
     untouched = {place.out / name for name in launch.result.stale}
     for path, tensor in paths.items():
         if path in untouched:
+            rows = shlex.quote(f"{glob.escape(tensor.stem)}*")
             return (
                 f"did not write {path.name}, which is stale: it was there before the launch. "
-                f"If it is not an output, add --exclude '{tensor.stem}*'"
+                f"If it is not an output, add --exclude {rows}"
             )
     request = place.private / REQUEST  # Its time is by the same clock as the outputs' times.
     if request.exists() and paths and max(map(_changed, paths)) < _changed(request) - 2:
@@ -119,11 +181,11 @@ def _stale(launch: Launch, tensors: list[Tensor]) -> str | None:
     return None
 
 
-def _shared(launch: Launch, earlier: Sequence[Launch], tensors: list[Tensor]) -> str | None:
+def _shared(launch: Launch, earlier: Sequence[Launch], paths: Iterable[Path]) -> str | None:
     """A file that each launch rewrites, and links to, would only be compared with itself."""
     out = launch.place.out
     own = launch.place.folder.resolve() / out.name
-    for path in map(Path, dict.fromkeys(tensor.path for tensor in tensors if tensor.path)):
+    for path in paths:
         if not (target := path.resolve()).is_relative_to(own):
             return f"left {path.name} as a link to {target}, which launches share. Write a copy"
         if path.stat().st_nlink > 1:

@@ -140,11 +140,13 @@ class Scheduler:
             raise TwinrunError(
                 f"cannot make {error.filename}: {error.strerror}. Fix that, {_RESUME}."
             ) from None
-        write_request(job.folder, make_request(spec, place, self._options))
+        write_request(job.folder, make_request(spec, index, place, self._options))
         launcher.start(job)
 
     def _record_ending(self, spec: StageSpec, ending: Ending) -> str:
         """Record how a job ended, and say so in a line."""
+        if self._journal.is_deleted:  # Or the launch would count as lost, and be tried again.
+            raise FileNotFoundError(self._root / JOURNAL_NAME)
         attempt = self._active.pop(ending.job)
         self._running_since.pop(ending.job, None)
         place = self._place(spec, attempt)

@@ -6,6 +6,7 @@ a caller that asks the same questions in the same order resumes without knowing 
 
 import dataclasses
 import os
+import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import xxhash
 
+from twinrun.base.atomic import working_folder
 from twinrun.base.errors import TwinrunError
 from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
@@ -31,9 +33,15 @@ DEFAULT_PARENT = Path("twinrun-runs")
 
 class Session:
     def __init__(
-        self, root: Path, scheduler: Scheduler, criteria: Criteria, options: LaunchOptions
+        self,
+        root: Path,
+        scheduler: Scheduler,
+        criteria: Criteria,
+        options: LaunchOptions,
+        edition: int,
     ) -> None:
         self.root = root
+        self.edition = edition
         self._scheduler = scheduler
         self._criteria = dataclasses.replace(criteria, equal_nan=True)
         self._options = options
@@ -44,6 +52,8 @@ class Session:
 
         It ends at a launch that cannot be judged, and with `stop_early` at one that disagrees.
         """
+        controls = tuple(control.in_edition(self.edition) for control in spec.controls)
+        spec = dataclasses.replace(spec, controls=controls)
         stage = self._stages.get(spec.name)
         if stage is None or len(stage.launches) > count:
             stage = StageBuilder(spec, self.root, self._criteria, self._options)
@@ -92,6 +102,13 @@ def open_session(
     A resume is refused if the command, the contract or anything in `frozen` has changed. The keys
     of `frozen` name its values in that message: `{"the plan": plan}`.
     """
+    if (home := working_folder()) is None:
+        raise TwinrunError("the working folder was deleted. Change to one that exists.")
+    if criteria.contract.maps and purpose != "locate":
+        raise TwinrunError(
+            f"{purpose} compares a job with itself, so its rows pair as they are named. "
+            "Give a contract without [[map]]."
+        )
     folder = options.dir or DEFAULT_PARENT / _new_name(purpose)
     root = Path(os.path.abspath(folder))
     for source in options.collect:
@@ -112,10 +129,30 @@ def open_session(
         else:
             options.announce(f"launching in {folder}")
         try:
-            yield Session(root, scheduler, criteria, options)
+            yield Session(root, scheduler, criteria, options, journal.edition)
         except KeyboardInterrupt:
-            options.announce(f"to resume, run the same command with --dir {folder}")
+            options.announce(
+                f"to resume, run the same command with --dir {shlex.quote(str(folder))}"
+            )
             raise
+        except (OSError, TwinrunError):
+            _require_folders(home, folder, journal)
+            raise
+        _require_folders(home, folder, journal)
+
+
+def _require_folders(home: str, folder: Path, journal: Journal) -> None:
+    """When one has gone, that is the cause, whatever failed first."""
+    if working_folder() is None:
+        raise TwinrunError(
+            f"the working folder {home} was deleted while launches ran. "
+            "Restore it, change to it again, and run the same command."
+        ) from None
+    if journal.is_deleted:
+        raise TwinrunError(
+            f"{folder} was deleted while launches ran, and their results with it. "
+            "Run the same command to start again."
+        ) from None
 
 
 def _new_name(purpose: str) -> str:
@@ -127,6 +164,7 @@ def _identity(
 ) -> dict[str, object]:
     """Whatever would make old launches answer another question than the one now asked."""
     selection = [criteria.include, criteria.exclude, criteria.allow_dtype_change]
+    switches = {"--stdout": options.stdout, "--shuffle-listings": options.shuffle_listings}
     return {
         "the command": [*options.wrapper, *command],
         "the contract": criteria.contract.sha256,
@@ -135,6 +173,8 @@ def _identity(
         "the launcher or its resources": [options.launcher, options.gpus, options.cpus],
         "--env": dict(options.env),
         "--warm-caches": options.warm_caches,
+        # Left out when off, as they are in journals from before these options.
+        **{option: True for option, given in switches.items() if given},
         **{f"${name}": value for name, value in numeric_variables(os.environ).items()},
         **{word: _script_digest(word) for word in command if word.endswith((".py", ".sh"))},
     }

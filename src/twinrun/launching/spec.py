@@ -19,8 +19,16 @@ from twinrun.launching.options import LaunchOptions
 from twinrun.launching.settings import PRIVATE_FOLDER
 
 # Through a shared compile cache, the second launch would copy the first one's tuning choices.
-_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "VLLM_CACHE_ROOT")
-_CACHES_OFF_BY_DEFAULT = ("JAX_COMPILATION_CACHE_DIR",)
+_CACHES = {
+    "TORCHINDUCTOR_CACHE_DIR": "torchinductor",
+    "TRITON_CACHE_DIR": "triton",
+    "VLLM_CACHE_ROOT": "vllm",
+    "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR": "vllm-flashinfer",
+    "SGLANG_CACHE_DIR": "sglang",
+    "FLASHINFER_AUTOTUNE_CACHE_DIR": "flashinfer",  # Its compiled kernels stay where they are.
+}
+_CACHES_OFF = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+"""A folder that the script gives JAX would beat any that a variable names."""
 _LONGEST_FOLDER_NAME = 80
 
 
@@ -75,6 +83,11 @@ class LaunchPlace:
         return self.folder / "log.txt"
 
     @property
+    def stdout(self) -> Path:
+        """With `--stdout`, what the launch printed."""
+        return self.folder / "stdout.txt"
+
+    @property
     def private(self) -> Path:
         return self.folder / PRIVATE_FOLDER
 
@@ -89,11 +102,14 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def make_request(spec: StageSpec, place: LaunchPlace, options: LaunchOptions) -> LaunchRequest:
+def make_request(
+    spec: StageSpec, index: int, place: LaunchPlace, options: LaunchOptions
+) -> LaunchRequest:
     """Also puts the probe in its place."""
     caches = _cold_caches(place, options)
     base = {**os.environ, **caches, **options.env}
-    probed = launch_environment(spec.controls, base, place.probe, spec.tracer)
+    shuffle = (spec.name, index) if options.shuffle_listings else None
+    probed = launch_environment(spec.controls, base, place.probe, spec.tracer, shuffle)
     return LaunchRequest(
         name=place.name,
         command=spec.full_command(options.wrapper),
@@ -102,6 +118,7 @@ def make_request(spec: StageSpec, place: LaunchPlace, options: LaunchOptions) ->
         cwd=os.getcwd(),
         out=str(place.out),
         log=str(place.log),
+        stdout=str(place.stdout) if options.stdout else None,
         timeout=options.timeout,
         collect=[str(path) for path in options.collect],
     )
@@ -120,5 +137,5 @@ def planned_commands(spec: StageSpec, count: int, options: LaunchOptions) -> lis
 def _cold_caches(place: LaunchPlace, options: LaunchOptions) -> dict[str, str]:
     if options.warm_caches:
         return {}
-    in_use = [*_CACHES, *(name for name in _CACHES_OFF_BY_DEFAULT if name in os.environ)]
-    return {name: str(place.private / "cache" / name.split("_")[0].lower()) for name in in_use}
+    folders = {name: str(place.private / "cache" / folder) for name, folder in _CACHES.items()}
+    return {**folders, **_CACHES_OFF}

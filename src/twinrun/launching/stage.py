@@ -8,14 +8,21 @@ from twinrun.base.atomic import write_atomically
 from twinrun.base.errors import TwinrunError
 from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
-from twinrun.launching.controls.receipts import ControlStatus, check_controls
-from twinrun.launching.grouping import LaunchPair, ResultGroups
+from twinrun.launching import cautions
+from twinrun.launching.controls.receipts import (
+    ControlStatus,
+    check_controls,
+    may_use_torch,
+    sites_of,
+)
+from twinrun.launching.grouping import ResultGroups
 from twinrun.launching.launch import Launch, log_tail
 from twinrun.launching.options import LaunchOptions
-from twinrun.launching.outputs import OutputCheck, check_outputs, collect_outputs
+from twinrun.launching.outputs import OutputCheck, check_outputs, judged_outputs
 from twinrun.launching.settings import setting_changes
 from twinrun.launching.spec import StageSpec
-from twinrun.report.document import Report, new_report, strict_json
+from twinrun.probe.startup import SHUFFLE
+from twinrun.report.document import Report, amend, new_report, strict_json
 from twinrun.report.stages import Run, Stage
 
 
@@ -23,14 +30,20 @@ from twinrun.report.stages import Run, Stage
 class StageResult:
     stage: Stage
     """For the report. `repeatable` is the outcome, and `runs[i].result` each launch's group."""
+    spec: StageSpec
     launches: list[Launch]
     comparison: Report
     """Of the pair that decided the stage, as written to `stage.comparison`."""
     statuses: list[ControlStatus]
     """What became of the controls, launch after launch."""
-    warnings: list[str]
+    digests: frozenset[str]
+    """Of the launches' outputs."""
     has_nans: bool
     """Whether NaNs are the stage's problem."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.comparison.warnings
 
 
 class StageBuilder:
@@ -45,6 +58,7 @@ class StageBuilder:
         self._criteria = criteria
         self._options = options
         self._runs: list[Run] = []
+        self._outputs: list[OutputCheck] = []
         self._statuses: list[ControlStatus] = []
         self._groups = ResultGroups(self._compare, _is_exact(criteria))
         self._problem: str | None = None
@@ -58,6 +72,7 @@ class StageBuilder:
     def add(self, launch: Launch) -> None:
         outputs = check_outputs(launch, self.launches, self._criteria, self._options)
         self.launches.append(launch)
+        self._outputs.append(outputs)
         problem = outputs.problem or self._check_controls(launch)
         if problem:
             self._problem = f"{launch.place.name} {problem}"
@@ -75,6 +90,8 @@ class StageBuilder:
         differ = len(groups.members) > 1
         judged = differ or (self._problem is None and len(self.launches) > 1)
         comparison = self._write_comparison()
+        receipts = [receipt for launch in self.launches for receipt in launch.receipts]
+        shuffled = self._options.shuffle_listings
         stage = Stage(
             name=self._spec.name,
             controls=[control.name for control in self._spec.controls],
@@ -89,10 +106,17 @@ class StageBuilder:
             problem=self._problem,
             inconclusive=self._inconclusive,
             log_tail=self._log_tail,
+            traceable=may_use_torch(receipts),
+            listings=sites_of(receipts).get(SHUFFLE, []) if shuffled else None,
         )
-        warnings = self._warnings(comparison)
         return StageResult(
-            stage, list(self.launches), comparison, list(self._statuses), warnings, self._has_nans
+            stage,
+            self._spec,
+            list(self.launches),
+            comparison,
+            list(self._statuses),
+            frozenset(digest for group in groups.members for digest in group),
+            self._has_nans,
         )
 
     def _check_controls(self, launch: Launch) -> str | None:
@@ -110,7 +134,9 @@ class StageBuilder:
         )
 
     def _report(self, *pair: Launch, hash_files: bool = False) -> Report:
-        baseline, candidate = (collect_outputs(launch, self._options) for launch in pair)
+        baseline, candidate = (
+            judged_outputs(launch, self._criteria, self._options) for launch in pair
+        )
         try:
             return compare_collections(baseline, candidate, self._criteria, hash_files=hash_files)
         except TwinrunError as error:
@@ -132,40 +158,32 @@ class StageBuilder:
         else:
             errors = [self._problem] if self._problem else []
             report = new_report("compare", self._criteria, errors=errors)
+        report = self._with_cautions(report)
         write_atomically(self._path, strict_json(report))
         return report
 
-    def _warnings(self, comparison: Report) -> list[str]:
-        warnings = [
-            f"the control {each.control} is unconfirmed: {each.reason}"
-            if each.state == "unconfirmed"
-            else f"the control {each.control} had nothing to act on: {each.reason}"
-            for each in self._statuses
-            if each.state in ("unconfirmed", "idle")
+    def _with_cautions(self, report: Report) -> Report:
+        """The pair's report, which also speaks for the stage's other launches."""
+        elsewhere = cautions.differing_elsewhere(self._outputs, report) if report.rows else []
+        found = [
+            *cautions.about_controls(self._statuses),
+            *cautions.about_launches(self.launches, self._outputs, self._options),
+            *cautions.about_unjudged(elsewhere),
         ]
-        warnings += comparison.warnings
-        if self._groups.deciding and comparison.verdict == "fail":
-            warnings += _unlike_hardware(self._groups.deciding)
-        return list(dict.fromkeys(warnings))
+        if self._groups.deciding and report.verdict == "fail":
+            found += cautions.about_hardware(self._groups.deciding)
+        return amend(
+            report,
+            caveats=[*report.caveats, *(each.caveat for each in found if each.caveat)],
+            warnings=list(dict.fromkeys([*(each.warning for each in found), *report.warnings])),
+            skipped=list({item.name: item for item in (*report.skipped, *elsewhere)}.values()),
+        )
 
 
 def _is_exact(criteria: Criteria) -> bool:
     contract = criteria.contract
-    lenient = any(r.limits or r.allow_dtype_change or not r.gate for r in contract.rules)
-    return not (lenient or contract.judges or criteria.allow_dtype_change)
-
-
-def _unlike_hardware(pair: LaunchPair) -> list[str]:
-    first, second = pair
-    if first.device == second.device and first.result.cpu == second.result.cpu:
-        return []
-    kinds = [each.device if first.device != second.device else each.result.cpu for each in pair]
-    where = [f"{kind} on {each.result.host}" for kind, each in zip(kinds, pair, strict=True)]
-    return [
-        f"launches that disagree ran on different hardware ({' and '.join(where)}), which is "
-        f"another question than repeatability. Pin them with --host {first.result.host}, "
-        "in a new --dir"
-    ]
+    lenient = any(r.allow_dtype_change or not r.gate for r in contract.rules)
+    return not (lenient or contract.has_limits or criteria.allow_dtype_change)
 
 
 def _as_run(launch: Launch, outputs: OutputCheck, group: int | None, problem: str | None) -> Run:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from typing import Any
 
+from .listings import sort_listings
 from .switches import Switch
 
 SEED = 0
@@ -25,6 +26,7 @@ def _seed(switch: Switch) -> None:
     switch.on_import("random", seed_python)
     switch.on_import("numpy.random", lambda random: random.seed(SEED))
     switch.on_import("torch", lambda torch: torch.manual_seed(SEED))
+    switch.on_import("onnxruntime", lambda runtime: runtime.set_seed(SEED))
 
 
 def _entropy(switch: Switch) -> None:
@@ -90,7 +92,21 @@ def _single_thread(switch: Switch) -> None:
     def watch(torch: Any) -> None:
         switch.expect("torch.get_num_threads()", torch.get_num_threads, 1)
 
+    def hold_joblib(module: Any) -> None:
+        """Its variable bounds `n_jobs=-1`, and not a number that the script gives."""
+        original = module.Parallel.__init__
+
+        @wraps(original)
+        def init(parallel: Any, *args: Any, **options: Any) -> None:
+            original(parallel, *args, **options)
+            if (parallel.n_jobs or 1) > 1:
+                switch.note_caller("joblib")
+                parallel.n_jobs = 1
+
+        module.Parallel.__init__ = init
+
     switch.on_import("torch", watch)
+    switch.on_import("joblib.parallel", hold_joblib)
 
 
 def _deterministic_algorithms(switch: Switch, warn_only: bool = False) -> None:
@@ -134,6 +150,27 @@ def _inductor_deterministic(switch: Switch) -> None:
     switch.on_import("torch._dynamo", renew)
 
 
+def _triton_tuning_off(switch: Switch) -> None:
+    """Every config that can run gets the same time, so the tuner takes the first of them."""
+
+    def run_once(kernel: Callable[[], object], *_: Any, **__: Any) -> list[float]:
+        kernel()
+        return [0.0] * 3
+
+    def apply(module: Any) -> None:
+        original = module.Autotuner._bench
+
+        def bench(tuner: Any, *args: Any, **options: Any) -> list[float]:
+            tuner.do_bench = run_once  # Before Triton 3.2 this is unused, and the time is ignored.
+            times = original(tuner, *args, **options)
+            failed = float("inf") in (times if isinstance(times, (list, tuple)) else [times])
+            return [float("inf") if failed else 0.0] * 3
+
+        module.Autotuner._bench = bench
+
+    switch.on_import("triton.runtime.autotuner", apply)
+
+
 def _jit_fuser_off(switch: Switch) -> None:
     def apply(torch: Any) -> None:
         torch._C._jit_set_texpr_fuser_enabled(False)
@@ -165,6 +202,8 @@ HOOKS: dict[str, Callable[[Switch], None]] = {
     "deterministic-algorithms-warn": partial(_deterministic_algorithms, warn_only=True),
     "cudnn-benchmark-off": _cudnn_benchmark_off,
     "inductor-deterministic": _inductor_deterministic,
+    "triton-tuning-off": _triton_tuning_off,
+    "listing-order": sort_listings,
     "jit-fuser-off": _jit_fuser_off,
     "math-attention": _math_attention,
 }

@@ -1,4 +1,4 @@
-"""This process's rank, actions to run when it exits, and the line that called the probe."""
+"""This process's rank, and actions to run when it exits."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE"),
@@ -15,9 +15,12 @@ _RANK_VARIABLES = (
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
 _exit_actions: list[Callable[[], object]] = []
+_last_group: list[tuple[int, int]] = []
 
 
 def rank_and_world_size() -> tuple[int | None, int | None]:
+    if _last_group:
+        return _last_group[-1]
     distributed = sys.modules.get("torch.distributed")
     if distributed and getattr(distributed, "is_initialized", bool)():
         return distributed.get_rank(), distributed.get_world_size()
@@ -26,6 +29,28 @@ def rank_and_world_size() -> tuple[int | None, int | None]:
         if rank.isdecimal():
             return int(rank), int(size) if size.isdecimal() else None
     return None, None
+
+
+def rank_variable() -> str | None:
+    return next((rank for rank, _ in _RANK_VARIABLES if rank in os.environ), None)
+
+
+def is_spawned_worker() -> bool:
+    process = sys.modules.get("multiprocessing.process")
+    return bool(process and getattr(process, "_parent_process", None))
+
+
+def remember_groups(c10d: Any, on_join: Callable[[], object]) -> None:
+    """A rank that was spawned, and has destroyed its group, has nothing else to tell its rank."""
+
+    def update(group: Any) -> None:
+        original(group)
+        if hasattr(group, "rank"):
+            _last_group.append((group.rank(), group.size()))
+            on_join()
+
+    if hasattr(c10d, "_update_default_pg"):
+        original, c10d._update_default_pg = c10d._update_default_pg, update
 
 
 def at_exit(action: Callable[[], object]) -> None:
@@ -53,14 +78,3 @@ def _with_exit_actions(leave: Callable[[int], NoReturn]) -> Callable[[int], NoRe
             leave(status)
 
     return _exit
-
-
-def calling_line(skipping: tuple[str, ...]) -> str:
-    """`file:line` of the nearest caller outside the probe and the packages named."""
-    frame = sys._getframe()
-    while frame.f_back:
-        module = str(frame.f_globals.get("__name__"))
-        if module.partition(".")[0] not in (*skipping, __name__.partition(".")[0]):
-            break
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

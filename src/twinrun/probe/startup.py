@@ -11,9 +11,11 @@ from importlib import import_module
 from typing import Any
 
 from . import survey
+from .clues import Clues
 from .hooks import HOOKS
 from .imports import when_imported
-from .process import at_exit, rank_and_world_size
+from .listings import shuffle_listings
+from .process import at_exit, is_spawned_worker, rank_and_world_size, rank_variable, remember_groups
 from .streams import Streams
 from .switches import Switch
 from .variables import numeric_variables
@@ -21,6 +23,8 @@ from .variables import numeric_variables
 REQUEST = "request.json"
 RECEIPTS = "receipts"
 RECEIPT_VERSION = 1
+SHUFFLE = "shuffle-listings"
+"""The name under which a receipt has the lines whose listings were shuffled."""
 
 _started: list[str] = []
 
@@ -37,25 +41,35 @@ def start(probe_dir: str) -> None:
         switches.append(Switch(control, streams))
         if control["hook"]:
             HOOKS[control["hook"]](switches[-1])
-    receipt = _Receipt(probe_dir, switches)
+    clues = None if switches or request["tracer"] is not None else Clues()
+    if request["shuffle"]:
+        switches.append(Switch({"name": SHUFFLE, "env": {}, "env_words": {}, "flags": {}}, streams))
+        shuffle_listings(switches[-1], *request["shuffle"])
+    receipt = _Receipt(probe_dir, switches, clues)
+    update = partial(receipt.write, finished=False)
     at_exit(partial(receipt.write, finished=True))
     os.register_at_fork(after_in_child=receipt.begin_fork)
-    when_imported("torch", lambda _: receipt.write(finished=False))
+    for modules in survey.USED_IF_IMPORTED.values():
+        for module in modules:
+            when_imported(module, lambda _: update())
+    when_imported("torch.distributed.distributed_c10d", partial(remember_groups, on_join=update))
     if request["tracer"] is not None:
         when_imported("torch", lambda _: _install_tracer(request["tracer"], probe_dir))
-    receipt.write(finished=False)
+    update()
 
 
 def _install_tracer(request: dict[str, Any], probe_dir: str) -> None:
-    import_module(".tracer", __package__).install(request, probe_dir)
+    module = ".layers" if "layers" in request else ".tracer"
+    import_module(module, __package__).install(request, probe_dir)
 
 
 class _Receipt:
     """Written early, in case the process is killed, and again at exit with the readings."""
 
-    def __init__(self, probe_dir: str, switches: list[Switch]) -> None:
+    def __init__(self, probe_dir: str, switches: list[Switch], clues: Clues | None) -> None:
         self._folder = os.path.join(probe_dir, RECEIPTS)
         self._switches = switches
+        self._clues = clues
         self._started = time.time()
         self._forked = False
 
@@ -66,7 +80,7 @@ class _Receipt:
 
     def write(self, finished: bool) -> None:
         content = {**self._identity(), "finished": finished}
-        content.update(self._readings() if finished else {"uses": self._early_uses()})
+        content.update(self._readings() if finished else {"uses": survey.uses_by_import()})
         name = f"{content['host']}-{content['pid']}-{self._started:.6f}"
         path = os.path.join(self._folder, name)
         try:
@@ -87,17 +101,22 @@ class _Receipt:
             "script": (getattr(sys, "argv", None) or [""])[0],
             "rank": rank,
             "world_size": world_size,
+            "worker": self._forked or is_spawned_worker(),
+            "rank_variable": rank_variable(),
+            "imported": survey.imported(),
         }
 
-    def _early_uses(self) -> list[str]:
-        return [name for name in ("numpy", "torch") if name in sys.modules]
-
     def _readings(self) -> dict[str, Any]:
+        callers = {switch.name: switch.callers for switch in self._switches if switch.callers}
+        every = [caller for each in callers.values() for caller in each]
         return {
             "uses": survey.uses(),
             "ran_other_programs": survey.ran_other_programs(),
             "problems": {switch.name: switch.problems() for switch in self._switches},
-            "sites": {switch.name: switch.sites for switch in self._switches if switch.sites},
+            "sites": {name: [caller.line for caller in each] for name, each in callers.items()},
+            "library_sites": {c.line: c.library_line for c in every if c.library_line},
+            "generators": self._clues.generators() if self._clues else {},
+            "clues": self._clues.seen() if self._clues else [],
             "versions": survey.versions(),
             "devices": survey.devices(),
             "threads": survey.threads(),

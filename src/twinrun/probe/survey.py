@@ -11,23 +11,35 @@ _LIBRARIES = """
     numpy torch triton jax tensorflow vllm sglang transformers diffusers onnxruntime openvino
     tensorrt cupy scipy
 """
-_USED_IF_IMPORTED = {
+_POOLS = "joblib numba numexpr cv2 tokenizers polars dask"
+USED_IF_IMPORTED = {
     "numpy": ("numpy",),
     "torch": ("torch",),
     "inductor": ("torch._inductor.graph",),
     "xla": ("jaxlib", "tensorflow", "torch_xla"),
     "vllm": ("vllm",),
+    "triton": ("triton.runtime.autotuner",),
+    "transformers": ("transformers",),
 }
+
+
+def imported() -> list[str]:
+    """The libraries that decide which lines of a cure are worth printing."""
+    return [name for name in (_LIBRARIES + _POOLS).split() if name in sys.modules]
+
+
+def uses_by_import() -> list[str]:
+    return [use for use, names in USED_IF_IMPORTED.items() if any(map(sys.modules.get, names))]
 
 
 def uses() -> list[str]:
     """The parts of the stack in use, by the names that the catalogue's `needs` give them."""
-    found = {use for use, names in _USED_IF_IMPORTED.items() if any(map(sys.modules.get, names))}
-    mapped = _attempt(_mapped_files) or ""
+    found = set(uses_by_import())
+    mapped = attempt(_mapped_files) or ""
     torch = sys.modules.get("torch")
-    if "/dev/nvidia" in mapped or (torch and _attempt(lambda: torch.cuda.is_initialized())):
+    if "/dev/nvidia" in mapped or (torch and attempt(lambda: torch.cuda.is_initialized())):
         found.add("cuda")
-    if "libmkl" in mapped or (torch and _attempt(lambda: torch._C.has_mkl)):
+    if "libmkl" in mapped or (torch and attempt(lambda: torch._C.has_mkl)):
         found.add("mkl")
     return sorted(found)
 
@@ -37,31 +49,31 @@ def versions() -> dict[str, str]:
     for name in _LIBRARIES.split():
         found[name] = getattr(sys.modules.get(name), "__dict__", {}).get("__version__")
     if torch := sys.modules.get("torch"):
-        found["cuda"] = _attempt(lambda: torch.version.cuda)
-        if _attempt(lambda: torch.cuda.is_initialized()):
-            found["cudnn"] = _attempt(lambda: torch.backends.cudnn.version())
-            found["nccl"] = _attempt(lambda: ".".join(map(str, torch.cuda.nccl.version())))
-            found["nvidia-driver"] = _attempt(lambda: _read("/sys/module/nvidia/version").strip())
+        found["cuda"] = attempt(lambda: torch.version.cuda)
+        if attempt(lambda: torch.cuda.is_initialized()):
+            found["cudnn"] = attempt(lambda: torch.backends.cudnn.version())
+            found["nccl"] = attempt(lambda: ".".join(map(str, torch.cuda.nccl.version())))
+            found["nvidia-driver"] = attempt(lambda: _read("/sys/module/nvidia/version").strip())
     return {name: str(version) for name, version in found.items() if version}
 
 
 def devices() -> list[str]:
     """The processor, then each GPU if the job started CUDA."""
-    names = [_attempt(_processor) or os.uname().machine]
+    names = [attempt(_processor) or os.uname().machine]
     cuda: Any = sys.modules.get("torch.cuda")
-    if cuda and _attempt(lambda: cuda.is_initialized()):
-        names += _attempt(lambda: list(map(cuda.get_device_name, range(cuda.device_count())))) or []
+    if cuda and attempt(lambda: cuda.is_initialized()):
+        names += attempt(lambda: list(map(cuda.get_device_name, range(cuda.device_count())))) or []
     return names
 
 
 def threads() -> Any:
     torch = sys.modules.get("torch")
-    return _attempt(lambda: torch.get_num_threads()) if torch else None
+    return attempt(lambda: torch.get_num_threads()) if torch else None
 
 
 def torch_seed() -> Any:
     torch = sys.modules.get("torch")
-    return _attempt(lambda: torch.initial_seed()) if torch else None
+    return attempt(lambda: torch.initial_seed()) if torch else None
 
 
 def torch_flags() -> dict[str, str]:
@@ -74,7 +86,7 @@ def torch_flags() -> dict[str, str]:
         "cudnn.benchmark": lambda: torch.backends.cudnn.benchmark,
         "cudnn.deterministic": lambda: torch.backends.cudnn.deterministic,
     }
-    values = {name: _attempt(read) for name, read in readers.items()} if torch else {}
+    values = {name: attempt(read) for name, read in readers.items()} if torch else {}
     return {f"torch.{name}": str(value) for name, value in values.items() if value is not None}
 
 
@@ -84,7 +96,7 @@ def ran_other_programs() -> bool:
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
 
 
-def _attempt(read: Callable[[], Any]) -> Any:
+def attempt(read: Callable[[], Any]) -> Any:
     """A release that lacks one reading must not cost the whole receipt."""
     try:
         return read()

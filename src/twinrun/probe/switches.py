@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
+from .callers import Caller, find_caller
 from .imports import when_imported
-from .process import calling_line
 from .streams import Streams
 
 _MOST_SITES = 8
@@ -20,7 +20,8 @@ class Switch:
     def __init__(self, request: dict[str, Any], streams: Callable[[], Streams]) -> None:
         self.name: str = request["name"]
         self.streams = streams
-        self.sites: list[str] = []
+        self._callers: dict[str, Caller] = {}
+        self._importers: dict[str, Caller] = {}
         self._faults: list[str] = []
         self._readings: list[tuple[str, Callable[[], object], object]] = []
         for variable, value in request["env"].items():
@@ -46,8 +47,18 @@ class Switch:
 
     def note_caller(self, *skipping: str) -> None:
         """Remember the line of the job that this control stepped in for."""
-        if len(self.sites) < _MOST_SITES and (site := calling_line(skipping)) not in self.sites:
-            self.sites.append(site)
+        if len(self._callers) < _MOST_SITES:
+            self.note(find_caller(*skipping))
+
+    def note(self, caller: Caller) -> None:
+        noted = self._importers if caller.is_import else self._callers
+        if len(noted) < _MOST_SITES:
+            noted.setdefault(caller.line, caller)
+
+    @property
+    def callers(self) -> list[Caller]:
+        """Many libraries make a generator as they are imported, which is seldom the cause."""
+        return list((self._callers or self._importers).values())
 
     def problems(self) -> list[str]:
         found = list(self._faults)

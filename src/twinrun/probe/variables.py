@@ -19,6 +19,8 @@ _NUMERIC = (
     *("VLLM_BATCH_INVARIANT", "VLLM_ENABLE_V1_MULTIPROCESSING", "VLLM_ATTENTION_BACKEND"),
     *("VLLM_MARLIN_USE_ATOMIC_ADD", "VLLM_TRITON_FORCE_FIRST_CONFIG"),
 )
+ADDED_IN_EDITION_2 = ("FLASH_ATTENTION_DETERMINISTIC", "LOKY_MAX_CPU_COUNT", "RAYON_NUM_THREADS")
+"""A journal of the first edition did not record these."""
 _NEVER = ("*_DIR", "*_PATH", "*_ROOT", "*_URL", "*KEY*", "*TOKEN*", "*SECRET*", "*PASS*", "*_LIB_*")
 
 
@@ -26,6 +28,7 @@ def numeric_variables(environment: Mapping[str, str]) -> dict[str, str]:
     import re  # Late, like all that the job itself may never import.
     from fnmatch import translate
 
-    numeric, never = (re.compile("|".join(map(translate, globs))) for globs in (_NUMERIC, _NEVER))
+    lists = _NUMERIC + ADDED_IN_EDITION_2, _NEVER
+    numeric, never = (re.compile("|".join(map(translate, globs))) for globs in lists)
     names = (name for name in sorted(environment) if numeric.match(name) and not never.match(name))
     return {name: environment[name] for name in names}

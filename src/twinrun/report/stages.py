@@ -52,6 +52,12 @@ class Stage(Struct, kw_only=True):
     """Whether the problem is evidence that cannot decide, and not an error."""
     log_tail: list[str] = field(default_factory=list)
     """The end of the log of the launch with the problem."""
+    same_as: str | None = None
+    """For a search's stage of one launch, an earlier stage that gave the same result."""
+    traceable: bool = True
+    """False for a job that is known not to use torch."""
+    listings: list[str] | None = None
+    """With `--shuffle-listings`, the `file:line` of each listing that was shuffled."""
 
     @property
     def verdict(self) -> Verdict:

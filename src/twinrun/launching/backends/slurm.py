@@ -11,8 +11,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 
 from twinrun.base.errors import TwinrunError, import_extra
 from twinrun.launching.backends import Ending, Job, supervisor
@@ -38,6 +38,11 @@ _FAILURES = {
     "OUT_OF_MEMORY": "ran out of memory. Raise $SBATCH_MEM_PER_NODE, and give the same --dir",
 }
 _FINAL = {"COMPLETED", "FAILED", *_LOSSES, *_FAILURES}
+_ALWAYS_OURS = (
+    *("SBATCH_JOB_NAME", "SBATCH_OUTPUT", "SBATCH_ERROR", "SBATCH_OPEN_MODE", "SBATCH_SIGNAL"),
+    *("SBATCH_REQUEUE", "SBATCH_ARRAY_INX", "SBATCH_WAIT"),
+)
+"""With these, a job could not be found by its name, or would run twice in one folder."""
 _SHARE = (
     "--dir, the working directory and twinrun's Python must be on a file system that the "
     "nodes share."
@@ -89,7 +94,8 @@ class SlurmLauncher:
         python = sys.executable
         self._watch(job)
         try:
-            executor.submit(os.execv, python, [python, "-I", "-S", script, str(job.folder)])
+            with _without_variables(wanted):
+                executor.submit(os.execv, python, [python, "-I", "-S", script, str(job.folder)])
         except RuntimeError as error:
             raise TwinrunError(
                 f"Slurm refused the job: {str(error).strip()}\n"
@@ -138,7 +144,8 @@ class SlurmLauncher:
         options = [f"--{key}={value}" for key, value in place.items() if value]
         options += [f"--job-name={check.name}", "--time=1", "--chdir=/", "--output=/dev/null"]
         self._watch(check)
-        refused = _slurm("sbatch", *options, f"--wrap={script}").returncode
+        with _without_variables(self._options):
+            refused = _slurm("sbatch", *options, f"--wrap={script}").returncode
         states = None if refused else self._await_ends([check], _CHECK_SECONDS)
         if states is None and not refused:
             self.cancel([check])
@@ -205,6 +212,28 @@ class SlurmLauncher:
                 "When it is back, run the same command with the same --dir to resume."
             )
         return None
+
+
+@contextmanager
+def _without_variables(options: LaunchOptions) -> Iterator[None]:
+    """sbatch lets its variables beat the lines of a script, which is how submitit gives options.
+
+    Variables for what twinrun leaves open, such as the account, stay.
+    """
+    ours = {
+        "SBATCH_PARTITION": options.partition,
+        "SBATCH_TIMELIMIT": options.timeout,
+        "SBATCH_GPUS_PER_NODE": options.gpus,
+        "SBATCH_GPUS": options.gpus,
+        "SBATCH_GRES": options.gpus and "gpu" in os.environ.get("SBATCH_GRES", ""),
+        "SBATCH_CPUS_PER_GPU": options.cpus,
+    }
+    hidden = [*_ALWAYS_OURS, *(name for name, given in ours.items() if given)]
+    saved = {name: os.environ.pop(name) for name in hidden if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(saved)
 
 
 def _slurm(*command: str) -> "subprocess.CompletedProcess[str]":

@@ -28,6 +28,8 @@ class LaunchRequest(Struct, frozen=True, kw_only=True):
     cwd: str
     out: str
     log: str
+    stdout: str | None = None
+    """A file for what the launch prints, which otherwise goes to the log."""
     timeout: float | None = None
     collect: list[str] = field(default_factory=list)
 
@@ -47,6 +49,8 @@ class LaunchResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failure: str | None = None
     stale: list[str] = field(default_factory=list)
     """Collected files that the launch did not write, relative to `out`."""
+    left_running: list[str] = field(default_factory=list)
+    """The programs that still ran when the command exited, and were ended."""
 
 
 def write_request(folder: Path, request: LaunchRequest) -> None:

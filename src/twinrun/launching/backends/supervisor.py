@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 REQUEST, STARTED, RESULT, LOG = "order.json", "started.json", "account.json", "supervisor.log"
 GRACE_SECONDS = 5.0
+_EXIT_SECONDS = 0.3
+_HELPERS = ("resource_tracker", "multiprocessing.forkserver", "compile_worker", "torch_shm_manager")
+"""Processes that libraries start, and that exit by themselves soon after their parent."""
 
 
 def fill(text: str, values: dict[str, str]) -> str:
@@ -86,14 +89,14 @@ def _run(
     except OSError as error:
         failure = f"could not list {error.filename}, which was to be collected: {error.strerror}"
         return result | {"ended": time.time(), "failure": failure}
-    with open(request["log"], "ab") as log:
+    with open(request["log"], "ab") as log, open(request.get("stdout") or log.name, "ab") as stdout:
         try:
             process = subprocess.Popen(
                 command,
                 cwd=request["cwd"],
                 env=os.environ | request["env"] | filled,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=stdout,
                 stderr=log,
                 start_new_session=True,
             )
@@ -106,6 +109,8 @@ def _run(
         _write(f"{folder}/{STARTED}", {"pid": process.pid, "birth": birth(process.pid)})
         ending = _wait(process, wakeups, ties, request["timeout"])
         result["ended"] = time.time()
+        if ending == "exited":
+            result["left_running"] = _left_running(process.pid)
     finally:
         # After a normal exit, a daemon that the command started on purpose is left alone.
         end_processes(process.pid, descendants=ending != "exited")
@@ -114,8 +119,10 @@ def _run(
     result["returncode"] = process.wait()
     if ending == "timeout":
         result["timed_out_after"] = request["timeout"]
-    elif process.returncode == 0 and request["collect"]:
+    elif process.returncode == 0:
         try:
+            if request.get("stdout"):
+                _restore_placeholders(request["stdout"], values)
             result |= _collect(request["collect"], request["out"], earlier)
         except OSError as error:
             result["failure"] = f"left files that could not be collected: {error}"
@@ -135,6 +142,19 @@ def _wait(
         if set(ties) & set(ready):
             return "stopped"
     return "timeout"
+
+
+def _left_running(group: int) -> list[str]:
+    """The programs in this process group, once those that were on their way out have gone."""
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while True:
+        pids = [pid for pid, (_, its_group) in _living().items() if its_group == group]
+        commands = [_read(f"/proc/{pid}/cmdline") for pid in pids]
+        left = [each for each in commands if each and not any(name in each for name in _HELPERS)]
+        if not left or time.monotonic() > deadline:
+            # Only the program's name: its arguments may hold secrets.
+            return sorted(os.path.basename(each.split("\0")[0].split(" ")[0]) for each in left)
+        time.sleep(0.02)
 
 
 def end_processes(leader: int, *, descendants: bool) -> None:
@@ -243,6 +263,15 @@ def _collect(sources: list[str], out: str, earlier: dict[Path, Any]) -> dict[str
             if earlier.get(path) == _stamp(path):
                 stale.append(str(inner))
     return {"stale": stale}
+
+
+def _restore_placeholders(path: str, values: dict[str, str]) -> None:
+    """A job that prints where it saves, or its port, would otherwise differ in every launch."""
+    keys = {os.fsencode(value): f"{{{key}}}".encode() for key, value in values.items()}
+    whole_words = re.compile(rb"(?<![\w.])(?:%s)(?!\w|\.\d)" % b"|".join(map(re.escape, keys)))
+    with open(path, "rb") as printed, open(f"{path}.tmp", "wb") as draft:
+        draft.writelines(whole_words.sub(lambda found: keys[found[0]], line) for line in printed)
+    os.replace(draft.name, path)
 
 
 def _write(path: str, content: dict[str, Any]) -> None:

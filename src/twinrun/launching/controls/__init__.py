@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from twinrun.base.errors import TwinrunError, suggestion
 
-Need = Literal["torch", "cuda", "inductor", "mkl", "ranks", "xla", "vllm"]
+Need = Literal["torch", "cuda", "inductor", "mkl", "ranks", "xla", "vllm", "triton", "transformers"]
 
 
 class Control(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -21,6 +21,10 @@ class Control(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     env: dict[str, str] = {}
     env_words: dict[str, str] = {}
     """Words added to variables that hold lists, such as XLA_FLAGS."""
+    library_env: dict[str, dict[str, str]] = {}
+    """More variables, by the library that reads them. They are set, and not read back."""
+    overwrites: tuple[str, ...] = ()
+    """Variables that a library sets for itself under this control."""
     flags: dict[str, bool | str] = {}
     """Attributes that the probe sets, by dotted path, once their package is imported."""
     hook: str | None = None
@@ -33,6 +37,8 @@ class Control(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     """It cannot matter to a job that does not use all of these."""
     python: tuple[str, ...] = ()
     """Lines that do in a script what `hook` does from outside."""
+    python_in_parallel: tuple[str, ...] = ()
+    """The same for a job with ranks or workers, which `python` would harm."""
     opt_in: str | None = None
     """Why the search leaves it out unless asked."""
     instead_of: str | None = None
@@ -41,6 +47,16 @@ class Control(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     """Whether it can make a job that reads uninitialised memory look cured."""
     cost: str | None = None
     source: str | None = None
+    edition: int = 1
+    """The edition of the search that it came with."""
+    first_env: dict[str, str] | None = None
+    """Its `env` in the first edition, if that was another."""
+
+    def in_edition(self, edition: int) -> "Control":
+        """A folder of launches keeps the controls that it began with, so that its stages resume."""
+        if edition > 1:
+            return self
+        return msgspec.structs.replace(self, env=self.first_env or self.env, library_env={})
 
     @property
     def needs_probe(self) -> bool:

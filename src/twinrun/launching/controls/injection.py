@@ -22,7 +22,9 @@ _UNCHECKED_PYC = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 def control_variables(controls: Sequence[Control], base_env: Mapping[str, str]) -> dict[str, str]:
     """The variables that the controls set, given the environment that they start from."""
-    changes = {name: value for control in controls for name, value in control.env.items()}
+    tables = [table for control in controls for table in control.library_env.values()]
+    tables += [control.env for control in controls]
+    changes = {name: value for table in tables for name, value in table.items()}
     for control in controls:
         for name, word in control.env_words.items():
             changes[name] = f"{changes.get(name, base_env.get(name, ''))} {word}".strip()
@@ -34,11 +36,13 @@ def launch_environment(
     base_env: Mapping[str, str],
     probe_dir: Path,
     tracer: Mapping[str, Any] | None = None,
+    shuffle: tuple[str, int] | None = None,
 ) -> dict[str, str]:
     """Put the probe in `probe_dir`, and return the variables to set on top of `base_env`.
 
     The folder serves one launch. It holds its own copy of the probe, so any host that can write
-    the launch's outputs can import it, with or without twinrun.
+    the launch's outputs can import it, with or without twinrun. `shuffle` is the launch's stage
+    and index, from which the order of its listings follows.
     """
     site = probe_dir.absolute() / "site"
     if os.pathsep in str(site):
@@ -46,7 +50,12 @@ def launch_environment(
             f"{probe_dir} has '{os.pathsep}' in its path, which PYTHONPATH cannot hold. "
             "Choose another --dir."
         )
-    request = {"controls": [_as_request(control) for control in controls], "tracer": tracer}
+    sorts = any(control.hook == "listing-order" for control in controls)
+    request = {
+        "controls": [_as_request(control) for control in controls],
+        "tracer": tracer,
+        "shuffle": None if sorts else shuffle,
+    }
     try:
         for name, content in _probe_files(with_tracer=tracer is not None).items():
             (site / name).parent.mkdir(parents=True, exist_ok=True)

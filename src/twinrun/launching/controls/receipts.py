@@ -1,5 +1,6 @@
 """What the processes of a launch reported, and what that proves about its controls."""
 
+import linecache
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -9,7 +10,7 @@ from msgspec import Struct
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
 from twinrun.launching.controls import Control, Need
-from twinrun.probe.startup import RECEIPT_VERSION, RECEIPTS
+from twinrun.probe.startup import RECEIPT_VERSION, RECEIPTS, SHUFFLE
 
 NEEDS: dict[Need, str] = {
     "torch": "no torch",
@@ -19,11 +20,13 @@ NEEDS: dict[Need, str] = {
     "ranks": "one rank",
     "xla": "no XLA",
     "vllm": "no vLLM",
+    "triton": "no Triton",
+    "transformers": "no transformers",
 }
 
 
 class Receipt(Struct, frozen=True, kw_only=True):
-    """What one process reported. Of one that was killed, only the fields up to `uses` are known."""
+    """What one process reported. If it was killed, only the fields up to `imported` are known."""
 
     version: int
     host: str
@@ -35,11 +38,22 @@ class Receipt(Struct, frozen=True, kw_only=True):
     world_size: int | None
     finished: bool
     uses: tuple[str, ...]
+    worker: bool = False
+    """Whether it was forked, or spawned by `multiprocessing`."""
+    rank_variable: str | None = None
+    imported: tuple[str, ...] | None = None
+    """Some libraries. None in the first edition, which wrote only NumPy and torch down early."""
     ran_other_programs: bool = True
     problems: dict[str, list[str]] = {}
     """For each control, the settings that read back wrong."""
     sites: dict[str, list[str]] = {}
     """For each control, the lines of the job that it stepped in for."""
+    library_sites: dict[str, str] = {}
+    """For such a line, the line of the library that it called."""
+    generators: dict[str, str] = {}
+    """Without controls: a digest of each global generator that the job used."""
+    clues: tuple[str, ...] = ()
+    """Without controls: what ran that may make launches differ."""
     versions: dict[str, str] = {}
     devices: tuple[str, ...] = ()
     threads: int | None = None
@@ -86,14 +100,47 @@ def why_idle(control: Control, receipts: Sequence[Receipt]) -> str | None:
     used = {use for receipt in receipts for use in receipt.uses}
     if any((receipt.world_size or 1) > 1 for receipt in receipts):
         used.add("ranks")
-    killed = [r for r in receipts if r.uses and not r.finished and not r.forked]
-    knowable = ("torch",) if killed else control.needs  # The rest is surveyed at exit.
-    return next((NEEDS[n] for n in control.needs if n in knowable and n not in used), None)
+    unknown: set[str] = set()
+    for killed in (receipt for receipt in receipts if not receipt.finished):
+        if killed.imported is None:
+            unknown |= NEEDS.keys() - {"torch"} if killed.uses and not killed.forked else set()
+        elif killed.uses or killed.forked:
+            unknown |= {"cuda", "mkl"}  # These are surveyed only at exit.
+    return next((NEEDS[need] for need in control.needs if need not in used | unknown), None)
+
+
+def may_use_torch(receipts: Sequence[Receipt]) -> bool:
+    return not saw_the_job(receipts) or any("torch" in receipt.uses for receipt in receipts)
+
+
+def sites_of(receipts: Sequence[Receipt]) -> dict[str, list[str]]:
+    """For each control, the lines that it stepped in for in any process."""
+    sites: dict[str, list[str]] = {}
+    for receipt in receipts:
+        for name, lines in receipt.sites.items():
+            sites[name] = list(dict.fromkeys([*sites.get(name, ()), *lines]))
+    for name in sites.keys() & {"listing-order", SHUFFLE}:
+        sites[name] = [site for site in sites[name] if not _sorts(site)] or sites[name]
+    return sites
+
+
+def _sorts(site: str) -> bool:
+    file, _, number = site.rpartition(":")
+    linecache.checkcache(file)
+    return number.isdecimal() and "sorted(" in linecache.getline(file, int(number))
 
 
 def check_controls(controls: Sequence[Control], receipts: Sequence[Receipt]) -> list[ControlStatus]:
     """What became of each control in one launch."""
-    return [_status(control, receipts) for control in controls]
+    active = [control for control in controls if not why_idle(control, receipts)]
+    return [_overwritten(control, active) or _status(control, receipts) for control in controls]
+
+
+def _overwritten(control: Control, others: Sequence[Control]) -> ControlStatus | None:
+    for other in others:
+        if name := next((name for name in other.overwrites if name in control.env), None):
+            return ControlStatus(control.name, "idle", f"{other.name} sets {name} itself")
+    return None
 
 
 def _status(control: Control, receipts: Sequence[Receipt]) -> ControlStatus:

@@ -28,7 +28,9 @@ def details(report: Report) -> Iterator[Block]:
         yield from _results(stage)
     if report.rows:
         others = list(dict.fromkeys(_inside_out(path, stage) for path in report.not_compared))
-        summary, blocks = describe(amend(report, command="compare", not_compared=others))
+        summary, blocks = describe(
+            amend(report, command="compare", not_compared=others, caveats=[])
+        )
         yield Section(" against ".join(stage.compared), blocks, summary)
     if stage.problem and stage.repeatable is False:
         yield f"then {stage.problem}"
@@ -36,9 +38,10 @@ def details(report: Report) -> Iterator[Block]:
     if stage.repeatable:
         yield from proof_lines(stage)
     elif stage.repeatable is False:
-        yield Advice(
-            "Next: twinrun bisect finds a cure, and twinrun trace the first op that differs."
-        )
+        if stage.listings:
+            yield Section("listings were shuffled at these lines; sort them", stage.listings)
+        trace = ", and twinrun trace the first op that differs" if stage.traceable else ""
+        yield Advice(f"Next: twinrun bisect finds a cure{trace}.")
 
 
 def _inside_out(path: str, stage: Stage) -> str:

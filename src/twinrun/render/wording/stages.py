@@ -55,6 +55,8 @@ def proof_lines(stage: Stage) -> Iterator[str]:
     )
     where = f"other hardware than that of {listed(hosts, 3)}" if hosts else "other hardware"
     yield f"It says nothing of rarer differences, other inputs, or {where}."
+    if stage.listings is None:
+        yield "--shuffle-listings also tries files in the order of another file system."
 
 
 def _luck(rate: float, count: int) -> float:
