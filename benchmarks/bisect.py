@@ -10,8 +10,9 @@ import sys
 import tempfile
 import time
 from fnmatch import fnmatchcase
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
+from statistics import median
 
 from benchmarks.measuring import print_table, run_process
 from tests.checks.bisect.oracles import EVERY_CANDIDATE, Job, flaky_searches, search
@@ -20,27 +21,33 @@ from twinrun.launching.controls import find_controls
 from twinrun.launching.controls.injection import launch_environment
 
 SIMULATIONS = 500
-MOST_LAUNCHES = {0: 8, 1: 20, 2: 30}
+MOST_LAUNCHES = {0: 8, 1: 20, 2: 29}
 """By the number of controls in the cure, where launches always differ."""
 
 
+MISLEADING = ("seed", "hash-seed")
+"""Suspects that are wrong for nearly every scripted job."""
+
+
 def always_differing():
-    for causes, most in MOST_LAUNCHES.items():
+    for (causes, most), suspects in product(MOST_LAUNCHES.items(), [(), MISLEADING]):
         cures = [set(cure) for cure in combinations(EVERY_CANDIDATE, causes)]
-        outcomes = [search(Job([cure] if cure else [])) for cure in cures]
+        outcomes = [search(Job([cure] if cure else []), suspects=suspects) for cure in cures]
         right = sum(o.cure == (cure or None) for cure, o in zip(cures, outcomes, strict=True))
         worst = max(outcome.launches for outcome in outcomes)
         met = right == len(cures) and worst <= most
-        yield causes or "none helps", f"{right} of {len(cures)}", worst, most, met
+        yield causes or "none helps", len(suspects), f"{right} of {len(cures)}", worst, most, met
 
 
 def flaky():
-    for odd, one_odd_result in (("always the same", True), ("new each time", False)):
-        results = list(flaky_searches(SIMULATIONS, one_odd_result=one_odd_result))
+    kinds = ("always the same", True), ("new each time", False)
+    for (odd, same), suspects in product(kinds, [(), MISLEADING]):
+        results = list(flaky_searches(SIMULATIONS, one_odd_result=same, suspects=suspects))
         right = sum(outcome.cure == cure for cure, outcome in results) / SIMULATIONS
         wrong = sum(outcome.cure not in (cure, None) for cure, outcome in results) / SIMULATIONS
         mean = sum(outcome.launches for _, outcome in results) / SIMULATIONS
-        yield odd, f"{right:.1%}", f"{wrong:.1%}", f"{mean:.0f}", right >= 0.9 and wrong < 0.05
+        met = right >= 0.9 and wrong < 0.01
+        yield odd, len(suspects), f"{right:.1%}", f"{wrong:.1%}", f"{mean:.0f}", met
 
 
 def probe_seconds():
@@ -88,19 +95,22 @@ def main():
     globs = parser.parse_args().workloads
     show(
         f"Scripted jobs that always differ: every cure among {len(EVERY_CANDIDATE)} controls",
-        ["Causes", "Right", "Most launches", "Allowed"],
+        ["Causes", "Suspects", "Right", "Most launches", "Allowed"],
         always_differing(),
     )
     show(
         f"{SIMULATIONS} scripted jobs that differ in one launch of five, with 150 launches each",
-        ["The odd result is", "Right cure (90% or more)", "Wrong (under 5%)", "Mean launches"],
+        ["Odd result", "Suspects", "Right cure (90% or more)", "Wrong (under 1%)", "Mean launches"],
         flaky(),
     )
+    real = list(workloads(name for name in ANSWERS if any(fnmatchcase(name, g) for g in globs)))
     show(
         "Real jobs",
         ["Job", "Answer", "Right", "Launches", "Allowed", "Own seconds a launch (under 0.2)"],
-        workloads(name for name in ANSWERS if any(fnmatchcase(name, glob) for glob in globs)),
+        real,
     )
+    if counts := [row[3] for row in real if 1 in map(len, ANSWERS[row[0]]["cures"])]:
+        print(f"Median launches for one cause: {median(counts):g} (target: 11)")
 
 
 if __name__ == "__main__":

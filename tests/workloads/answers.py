@@ -12,7 +12,8 @@ ANSWERS = tomllib.loads((FOLDER / "answers.toml").read_text())
 
 def bisect_workload(name, folder):
     command = [sys.executable, FOLDER / f"{name}.py", "--output", "{out}"]
-    return twinrun.bisect(command, launches=ANSWERS[name].get("launches"), dir=folder)
+    options = {key: ANSWERS[name].get(key) for key in ("launches", "shuffle_listings")}
+    return twinrun.bisect(command, dir=folder, **options)
 
 
 def is_right(name, report):

@@ -50,6 +50,10 @@ class Cure(Struct, kw_only=True):
     """The command, where the cure changes it."""
     sites: dict[str, list[str]] = field(default_factory=dict)
     """For each control, the `file:line` of the code that it stepped in for."""
+    library_sites: dict[str, str] = field(default_factory=dict)
+    """For such a line, the `file:line` inside the library that it called."""
+    costs: dict[str, str] = field(default_factory=dict)
+    """What each control is known to cost."""
     seconds: float
     """The median time of a whole launch."""
     uncured_seconds: float | None = None

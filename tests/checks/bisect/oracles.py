@@ -53,7 +53,9 @@ def search(job, **question):
         assert step.launches > len(seen), "the search asked for nothing new"
         tally = _extend(job, set(step.trial.controls), seen, step.launches)
         recurred = step.trial == BARE_AGAIN and not set(seen).isdisjoint(results[BARE])
-        history[step.trial] = replace(tally, recurred=recurred)
+        others = (t for t in history if t != step.trial and question.edition > 1)
+        same = (t for t in others if not set(seen).isdisjoint(results[t]))
+        history[step.trial] = replace(tally, recurred=recurred, same_as=frozenset(same))
     return Outcome(step, history)
 
 
@@ -67,12 +69,14 @@ def _extend(job, controls, seen, launches):
     return Tally(launches, launches)
 
 
-def flaky_searches(count, causes=1, candidates=EVERY_CANDIDATE, **job):
+def flaky_searches(count, causes=1, candidates=EVERY_CANDIDATE, suspects=(), **job):
     """Yield `(cure, outcome)` for jobs that differ in one launch of five, once that was seen."""
     rng = random.Random(count)
     while count:
         cure = set(rng.sample(candidates, causes))
-        outcome = search(Job([cure], rate=0.2, rng=rng, **job), candidates=candidates)
+        outcome = search(
+            Job([cure], rate=0.2, rng=rng, **job), candidates=candidates, suspects=suspects
+        )
         if outcome.cure != set():
             count -= 1
             yield cure, outcome

@@ -24,7 +24,7 @@ def _in_own_folder(tmp_path, monkeypatch):
     ("name", "most", "advice"),
     [
         ("np_spectrum", 3, "Raise -n"),
-        ("np_project", 20, "np_project.py:15"),
+        ("np_project", 10, "np_project.py:15"),
         ("np_forecast", 8, "the clock"),
     ],
 )
@@ -73,7 +73,7 @@ def test_a_control_that_the_script_undoes_never_counts_as_tried():
     assert (report.verdict, report.minimal_controls) == ("fail", None)
     assert "not tried: single-thread, because it did not apply: OMP_NUM_THREADS was '4'" in text
     assert "  tried: seed, hash-seed, entropy\n" in text
-    assert "single-thread" not in report.bisect.trace_command
+    assert "twinrun trace" not in text  # The job has no torch.
 
 
 def test_a_command_that_is_not_python_gets_unconfirmed_variables():
@@ -110,7 +110,7 @@ def job_with_outage(after, code):
     return job(f"sys.exit('queue down') if {down} else {code}")
 
 
-@pytest.mark.parametrize(("after", "parallel"), [(2, 1), (6, 1), (11, 1), (11, 2)])
+@pytest.mark.parametrize(("after", "parallel"), [(2, 1), (5, 1), (8, 1), (8, 2)])
 def test_a_search_goes_on_after_an_outage(after, parallel):
     command = job_with_outage(after, "save(hash('x'))")
     stopped = twinrun.bisect(command, dir="runs", parallel=parallel)
@@ -154,7 +154,7 @@ def test_a_spent_budget_resumes_and_repeats_no_launch():
     stopped = twinrun.bisect(command, dir="runs", max_launches=8)
     assert (stopped.status, stopped.verdict) == ("budget_exhausted", "inconclusive")
     assert (len(launched()), stopped.minimal_controls) == (8, None)
-    assert "the best so far, not confirmed: seed, hash-seed" in render_text(stopped)
+    assert "the best so far, not confirmed: hash-seed" in render_text(stopped)
     report = twinrun.bisect(command, dir="runs")
     assert report.minimal_controls == ["hash-seed"]
     assert len(set(launched())) == len(launched()) == launch_count(report)
@@ -168,11 +168,12 @@ def test_a_result_that_comes_back_raises_the_proof_asked_for():
 
 
 def test_a_plan_without_stages_searches_the_catalogue_and_keeps_its_settings_for_the_trace():
-    plan = {"command": job(CLOCK), "timeout": "1m", "controls": {"mine": {"env": {"A": "b c"}}}}
+    command = job(f"sys.modules['torch'] = os; {CLOCK}")
+    plan = {"command": command, "timeout": "1m", "controls": {"mine": {"env": {"A": "b c"}}}}
     Path("plan.json").write_text(json.dumps(plan))
     report = twinrun.bisect(plan="plan.json")
     assert report.status == "no_repeatable_stage"
-    assert "--control single-thread --env 'A=b c' --timeout 60.0 -- " in render_text(report)
+    assert "--env 'A=b c' --timeout 60.0 -- " in render_text(report)
 
 
 @pytest.mark.parametrize("stages", [[], [{"name": "B", "controls": ["skip"]}]])

@@ -45,6 +45,20 @@ def test_paths_start_at_the_plan_or_at_home(tmp_path, monkeypatch):
         assert (plan.criteria.contract.rules[0].atol, plan.command) == (0.5, (f"{tmp_path}/run",))
 
 
+def test_a_yaml_plans_words_reach_the_job_as_typed(tmp_path):
+    text = """
+command: [run, 0010, 1.10, yes, 1e-3, 12:30, "{n}"]
+vars: {n: 0x10}
+env: {STEP: 0100}
+launches: 2
+controls: {mine: {args: [1_000]}}
+"""
+    plan = load(tmp_path / "plan.yaml", text)
+    assert plan.command == ("run", "0010", "1.10", "yes", "1e-3", "12:30", "{n}")
+    assert (plan.vars, plan.options.env) == ({"n": "0x10"}, {"STEP": "0100"})
+    assert (plan.own[0].args, plan.launches) == (("1_000",), 2)
+
+
 def test_a_plan_can_pin_its_contract(tmp_path):
     digest = make_criteria(atol=0.5).contract.sha256
     text = f'{COMMAND}contract = "limits.toml"\ncontract_sha256 = "{digest}"'

@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from tests.checks.bisect.oracles import EVERY_CANDIDATE, Job, flaky_searches, search
-from twinrun.checks.bisect.history import BARE, Flakiness, SearchTrial, Tally
+from twinrun.checks.bisect.history import BARE, BARE_AGAIN, Flakiness, SearchTrial, Tally
 from twinrun.checks.bisect.search import Question, Step, next_step
 
 LETTERS = tuple("abcdef")
@@ -18,18 +18,60 @@ def test_a_repeatable_job_costs_only_its_own_launches():
     assert (outcome.answer.winner, outcome.launches) == (BARE, 5)
 
 
-def test_one_cause_is_found_within_20_launches():
+MISLEADING = [(), ("hash-seed",), ("seed", "hash-seed")]
+
+
+@pytest.mark.parametrize("suspects", MISLEADING)
+def test_one_cause_is_found_within_19_launches(suspects):
     for name in EVERY_CANDIDATE:
-        outcome = search(Job([{name}]))
+        outcome = search(Job([{name}]), suspects=suspects)
         assert outcome.cure == {name}
-        assert outcome.launches <= 20
+        assert outcome.launches <= (11 if name in suspects else 19)
 
 
-def test_two_causes_are_found_within_30_launches():
+@pytest.mark.parametrize("suspects", MISLEADING)
+def test_two_causes_are_found_within_27_launches(suspects):
     for pair in combinations(EVERY_CANDIDATE, 2):
-        outcome = search(Job([set(pair)]))
+        outcome = search(Job([set(pair)]), suspects=suspects)
         assert outcome.cure == set(pair)
-        assert outcome.launches <= 30
+        assert outcome.launches <= 27
+
+
+def test_a_suspect_is_proved_as_surely_as_any_cure():
+    outcome = search(Job([{"c"}]), candidates=LETTERS, suspects=("c",))
+    launches = outcome.history[outcome.answer.winner].agreed
+    assert (outcome.launches, launches) == (10, 6)
+    assert Flakiness.of(outcome.history, ()).luck(launches) <= 0.02
+
+
+def test_a_cured_result_that_came_before_shows_that_the_job_may_agree_by_luck():
+    differed = Tally(2, 1, "differed")
+    history = {BARE: differed, BARE_AGAIN: differed}
+    suspect, question = SearchTrial(("a",), "confirm"), Question(3, 150, LETTERS, suspects=("a",))
+    assert next_step(question, history | {suspect: Tally(6, 6)}).winner == suspect
+    step = next_step(question, history | {suspect: Tally(6, 6, same_as=frozenset([BARE]))})
+    assert step.launches > 20
+
+
+def test_the_first_edition_asks_for_the_stages_that_it_always_did():
+    outcome = search(Job([{"b"}]), candidates=tuple("abcd"), edition=1)
+    asked = [("".join(trial.controls), tally.launches) for trial, tally in outcome.history.items()]
+    assert asked == [("", 2), ("abcd", 2), ("", 2), ("ab", 2), ("a", 2), ("b", 5)]
+
+
+def test_crashes_at_the_end_call_for_one_launch_without_controls():
+    question = Question(3, 150, candidates=("a",))
+    history = {BARE: Tally(2, 1, "differed"), SearchTrial(("a",)): Tally(2, 1, "differed")}
+    assert next_step(question, history).reason == "no_cure"
+    step = next_step(question, history, ("try_a_r1",))
+    assert (step.trial.controls, step.launches) == ((), 1)
+    assert next_step(question, history | {step.trial: Tally(1, 1)}).reason == "no_cure"
+    assert next_step(question, history | {step.trial: Tally(1, 0, "broke")}).reason == "broken"
+
+
+def test_a_stand_in_is_not_tried_for_a_control_that_only_did_not_apply():
+    job = Job([{"c"}], overrides={"b"})
+    assert search(job, candidates=LETTERS, stand_ins={"c": "b"}).cure is None
 
 
 @pytest.mark.parametrize("size", [3, 6])
@@ -58,7 +100,7 @@ def test_the_winner_is_confirmed_on_at_least_n_launches_of_its_own():
 def test_a_job_that_differs_in_one_launch_of_five(one_odd_result):
     results = list(flaky_searches(100, candidates=LETTERS, one_odd_result=one_odd_result))
     assert sum(outcome.cure == cure for cure, outcome in results) >= 90
-    assert sum(outcome.cure not in (cure, None) for cure, outcome in results) < 5
+    assert sum(outcome.cure not in (cure, None) for cure, outcome in results) <= 1
     assert max(outcome.launches for _, outcome in results) <= 150
 
 

@@ -9,15 +9,21 @@ from pathlib import Path
 from twinrun.checks.bisect.search import Question
 from twinrun.launching.controls import Control, catalogue
 from twinrun.launching.controls.receipts import NEEDS, Receipt, why_idle
+from twinrun.launching.journal import EDITION
 
 
 def choose_candidates(
-    own: Sequence[Control], receipts: Sequence[Receipt]
+    own: Sequence[Control],
+    receipts: Sequence[Receipt],
+    edition: int = EDITION,
+    *,
+    shuffled: bool = False,
 ) -> tuple[list[Control], dict[str, str]]:
     """The user's controls and then the catalogue's, and why each of the rest cannot matter."""
     offered = {control.name: control for control in own}
     for name, control in catalogue().items():
-        if not control.opt_in:
+        wanted = not control.opt_in or (shuffled and name == "listing-order")
+        if wanted and control.edition <= edition:
             offered.setdefault(name, control)
     skipped = {}
     for name, control in offered.items():
@@ -52,7 +58,7 @@ def why_not_here(control: Control) -> str | None:
         "cuda": gpus > 0,
         "ranks": gpus > 1,
         "xla": _installed("jaxlib", "tensorflow", "torch_xla"),
-        "vllm": _installed("vllm"),
+        **{package: _installed(package) for package in ("vllm", "triton", "transformers")},
     }
     return next((NEEDS[need] for need in control.needs if not present[need]), None)
 

@@ -5,8 +5,9 @@ from statistics import median
 
 from twinrun.checks.bisect.history import Flakiness, SearchTrial
 from twinrun.checks.bisect.search import CONFIRMING_LUCK
-from twinrun.checks.bisect.trials import Trials, stage_spec
+from twinrun.checks.bisect.trials import Trials
 from twinrun.launching.controls.paste import python_lines, shell_lines
+from twinrun.launching.controls.receipts import sites_of
 from twinrun.launching.launch import Launch
 from twinrun.report.bisect import Cure, Movement
 from twinrun.report.document import Report
@@ -15,23 +16,22 @@ _MOST_RESULTS_COMPARED = 4
 
 
 def describe_cure(trials: Trials, winner: SearchTrial) -> Cure:
-    result, spec = trials.results[winner], stage_spec(trials.plan, winner)
+    result = trials.results[winner]
+    spec = result.spec
     receipts = trials.receipts(winner)
     flakiness = Flakiness.of(trials.history, tuple(control.name for control in trials.plan.own))
     luck = flakiness.luck(len(result.launches))
-    sites: dict[str, list[str]] = {}
-    for receipt in receipts:
-        for name, lines in receipt.sites.items():
-            sites[name] = list(dict.fromkeys([*sites.get(name, ()), *lines]))
     changes_command = any(control.args or control.vars for control in spec.controls)
     cure = Cure(
         stage=result.stage.name,
         fresh=winner.purpose == "confirm",
         luck=luck,
-        shell=shell_lines(spec.controls),
+        shell=shell_lines(spec.controls, receipts),
         python=python_lines(spec.controls, receipts),
         command=spec.full_command() if changes_command else None,
-        sites=sites,
+        sites=sites_of(receipts),
+        library_sites={k: v for receipt in receipts for k, v in receipt.library_sites.items()},
+        costs={control.name: control.cost for control in spec.controls if control.cost},
         seconds=median(launch.seconds for launch in result.launches),
     )
     if luck > CONFIRMING_LUCK and flakiness.disagreements:

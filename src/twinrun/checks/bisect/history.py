@@ -32,6 +32,8 @@ class Tally:
     """The controls that broke it, where that is known without a search."""
     recurred: bool = False
     """For `BARE_AGAIN`: it gave a result that the first stage without controls gave too."""
+    same_as: frozenset[SearchTrial] = frozenset()
+    """The earlier trials that gave one of its results, bit for bit."""
 
 
 History = Mapping[SearchTrial, Tally]
@@ -67,7 +69,13 @@ class Flakiness:
             for trial, tally in history.items()
             if any(_covers(more, trial, own) for more in failed)
         )
-        return cls(agreements, len(failed))
+        # A job that always differs never gives the same result again, under a cure or not.
+        recurred = any(
+            "differed" in (tally.state, history[other].state)
+            for tally in history.values()
+            for other in tally.same_as
+        )
+        return cls(max(agreements, recurred), len(failed))
 
     def luck(self, launches: int) -> float:
         """The chance that so many launches all agree under controls that do nothing."""

@@ -6,8 +6,7 @@ from twinrun.checks.bisect.search import Answer
 from twinrun.checks.bisect.trials import Trials, stage_spec
 from twinrun.launching.controls import catalogue
 from twinrun.launching.controls.injection import control_variables
-from twinrun.launching.controls.receipts import saw_the_job
-from twinrun.launching.options import LaunchOptions
+from twinrun.launching.controls.receipts import may_use_torch, saw_the_job
 from twinrun.report.bisect import SetAside
 
 _UNINITIALISED = "It fills torch.empty with NaN, so the job may read memory that it never wrote"
@@ -47,43 +46,36 @@ def leads(trials: Trials) -> list[str]:
         return [*found, "the catalogue's controls: without [[stage]] tables, a plan searches them"]
     found += [
         "the clock, process ids or host names in the computation",
-        "the order in which threads, workers or requests finish",
-        "input and output: the order of a folder's files, a changing file, a server's answers",
+        "the order in which threads, workers or requests finish, as under in_order=False",
+        "input and output: a changing file, a server's answers",
         "memory that is read before it is written, or a kernel of your own with atomics",
     ]
     if receipts and "urandom" not in widest.controls:
         found.append("seeds from os.urandom or uuid4: add --control urandom")
+    if receipts and "listing-order" not in widest.controls:
+        found.append("the order of a folder's files: add --control listing-order")
     return found
 
 
-def trace_command(trials: Trials) -> list[str]:
+def trace_command(trials: Trials) -> list[str] | None:
     """Under the most controls that were tried, so that the trace meets only the cause left."""
-    plan = trials.plan
-    spec = stage_spec(plan, max(trials.differed(), key=lambda trial: len(trial.controls)))
+    plan, widest = trials.plan, max(trials.differed(), key=lambda trial: len(trial.controls))
+    if not may_use_torch(trials.receipts(widest)):
+        return None
+    spec = stage_spec(plan, widest)
     built_in = [control for control in spec.controls if catalogue().get(control.name) == control]
     own = [control for control in spec.controls if control not in built_in]
     variables = {**plan.options.env, **control_variables(own, {})}
-    flags = [
+    flags: list[tuple[str, ...]] = [
         *(("--control", control.name) for control in built_in),
         *(("--env", f"{name}={value}") for name, value in variables.items()),
         *(("--include", glob) for glob in plan.criteria.include),
         *(("--exclude", glob) for glob in plan.criteria.exclude),
-        *_launch_flags(plan.options),
     ]
+    if plan.criteria.contract.all_files:
+        flags.append(("--all-files",))
     if plan.options.wrapper:
         wrapper = spec.full_command(plan.options.wrapper)[: len(plan.options.wrapper)]
         flags.append(("--wrapper", shlex.join(wrapper)))
     words = [word for flag in flags for word in flag]
-    return ["twinrun", "trace", *words, "--", *spec.full_command()]
-
-
-def _launch_flags(options: LaunchOptions) -> list[tuple[str, ...]]:
-    flags: list[tuple[str, ...]] = [("--collect", str(path)) for path in options.collect]
-    if options.warm_caches:
-        flags.append(("--warm-caches",))
-    if options.launcher != "local":
-        flags.append(("--launcher", options.launcher))
-    for key in ("outputs", "timeout", "gpus", "cpus", "partition", "host", "ray_address"):
-        if (value := getattr(options, key)) is not None:
-            flags.append((f"--{key.replace('_', '-')}", str(value)))
-    return flags
+    return ["twinrun", "trace", *words, *plan.options.as_flags(), "--", *spec.full_command()]

@@ -12,14 +12,14 @@ from msgspec import Meta, Struct
 from twinrun.base.documents import Document
 from twinrun.base.errors import TwinrunError, suggestion
 from twinrun.checks.bisect.history import SearchTrial
-from twinrun.contract import Contract, Criteria, load_contract
+from twinrun.contract import Contract, Criteria, make_criteria
 from twinrun.launching.controls import Control, find_controls
 from twinrun.launching.options import LaunchOptions, as_command, parse_duration
 
 PLAN_VERSION = 1
 _BUILT_IN_PLACEHOLDERS = ("out", "port", "name")
 
-# No floats or booleans: 1.10 and `yes` would not reach the job as they were typed.
+# YAML's words stay text. In TOML and JSON a float is refused: 1.10 would reach the job as 1.1.
 Word = str | int
 Name = Annotated[str, Meta(min_length=1)]
 
@@ -81,7 +81,9 @@ class Plan:
 
 def load_plan(path: Path, criteria: Criteria, options: LaunchOptions) -> Plan:
     """Read and check a plan. Launch options given beside it take the place of its own."""
-    document = Document.read(path, "plan")
+    document = Document.read(
+        path, "plan", as_typed=("command", "wrapper", "vars", "env", "controls")
+    )
     if not isinstance(document.data, dict):
         raise TwinrunError(f"{path} holds no table of settings. Start it with the command.")
     document.require_version(PLAN_VERSION)
@@ -154,9 +156,11 @@ def _stages(written: _PlanFile, own: tuple[Control, ...]) -> tuple[SearchTrial, 
 
 def _with_contract(criteria: Criteria, path: Path | None, sha256: str | None) -> Criteria:
     if path is not None:
-        if criteria.contract != Contract():
+        all_files = criteria.contract.all_files
+        if criteria.contract != Contract(all_files=all_files):
             raise TwinrunError("it names a contract, and other limits were given too. Keep one.")
-        criteria = dataclasses.replace(criteria, contract=load_contract(path))
+        named = make_criteria(path, all_files=all_files)
+        criteria = dataclasses.replace(criteria, contract=named.contract, cautions=named.cautions)
     if sha256 not in (None, criteria.contract.sha256):
         raise TwinrunError(
             f"the contract's digest is {criteria.contract.sha256}, not the one in "

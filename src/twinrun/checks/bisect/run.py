@@ -1,5 +1,6 @@
 """Launches what the search asks for, until it has its answer."""
 
+import dataclasses
 import os
 import time
 
@@ -11,6 +12,7 @@ from twinrun.checks.bisect.leads import leads, set_aside, trace_command
 from twinrun.checks.bisect.plans import Plan
 from twinrun.checks.bisect.request import DEFAULT_LAUNCHES
 from twinrun.checks.bisect.search import Answer, Question, next_step
+from twinrun.checks.bisect.suspects import choose_suspects
 from twinrun.checks.bisect.trials import Trials
 from twinrun.launching.session import open_session
 from twinrun.report.bisect import BisectFindings, BisectStatus
@@ -25,18 +27,17 @@ def bisect_plan(plan: Plan, max_launches: int | None = None) -> Report:
     if max_launches is not None and max_launches < 2:
         raise TwinrunError(f"--max-launches is {max_launches}: too few to compare. Give 2 or more.")
     budget = max_launches or max(DEFAULT_BUDGET, 8 * launches, 2 * launches * len(plan.stages))
-    question = Question(launches, budget, stages=plan.stages)
     started = time.time()
     skipped: dict[str, str] = {}
     with open_session(
         "bisect", plan.command, plan.criteria, plan.options, frozen={"vars": plan.vars}
     ) as session:
+        question = Question(launches, budget, stages=plan.stages, edition=session.edition)
         trials = Trials(session, plan)
         while not isinstance(step := next_step(question, trials.history, trials.crashes), Answer):
             trials.launch(step.trial, step.launches)
             if step.trial == BARE:
-                candidates, skipped = choose_candidates(plan.own, trials.receipts(BARE))
-                question = with_candidates(question, candidates)
+                question, skipped = _with_evidence(question, trials)
         cure = describe_cure(trials, step.winner) if step.winner and step.winner.controls else None
     findings = BisectFindings(
         started=started,
@@ -53,11 +54,24 @@ def bisect_plan(plan: Plan, max_launches: int | None = None) -> Report:
     return _report(trials, step, findings, session.warnings)
 
 
+def _with_evidence(question: Question, trials: Trials) -> tuple[Question, dict[str, str]]:
+    """What the launches without controls say is worth trying, and why the rest is not."""
+    plan = trials.plan
+    candidates, skipped = choose_candidates(
+        plan.own, trials.receipts(BARE), question.edition, shuffled=plan.options.shuffle_listings
+    )
+    question = with_candidates(question, candidates)
+    if question.edition > 1:
+        suspects = choose_suspects(trials.results[BARE], question.candidates, question.own)
+        question = dataclasses.replace(question, suspects=suspects)
+    return question, skipped
+
+
 def _report(trials: Trials, answer: Answer, findings: BisectFindings, resumed: list[str]) -> Report:
     shown = trials.results[answer.winner or next(iter(trials.results))]
     # What is doubtful about a control matters only if the answer rests on it.
     relevant = [shown] if answer.winner else trials.results.values()
-    warnings = [*shown.comparison.warnings, *(w for result in relevant for w in result.warnings)]
+    warnings = [warning for result in relevant for warning in result.warnings]
     if trials.crashes and answer.reason != "broken":
         warnings.append(
             f"the answer blames controls for {', '.join(trials.crashes)}, but no launch has "

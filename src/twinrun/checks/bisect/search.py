@@ -19,18 +19,26 @@ from twinrun.checks.bisect.history import (
     SearchTrial,
     Tally,
 )
+from twinrun.launching.journal import EDITION
 
 CONFIRMING_LUCK = 0.02
 """The chance of luck that a winner must get under, for a job that has always differed."""
-_FLAKY_CONFIRMING_LUCK = 0.01
+FLAKY_CONFIRMING_LUCK = {1: 0.01, 2: 0.003}
+"""The same for a job that has sometimes agreed with itself, by the edition of the search. Lower,
+because several wrong guesses may each get their chance."""
 _SURE_ENOUGH_TO_CONFIRM = 0.7
 """Low, because a wrong turn costs only launches: confirmation exposes it."""
 _SURE = 0.95
 _ANOTHER_CAUSE = 0.1
 """The odds that a control which fails alone is needed all the same."""
+_ENOUGH_FAILURES = 3
+"""So many stages that differ show the rate as well as one more without controls would."""
+_LONG_PROOF = 45
 _NEXT_TO_NEVER = 1e-6
 _SPLIT = 0.48
 """Ties go to the shorter list: a stage that differs is proof, and also measures the rate."""
+_SPLIT_BY_ONES = 0.6
+"""Where agreement takes one launch and disagreement two, the longer list is the cheaper guess."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,9 @@ class Question:
     """Candidates held back until another, the value, breaks the job."""
     stages: tuple[SearchTrial, ...] = ()
     """A plan's stages. With any, the candidates are not used."""
+    suspects: Controls = ()
+    """Candidates that the evidence points to. Each is tried alone before the rest."""
+    edition: int = EDITION
 
 
 @dataclass(frozen=True)
@@ -163,7 +174,7 @@ class _PlanReplay(_Replay):
 
 
 class _CatalogueReplay(_Replay):
-    """No controls, then all at once, then halving to find each control that is needed."""
+    """No controls, then each suspect, then all at once, then halving to find what is needed."""
 
     def __init__(self, question: Question, history: History) -> None:
         super().__init__(question, history)
@@ -173,16 +184,27 @@ class _CatalogueReplay(_Replay):
         bare = self.run(BARE, self.question.launches)
         if bare.state != "differed":
             return Answer("repeatable", BARE) if bare.state == "agreeing" else Answer("broken")
+        for name in self.question.suspects:
+            # No launch chose it, so its first two count towards its proof.
+            if self.run(SearchTrial((name,), "confirm"), 2).state == "agreeing":
+                self.measure_rate()
+                if winner := self.prove((name,)):
+                    return Answer("repeatable", winner, self.breakers)
         for wanted in self.bundles():
             bundle = self.working_bundle(wanted)
             if (
                 not self.refuted(bundle, within=bundle)
                 and self.run(SearchTrial(bundle), 2).agreed > 1
             ):
-                if bare.agreed == 1:
-                    self.recheck()
+                self.measure_rate()
                 return Answer("repeatable", self.narrow(bundle), self.breakers)
         return Answer("no_cure", breakers=self.breakers)
+
+    def measure_rate(self) -> None:
+        """One differing pair does not tell a job that always differs from one that seldom does."""
+        enough = self.question.edition > 1 and self.flakiness.disagreements >= _ENOUGH_FAILURES
+        if self.history[BARE].agreed == 1 and not enough:
+            self.recheck()
 
     def recheck(self) -> None:
         if self.run(BARE_AGAIN, 2).state == "broke":
@@ -259,14 +281,19 @@ class _CatalogueReplay(_Replay):
         if weights[best] >= total * (_SURE_ENOUGH_TO_CONFIRM if suffices[best] else _SURE):
             return best
         shares = dict(zip(places, accumulate(w / total for w in weights.values()), strict=True))
-        trial = SearchTrial(starts[min(places, key=lambda i: abs(shares[i] - _SPLIT))])
-        more = 3 if self.flakiness.agreements else 1
-        raise _Unanswered(Step(trial, max(self.history.get(trial, Tally()).launches, 1) + more))
+        # One launch is then enough, if it gives the result that more controls gave.
+        by_ones = self.question.edition > 1 and not self.flakiness.agreements
+        split = _SPLIT_BY_ONES if by_ones else _SPLIT
+        trial = SearchTrial(starts[min(places, key=lambda i: abs(shares[i] - split))])
+        launches = self.history.get(trial, Tally()).launches
+        if self.flakiness.agreements:
+            raise _Unanswered(Step(trial, max(launches, 1) + 3))
+        raise _Unanswered(Step(trial, max(launches + 1, 1 if by_ones else 2)))
 
     def likelihoods(self, suspects: list[str | None], bundle: Controls) -> list[float]:
         """If a control is needed, each agreement without it was luck. None stands for no cure."""
         agreeing = [
-            (trial.controls, tally.agreed - 1)
+            (trial.controls, tally.agreed - 1 + bool(tally.same_as))
             for trial, tally in self.history.items()
             if tally.state == "agreeing" and set(trial.controls) <= set(bundle)
         ]
@@ -276,10 +303,22 @@ class _CatalogueReplay(_Replay):
 
     def prove(self, controls: Controls) -> SearchTrial | None:
         """Only fresh launches count: those that picked the winner may have been lucky."""
-        luck = _FLAKY_CONFIRMING_LUCK if self.flakiness.agreements else CONFIRMING_LUCK
+        flaky = FLAKY_CONFIRMING_LUCK[self.question.edition]
+        luck = flaky if self.flakiness.agreements else CONFIRMING_LUCK
         trial = SearchTrial(controls, "confirm")
         launches = max(self.question.launches, self.flakiness.launches_for(luck))
+        if self.question.edition > 1 and self.flakiness.launches_for(luck) > max(
+            self.question.launches, _LONG_PROOF
+        ):
+            self.sharpen_rate()
         return trial if self.run(trial, launches).state == "agreeing" else None
+
+    def sharpen_rate(self) -> None:
+        """A rate that rests on few disagreements makes a proof long, and more are cheap to get."""
+        for number in range(2, 8):
+            trial = SearchTrial((), "recheck", f"no_controls_again_{number}")
+            if self.run(trial, 12).state == "broke":
+                raise _JobBroke
 
     def in_order(self, *names: str) -> Controls:
         return tuple(name for name in self.question.candidates if name in names)

@@ -3,7 +3,7 @@
 import dataclasses
 from itertools import product, takewhile
 
-import msgspec
+from msgspec.structs import replace
 
 from twinrun.checks.bisect.history import BARE, BARE_AGAIN, SearchTrial, Tally
 from twinrun.checks.bisect.plans import Plan
@@ -42,7 +42,7 @@ def _stage_name(trial: SearchTrial) -> str:
 
 
 def _with_problem(result: StageResult, problem: str, has_nans: bool = False) -> StageResult:
-    stage = msgspec.structs.replace(result.stage, repeatable=None, problem=problem)
+    stage = replace(result.stage, repeatable=None, problem=problem)
     return dataclasses.replace(result, stage=stage, has_nans=has_nans)
 
 
@@ -72,6 +72,10 @@ class Trials:
             result = _with_problem(
                 result, f"the results lack {lost}, which differed between launches"
             )
+        same_as = self._same_results(trial, result)
+        if same_as and len(result.launches) == 1:
+            name = self.results[same_as[0]].stage.name
+            result = dataclasses.replace(result, stage=replace(result.stage, same_as=name))
         self.results[trial] = result
         stage = result.stage
         self.history[trial] = Tally(
@@ -80,6 +84,7 @@ class Trials:
             state="differed" if stage.distinct > 1 else "broke" if stage.problem else "agreeing",
             blamed=tuple(blamed),
             recurred=trial == BARE_AGAIN and not stage.problem and self._result_recurred(),
+            same_as=frozenset(same_as),
         )
         self._announce(trial)
         if self.differed() == [trial]:
@@ -97,6 +102,12 @@ class Trials:
             result = self.results[trial]
             if self._filled_with_nans(trial, result) or self._lost_row(result):
                 self.launch(trial, tally.launches)  # Judges again, and launches nothing.
+
+    def _same_results(self, trial: SearchTrial, result: StageResult) -> list[SearchTrial]:
+        if self.session.edition == 1 or self.plan.stages or result.stage.problem:
+            return []
+        others = (other for other in self.results if other != trial)
+        return [other for other in others if self.results[other].digests & result.digests]
 
     def _result_recurred(self) -> bool:
         pairs = product(self.results[BARE].launches, self.results[BARE_AGAIN].launches)

@@ -60,7 +60,12 @@ def _how_to_apply(cure: Cure) -> Iterator[Block]:
     if cure.command:
         yield Paste([shell_line(cure.command)], "as the command")
     for control, sites in cure.sites.items():
-        yield Section(f"change these lines, which {control} had to override", sites)
+        lines = [line for site in sites for line in _site(site, cure.library_sites.get(site))]
+        yield Section(f"change these lines, which {control} had to override", lines)
+
+
+def _site(own: str, library: str | None) -> list[Block]:
+    return [own, Facts([Fact("", f"through {library}")])] if library else [own]
 
 
 def _cure_facts(report: Report, cure: Cure) -> Iterator[Fact]:
@@ -79,6 +84,8 @@ def _cure_facts(report: Report, cure: Cure) -> Iterator[Fact]:
         yield Fact(
             "slowdown", f"{cure.slowdown:.2f}x: {times}" if slower else f"none to speak of: {times}"
         )
+    if cure.costs:
+        yield Fact("cost", [f"{control}: {cost}" for control, cost in cure.costs.items()])
     if cure.movement:
         yield Fact("values", _movement(cure.movement))
 
@@ -119,7 +126,9 @@ def _unexplained_logs(report: Report, findings: BisectFindings) -> Iterator[Bloc
 
 def _stage_outcome(stage: Stage) -> str:
     if stage.repeatable is None and not stage.problem:
-        return "ran once without a fault"
+        return (
+            f"1 launch agrees with {stage.same_as}" if stage.same_as else "ran once without a fault"
+        )
     if stage.runs and (problem := stage.runs[-1].problem):
         return f"launch {len(stage.runs)} {problem}"
     return stage.problem or outcome(stage)
@@ -133,7 +142,8 @@ def _untried(report: Report, findings: BisectFindings) -> Iterator[Block]:
         yield Section("not tried", log, f"{each.control}, because {each.reason}")
     if report.status != "no_repeatable_stage":
         return
-    tried = {name: None for s in report.stages if s.repeatable is False for name in s.controls}
+    widest_first = sorted(report.stages, key=lambda stage: -len(stage.controls))
+    tried = {name: None for s in widest_first if s.repeatable is False for name in s.controls}
     if tried:
         yield f"tried: {', '.join(tried)}"
     if findings.skipped:
