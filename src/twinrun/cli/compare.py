@@ -6,13 +6,14 @@ from pathlib import Path
 import click
 
 from twinrun.cli.console import progress_bar
-from twinrun.cli.options import RUN, Judging, judging_options, read_as_option
+from twinrun.cli.options import RUN, Judging, judging_options, read_as_option, rename_option
 
 
 @click.command(short_help="Judge one run's saved tensors against another's.")
 @click.argument("baseline", type=RUN)
 @click.argument("candidate", type=RUN)
 @judging_options
+@rename_option
 @click.option(
     "--noise",
     type=RUN,

@@ -5,18 +5,22 @@ from collections.abc import Iterator, Sequence
 from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.base.hashing import file_sha256
 from twinrun.base.threads import thread_pool
+from twinrun.comparison.evidence import skipped_items, unjudged_caveats, with_text_rows
 from twinrun.comparison.judges import Context, Judge, Judgement, judge_named
 from twinrun.comparison.judges.limits import LimitsJudge
+from twinrun.comparison.judges.text import TextJudge
 from twinrun.comparison.metrics.block import kernel_in_use
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
 from twinrun.comparison.pairing import Pair, add_reference, pair_up
 from twinrun.comparison.selection import idle_globs, selected_pairs
 from twinrun.comparison.selection import is_selected as is_selected
-from twinrun.contract import Criteria, matches
+from twinrun.contract import Caution, Criteria, matches
 from twinrun.contract.maps import Side
 from twinrun.report.document import Report, new_report
 from twinrun.report.rows import Row
 from twinrun.tensors.tensor import Collection
+
+_SUGGESTED = ("logits", "mask")
 
 
 def compare_collections(
@@ -49,15 +53,25 @@ def compare_collections(
     judged = _judge_all(pairs, judge or LimitsJudge(), context)
     rows, findings = judged.rows, judged.findings
     if not criteria.contract.judges and any(row.status == "differs" for row in rows):
-        findings["suggested_contract"] = _suggested_contract(pairs)
+        findings["suggested_contract"] = _suggested_contract(pairs, rows)
     if suggest_maps and any(map(_did_not_pair, rows)):
         from twinrun.comparison.mapping.suggest import suggest_map
 
         any_file = baseline.single_file and candidate.single_file
         findings["suggested_map"] = suggest_map(every_pair, any_file=any_file)
-    if hash_files:
-        _add_file_hashes(rows)
-    cautions = [*criteria.cautions, *judged.cautions, *idle_globs(every_pair, [], criteria)]
+    errors = _add_file_hashes(rows, baseline, candidate) if hash_files else []
+    skipped = skipped_items(baseline, candidate, pairs, criteria)
+    cautions = [
+        *criteria.cautions,
+        *(Caution(caveat, "") for caveat in unjudged_caveats(skipped, criteria)),
+        *judged.cautions,
+        *idle_globs(every_pair, [item.name for item in skipped], criteria),
+        *(
+            Caution(*[f"--read-as '{glob}' fits no file"] * 2)
+            for glob in baseline.unused_hints
+            if glob in candidate.unused_hints
+        ),
+    ]
     warnings = [*baseline.warnings, *candidate.warnings, *(reference.warnings if reference else ())]
     warnings += [*(each.warning for each in cautions), *_warnings(rows, criteria), *judged.warnings]
     report = new_report(
@@ -69,6 +83,8 @@ def compare_collections(
         rows=rows,
         excluded=len(every_pair) - len(pairs),
         not_compared=list(dict.fromkeys(baseline.not_compared + candidate.not_compared)),
+        errors=sorted(errors),
+        skipped=skipped,
         caveats=list(dict.fromkeys(each.caveat for each in cautions if each.caveat)),
         warnings=list(dict.fromkeys(filter(None, warnings))),
         **findings,
@@ -79,6 +95,7 @@ def compare_collections(
 
 def as_rows(run: Collection, criteria: Criteria, role: str) -> Collection:
     """The run as the contract reads it. All roles but the candidate take the baseline's maps."""
+    run = with_text_rows(run, criteria)
     require_tensors(run, role)
     if maps := criteria.contract.maps:
         from twinrun.comparison.mapping.apply import apply_maps
@@ -91,17 +108,18 @@ def as_rows(run: Collection, criteria: Criteria, role: str) -> Collection:
 def require_tensors(collection: Collection, role: str) -> None:
     if not collection.tensors and not collection.unreadable:
         others = len(collection.not_compared)
-        seen = f", only {others} other file{'s' * (others > 1)}" if others else ""
+        seen = f", only {others} other {'file' if others == 1 else 'files'}" if others else ""
+        option = " If those files are its outputs, add --all-files." if others else ""
         raise TwinrunError(
             f"the {role} {collection.origin or 'value'} holds no tensors{seen}. "
-            "Check the path, and that the run saved its outputs."
+            f"Check the path, and that the run saved its outputs.{option}"
         )
 
 
 def _judge_all(pairs: Sequence[Pair], last: Judge, context: Context) -> Judgement:
     """Each judge in turn claims pairs, and the last takes the rest. Rows keep the pairs' order."""
     contract = context.criteria.contract
-    judges = [judge_named(name) for name in contract.judges]
+    judges = [*([TextJudge()] if last.has_values else []), *map(judge_named, contract.judges)]
     if contract.maps:
         from twinrun.comparison.mapping.copies import CopiesJudge, name_shards
 
@@ -125,23 +143,38 @@ def _did_not_pair(row: Row) -> bool:
     return row.status == "missing" or any(broken.limit == "shape" for broken in row.broken)
 
 
-def _suggested_contract(pairs: Sequence[Pair]) -> str | None:
+def _suggested_contract(pairs: Sequence[Pair], rows: Sequence[Row]) -> str | None:
+    numeric = [(pair, row) for pair, row in zip(pairs, rows, strict=True) if row.judge != "text"]
+    differing = [pair for pair, row in numeric if row.status == "differs"]
     try:
-        tables = (judge_named(name).suggest(pairs) for name in ("detections",))
-        return next(filter(None, tables), None)
+        table = differing and judge_named("detections").suggest([pair for pair, _ in numeric])
+        rules = (judge_named(name).suggest(differing) for name in _SUGGESTED if differing)
+        return table or next(filter(None, rules), None)
     except UnreadableError:  # A row reports it, or the baseline is a snapshot.
         return None
 
 
-def _add_file_hashes(rows: list[Row]) -> None:
+def _add_file_hashes(rows: list[Row], baseline: Collection, candidate: Collection) -> list[str]:
+    """Returns the errors of files that changed after they were read: those must not pass."""
+    files = baseline.files | candidate.files
+    errors: list[str] = []
+
+    def sha256(path: str) -> str | None:
+        try:
+            return files[path].sha256() if path in files else file_sha256(path)
+        except UnreadableError as error:
+            errors.append(str(error))
+            return None
+
     paths = {path for row in rows for path in (row.baseline_path, row.candidate_path) if path}
     with thread_pool() as pool:
         hashes: dict[str | None, str | None] = dict(
-            zip(paths, pool.map(file_sha256, paths), strict=True)
+            zip(paths, pool.map(sha256, paths), strict=True)
         )
     for row in rows:
         row.baseline_sha256 = hashes.get(row.baseline_path)
         row.candidate_sha256 = hashes.get(row.candidate_path)
+    return errors
 
 
 def _warnings(rows: Sequence[Row], criteria: Criteria) -> Iterator[str]:

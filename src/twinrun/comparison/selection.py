@@ -1,6 +1,7 @@
 """Which pairs `include` and `exclude` leave, and the globs and rules that fit none."""
 
 from collections.abc import Iterator, Sequence
+from posixpath import splitext
 
 from twinrun.base.errors import TwinrunError
 from twinrun.comparison.pairing import Pair
@@ -51,9 +52,10 @@ def idle_globs(
     pairs: Sequence[Pair], others: Sequence[str], criteria: Criteria
 ) -> Iterator[Caution]:
     """Excludes and rules that do nothing. `others` names what lies beside the rows."""
+    names = [each for name in others for each in (name, splitext(name)[0])]
     for glob in criteria.exclude:
         if not any(_fits(pair, glob) for pair in pairs) and not any(
-            matches(name, glob) for name in others
+            matches(each, glob) for each in names
         ):
             yield Caution(*[f"--exclude '{glob}' fits no row"] * 2)
     rules = criteria.contract.rules

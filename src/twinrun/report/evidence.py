@@ -10,3 +10,5 @@ class SkippedItem(Struct, frozen=True, gc=False):
     reason: str
     differs: bool | None
     """Also true for one that lies on one side only. None when its bytes could not be compared."""
+    is_string: bool = False
+    """A string or a setting saved beside tensors, which `all_files` does not judge either."""

@@ -24,6 +24,18 @@ def worst_first(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=place)
 
 
+def in_order_of_saving(rows: Iterable[Row]) -> list[Row]:
+    """Within a file that keeps its keys in order, that order: hooks save layers as they run."""
+    files: dict[str | None, int] = {}
+
+    def place(row: Row) -> tuple[int, float]:
+        if row.position is None:
+            return files.setdefault(f"row {row.name}", len(files)), 0
+        return files.setdefault(row.baseline_path, len(files)), row.position
+
+    return sorted(rows, key=place)
+
+
 def all_images(report: Report) -> list[tuple[FrameDetections, Frame | None]]:
     """Every image whose detections were compared, and the engine's input that gave them."""
     if report.engine is None:

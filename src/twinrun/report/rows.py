@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from twinrun.report.meanings import Meaning
 from twinrun.report.noise import RowNoise
 from twinrun.report.verdict import Verdict
 from twinrun.report.yardstick import RowYardstick
@@ -24,11 +25,16 @@ _VERDICTS: dict[Status, Verdict | None] = {
 }
 
 
+def are_labels(dtype: str | None) -> bool:
+    """Wide integers hold ids, labels and counts, in which a near miss is still a miss."""
+    return dtype in ("int32", "uint32", "int64", "uint64")
+
+
 class Broken(Struct, frozen=True):
     """One requirement that a row does not meet."""
 
     limit: str
-    """A rule's key, or `exact`, `shape`, `dtype`, `nan`, `infinity`, `noise` or `reference`."""
+    """A rule's key, or a word such as `exact`, `shape`, `dtype`, `nan`, `noise` or `text`."""
     measured: Number | None = None
     allowed: float | None = None
 
@@ -64,6 +70,8 @@ class Row(Struct, kw_only=True, gc=False):
     step: int | None = None
     series: str | None = None
     """The name with `*` in place of the step."""
+    position: int | None = None
+    """The place among its file's keys, where the file keeps the order of saving."""
     rule: int | None = None
     """The index of the contract's rule that judged the row."""
     judge: str | None = None
@@ -96,6 +104,7 @@ class Row(Struct, kw_only=True, gc=False):
     noise: RowNoise | None = None
     estimate: RowEstimate | None = None
     yardstick: RowYardstick | None = None
+    meaning: Meaning | None = None
     baseline_path: str | None = None
     candidate_path: str | None = None
     baseline_format: str | None = None
@@ -121,6 +130,10 @@ class Row(Struct, kw_only=True, gc=False):
     @property
     def verdict(self) -> Verdict | None:
         return _VERDICTS[self.status]
+
+    @property
+    def holds_labels(self) -> bool:
+        return are_labels(self.baseline_dtype) and are_labels(self.candidate_dtype)
 
     @property
     def measured(self) -> bool:

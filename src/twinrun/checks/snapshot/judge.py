@@ -22,6 +22,7 @@ _NO_DIFFERENCE = dict.fromkeys(("differing", "outside"), 0) | dict.fromkeys(
 
 class SnapshotJudge(Judge):
     name = "snapshot"
+    has_values = False
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
         drafts = [Draft(pair, context.criteria) for pair in pairs]

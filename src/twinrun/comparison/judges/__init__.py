@@ -33,6 +33,8 @@ class Judgement:
 
 class Judge(ABC):
     name: ClassVar[str]
+    has_values: ClassVar[bool] = True
+    """False where the baseline holds only a record of its values."""
 
     def claim(self, pairs: Sequence[Pair], criteria: Criteria) -> Sequence[Pair]:
         """The pairs to judge, of those that no earlier judge took: by default, by their rule."""

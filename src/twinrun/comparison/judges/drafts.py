@@ -175,11 +175,6 @@ def measured_drafts(
         yield draft
 
 
-def are_labels(dtype: str | None) -> bool:
-    """Wide integers hold ids, labels and counts, in which a near miss is still a miss."""
-    return dtype in ("int32", "uint32", "int64", "uint64")
-
-
 def like_noise(row: Row) -> Row:
     """A failed row, as it stands once two runs of one engine are seen to differ as much."""
     return amend(row, status="inconclusive", message="like the noise between two runs")
@@ -193,6 +188,7 @@ def describe(pair: Pair) -> dict[str, Any]:
     if old := pair.baseline:
         fields["baseline_path"], fields["baseline_format"] = old.path, old.format
         fields["baseline_shape"], fields["baseline_dtype"] = old.shape, old.dtype
+        fields["position"] = old.position
     if new := pair.candidate:
         fields["candidate_path"], fields["candidate_format"] = new.path, new.format
         fields["candidate_shape"], fields["candidate_dtype"] = new.shape, new.dtype

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from twinrun.base.errors import UnreadableError
 from twinrun.base.threads import thread_pool
 from twinrun.comparison.judges import Context, Judge, Judgement
-from twinrun.comparison.judges.drafts import NO_YARDSTICK, Draft, are_labels, measured_drafts
+from twinrun.comparison.judges.drafts import NO_YARDSTICK, Draft, measured_drafts
 from twinrun.comparison.judges.limits import broken_limits
 from twinrun.comparison.metrics.errors import reference_errors
 from twinrun.comparison.metrics.masks import has_mask
 from twinrun.comparison.pairing import Pair
-from twinrun.report.rows import Broken, Row
+from twinrun.report.rows import Broken, Row, are_labels
 from twinrun.report.yardstick import ReferenceErrors, RowYardstick
 
 DEFAULT_FACTOR = 3.0
@@ -35,9 +35,9 @@ class YardstickJudge(Judge):
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
         with thread_pool() as pool:
-            return Judgement(list(pool.map(self._row, measured_drafts(pairs, context))))
+            return Judgement(list(pool.map(self.row, measured_drafts(pairs, context))))
 
-    def _row(self, draft: Draft) -> Row:
+    def row(self, draft: Draft) -> Row:
         task, metrics, reference = draft.task, draft.metrics, draft.pair.reference
         if not (task and metrics and metrics.differing and reference) or draft.error:
             return draft.row(self.name)

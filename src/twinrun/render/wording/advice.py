@@ -3,12 +3,17 @@
 import math
 import re
 import shlex
+import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from glob import escape
+from os.path import commonprefix
 
 from twinrun.contract import Rule, matches
 from twinrun.render.blocks import Advice, Block, Fact, Facts, Paste, Section
+from twinrun.render.wording.figures import unmeasurable
+from twinrun.render.wording.phrases import listed
 from twinrun.report.document import Report
 from twinrun.report.rows import Row
 
@@ -17,29 +22,37 @@ _MOST_EXCLUDES = 6
 
 def advice_lines(report: Report) -> Iterator[Block]:
     failed = [row for row in report.rows if row.verdict == "fail"]
-    if failed and all(row.is_number for row in failed):
+    # Without a tensor that holds something, a pass would rest on bookkeeping alone.
+    has_values = any(row.passed and row.elements and not row.is_number for row in report.rows)
+    if failed and has_values and all(row.is_number for row in failed):
         flags = _excludes(failed, report.rows)
         yield Advice(f"Only saved Python numbers differ. To leave them out: {flags}")
         return
-    if any(broken.limit == "dtype" for row in failed for broken in row.broken):
+    numeric = [row for row in failed if row.judge != "text"]
+    if any(broken.limit == "dtype" for row in numeric for broken in row.broken):
         yield Advice("To compare values across dtypes, add --allow-dtype-change.")
     if report.suggested_map:
         from twinrun.render.wording.maps import suggested_map
 
         yield from suggested_map(report.suggested_map)
+    as_objects = "detections" in tomllib.loads(report.suggested_contract or "")
     if report.suggested_contract:
-        title = "These look like a detector's outputs. To judge them as objects, add to a contract"
+        title = "A judge may suit these outputs better. To use it, add to a contract"
+        if as_objects:
+            title = (
+                "These look like a detector's outputs. To judge them as objects, add to a contract"
+            )
         yield Paste(report.suggested_contract.splitlines(), title, "toml")
-    elif not report.noise:
-        yield from _tightest_lines(report)
+    if not (report.noise or as_objects):
+        yield from _tightest_lines(report, failed)
 
 
 def _excludes(failed: Sequence[Row], rows: Sequence[Row]) -> str:
     """Flags for the failed numbers: a few wide globs where those spare every tensor."""
     tensors = [row.name for row in rows if not row.is_number]
-    globs = dict.fromkeys(row.name for row in failed)
-    by_series = dict.fromkeys(row.series or row.name for row in failed)
-    by_key = dict.fromkeys(re.sub(r"^[^:]*:", "*:", row.name) for row in failed)
+    globs = dict.fromkeys(escape(row.name) for row in failed)
+    by_series = dict.fromkeys(_series_glob(row) for row in failed)
+    by_key = dict.fromkeys(re.sub(r"^[^:]*:", "*:", escape(row.name)) for row in failed)
     for wider, most in ((by_series, 1), (by_key, _MOST_EXCLUDES)):
         if len(globs) > most and len(wider) <= _MOST_EXCLUDES:
             spares = not any(matches(name, glob) for glob in wider for name in tensors)
@@ -48,11 +61,25 @@ def _excludes(failed: Sequence[Row], rows: Sequence[Row]) -> str:
     return " ".join(flags[:_MOST_EXCLUDES]) + (" ..." if flags[_MOST_EXCLUDES:] else "")
 
 
-def _tightest_lines(report: Report) -> Iterator[Block]:
+def _series_glob(row: Row) -> str:
+    """The series' own star is a wildcard, and any other in the name is not."""
+    if row.series is None:
+        return escape(row.name)
+    at = len(commonprefix([row.name, row.series]))  # noqa: RUF071  These are no paths.
+    return f"{escape(row.series[:at])}*{escape(row.series[at + 1 :])}"
+
+
+def _has_tolerable_error(row: Row) -> bool:
+    """Whether its figures say which plain limits it would have met. Ids get no tolerance."""
+    by_other_means = row.estimate or row.yardstick or row.meaning
+    return bool(row.differing and row.measured and not by_other_means and not row.holds_labels)
+
+
+def _tightest_lines(report: Report, failed: Sequence[Row]) -> Iterator[Block]:
     # Without limits, one figure for uint8 frames and float latents would suit neither.
     groups: dict[tuple[int | None, str | None], list[Row]] = defaultdict(list)
     for row in report.rows:
-        if row.differing and row.measured and not (row.estimate or row.yardstick):
+        if _has_tolerable_error(row):
             has_limits = report.contract.rule_at(row.rule).limits
             groups[row.rule, None if has_limits else row.baseline_dtype].append(row)
     dtypes_in = Counter(index for index, _ in groups)
@@ -63,8 +90,12 @@ def _tightest_lines(report: Report) -> Iterator[Block]:
             which = rule.match if index is not None or not report.contract.rules else "(no rule)"
             which += f" in {dtype}" if dtypes_in[index] > 1 else ""
             table.append(Fact(which, (", " if rule.limits else " or ").join(limits)))
-    if table:
-        yield Section("The tightest limits that these values would have met", [Facts(table)])
+    if not table:
+        return
+    incurable = [row.name for row in failed if unmeasurable(row) or not _has_tolerable_error(row)]
+    still = [f"whatever the limits, these would still fail: {listed(incurable, 3)}"]
+    blocks: list[Block] = [Facts(table), *(still if incurable else [])]
+    yield Section("The tightest limits that these values would have met", blocks)
 
 
 def _tightest_limits(rule: Rule, rows: Sequence[Row]) -> dict[str, str]:

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import Block, Fact, Facts, Section, TextOnly
 from twinrun.render.wording.advice import advice_lines
+from twinrun.render.wording.evidence import skipped_lines
+from twinrun.render.wording.meanings import judged_by_meaning, meaning_headline, meaning_summary
 from twinrun.render.wording.noise import noise_summary
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.rows import failure_lines, figures_text
 from twinrun.render.wording.series import describe_series, differing_series
 from twinrun.render.wording.yardstick import yardstick_summary
 from twinrun.report.document import Report
+from twinrun.report.ranking import in_order_of_saving
 from twinrun.report.rows import Row
 
 _MOST_SERIES = 6
@@ -18,20 +21,22 @@ _MOST_SERIES = 6
 
 def details(report: Report, most: int | None = 5) -> Iterator[Block]:
     """`most` bounds the rows that are told in full, for each kind of trouble."""
-    by_status = _by_status(report)
+    by_status = _by_status(report.rows)
     if report.detections:
         from twinrun.render.wording.detections import detection_lines
 
         yield TextOnly(list(detection_lines(report.detections)))
     for status in ("differs", "missing", "error", "inconclusive"):
-        yield from failure_lines(report, by_status[status], most)
-    if series := differing_series(report.rows):
+        yield from failure_lines(report, in_order_of_saving(by_status[status]), most)
+    yield from meaning_summary(report.rows)
+    plain = [row for row in report.rows if not judged_by_meaning(row)]
+    if series := differing_series(plain):
         trends = Facts([Fact(name, describe_series(rows)) for name, rows in series[:_MOST_SERIES]])
         yield TextOnly([trends])
     if len(series) > _MOST_SERIES:
         more = counted(len(series) - _MOST_SERIES, "more series", "more series")
         yield TextOnly([f"and {more} differ"])
-    yield from _passing(report, by_status)
+    yield from _passing(report, _by_status(plain))
     yield from noise_summary(report)
     yield from yardstick_summary(report)
     yield from _left_out(report, [r for r in by_status["not_judged"] if not r.judged_as_objects])
@@ -44,20 +49,24 @@ def details(report: Report, most: int | None = 5) -> Iterator[Block]:
     yield from advice_lines(report)
 
 
-def _by_status(report: Report) -> dict[str, list[Row]]:
+def _by_status(rows: Sequence[Row]) -> dict[str, list[Row]]:
     by_status: dict[str, list[Row]] = defaultdict(list)
-    for row in report.rows:
+    for row in rows:
         by_status[row.status].append(row)
     return by_status
 
 
 def headline(report: Report) -> str:
-    by_status, parts = _by_status(report), []
+    rows = [row for row in report.rows if not judged_by_meaning(row)]
+    by_status, parts = _by_status(rows), []
     if report.detections:
         from twinrun.render.wording.detections import detection_headline
 
         parts.append(detection_headline(report.detections))
-    everything = counted(len(report.rows), "tensor")
+    if len(rows) < len(report.rows):
+        parts.append(meaning_headline(report.rows))
+    noun = "output" if any(row.judge == "text" for row in rows) else "tensor"
+    everything = counted(len(rows), noun)
     troubles: list[str] = []
     for status, one, several in (
         ("differs", *_ways_to_differ(report)),
@@ -69,13 +78,13 @@ def headline(report: Report) -> str:
             subject = f"{count:,}" if troubles else f"{count:,} of {everything}"
             troubles.append(f"{subject} {one if count == 1 else several}")
     if troubles:
-        first = next(row for row in report.rows if row.verdict not in ("pass", None))
+        first = in_order_of_saving(row for row in rows if row.verdict not in ("pass", None))[0]
         return "; ".join([*parts, ", ".join(troubles), f"first at {first.name}"])
     identical, within = len(by_status["identical"]), len(by_status["within"])
     if within:
-        parts.append(f"{counted(identical + within, 'tensor')} {_way_to_pass(report)}")
+        parts.append(f"{counted(identical + within, noun)} {_way_to_pass(report)}")
     elif identical:
-        parts.append(f"{counted(identical, 'tensor')} identical")
+        parts.append(f"{counted(identical, noun)} identical")
     if (unjudged := len(by_status["not_judged"])) and not report.detections:
         parts.append(f"{unjudged:,} not judged" if parts else f"{everything} measured, none judged")
     return "; ".join(parts)
@@ -110,12 +119,11 @@ def _passing(report: Report, by_status: dict[str, list[Row]]) -> Iterator[str]:
         yield f"note on {counted(count, 'tensor')}: {note}"
 
 
-def _left_out(report: Report, unjudged: Sequence[Row]) -> Iterator[str]:
+def _left_out(report: Report, unjudged: Sequence[Row]) -> Iterator[Block]:
     if unjudged:
         measured = [row for row in unjudged if row.measured]
         raw = f"; up to {figures_text(measured)}" if measured else ""
         yield f"values not judged: {listed([row.name for row in unjudged])}{raw}"
     if report.excluded:
         yield f"left out by --include or --exclude: {counted(report.excluded, 'tensor')}"
-    if report.not_compared:
-        yield f"not compared, no tensors inside: {listed(report.not_compared, 3)}"
+    yield from skipped_lines(report)

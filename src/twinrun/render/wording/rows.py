@@ -1,9 +1,11 @@
 """Rows that did not pass, each told so that a person can act on it."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from twinrun.contract import Rule
 from twinrun.render.blocks import Block, Fact, Facts, More
+from twinrun.render.wording.meanings import is_meaning_limit, meaning_reasons
 from twinrun.render.wording.noise import noise_reasons
 from twinrun.render.wording.phrases import counted, figure, figure_beside
 from twinrun.render.wording.yardstick import yardstick_reasons
@@ -29,15 +31,21 @@ def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> 
         yield More(f"and {len(rest):,} more: {', '.join(rest[:4])}{', ...' if rest[4:] else ''}")
 
 
-def reasons(report: Report, row: Row) -> list[str]:
+def reasons(report: Report, row: Row) -> list[Block]:
     """Why a row has its status: the limits broken, how many elements, and the worst one."""
     rule = report.contract.rule_at(row.rule)
-    broken = [text for each in row.broken if (text := _broken_text(each, row, rule))]
-    lines = [*(row.message or "").splitlines(), *(["; ".join(broken)] if broken else [])]
+    plain = [each for each in row.broken if not is_meaning_limit(row, each)]
+    broken = [text for each in plain if (text := _broken_text(each, row, rule))]
+    lines: list[Block] = [
+        *(row.message or "").splitlines(),
+        *(["; ".join(broken)] if broken else []),
+    ]
     lines += [*noise_reasons(row), *yardstick_reasons(row)]
     if (bounds := row.estimate) and bounds.relative_error:
         rmse, l2 = (" to ".join(map(figure, each)) for each in (bounds.rmse, bounds.relative_l2))
         lines.append(f"estimated from the snapshot: rmse {rmse}, relative_l2 {l2}")
+    if row.meaning:
+        return [*lines, *meaning_reasons(row), *row.findings, *row.notes]
     if row.differing and row.measured:
         lines.append(_extent(row, rule))
     if worst := row.worst:
@@ -63,6 +71,14 @@ def figures_text(rows: Sequence[Row]) -> str:
 
 def _broken_text(broken: Broken, row: Row, rule: Rule) -> str | None:
     match broken.limit:
+        case "shape" if row.baseline_format == "bytes":
+            return (
+                f"its size changed: {_size(row.baseline_shape)} became {_size(row.candidate_shape)}"
+            )
+        case "text":
+            noun = "byte" if row.baseline_format == "bytes" else "value"
+            verb = "differs" if row.differing == 1 else "differ"
+            return f"{row.differing:,} of {counted(row.elements or 0, noun)} {verb}"
         case "shape":
             before, after = list(row.baseline_shape or ()), list(row.candidate_shape or ())
             return f"shape {before} became {after}"
@@ -83,6 +99,10 @@ def _broken_text(broken: Broken, row: Row, rule: Rule) -> str | None:
         case name if broken.allowed is not None and name not in ("noise", "reference"):
             return _beyond(name, broken.measured, broken.allowed)
     return None
+
+
+def _size(shape: tuple[int, ...] | None) -> str:
+    return counted(math.prod(shape or ()), "byte")
 
 
 def _beyond(limit: str, measured: float | None, allowed: float) -> str:
