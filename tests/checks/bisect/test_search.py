@@ -50,7 +50,7 @@ def test_a_cured_result_that_came_before_shows_that_the_job_may_agree_by_luck():
     suspect, question = SearchTrial(("a",), "confirm"), Question(3, 150, LETTERS, suspects=("a",))
     assert next_step(question, history | {suspect: Tally(6, 6)}).winner == suspect
     step = next_step(question, history | {suspect: Tally(6, 6, same_as=frozenset([BARE]))})
-    assert step.launches > 20
+    assert step == Step(suspect, 12)
 
 
 def test_the_first_edition_asks_for_the_stages_that_it_always_did():

@@ -34,6 +34,8 @@ _ANOTHER_CAUSE = 0.1
 _ENOUGH_FAILURES = 3
 """So many stages that differ show the rate as well as one more without controls would."""
 _LONG_PROOF = 45
+_SAMPLE = 12
+"""Launches in which a job that differs in one of five shows it nine times in ten."""
 _NEXT_TO_NEVER = 1e-6
 _SPLIT = 0.48
 """Ties go to the shorter list: a stage that differs is proof, and also measures the rate."""
@@ -307,9 +309,8 @@ class _CatalogueReplay(_Replay):
         luck = flaky if self.flakiness.agreements else CONFIRMING_LUCK
         trial = SearchTrial(controls, "confirm")
         launches = max(self.question.launches, self.flakiness.launches_for(luck))
-        if self.question.edition > 1 and self.flakiness.launches_for(luck) > max(
-            self.question.launches, _LONG_PROOF
-        ):
+        is_long = launches > max(self.question.launches, _LONG_PROOF)
+        if self.question.edition > 1 and is_long and self.run(trial, _SAMPLE).state == "agreeing":
             self.sharpen_rate()
         return trial if self.run(trial, launches).state == "agreeing" else None
 
@@ -317,7 +318,7 @@ class _CatalogueReplay(_Replay):
         """A rate that rests on few disagreements makes a proof long, and more are cheap to get."""
         for number in range(2, 8):
             trial = SearchTrial((), "recheck", f"no_controls_again_{number}")
-            if self.run(trial, 12).state == "broke":
+            if self.run(trial, _SAMPLE).state == "broke":
                 raise _JobBroke
 
     def in_order(self, *names: str) -> Controls:
