@@ -1,7 +1,8 @@
 """What two traced launches show, with everything that limits it."""
 
+import gc
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,19 @@ class Analysis:
     replayable: bool = False
 
 
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Millions of decoded steps hold no cycles, and looking for some takes a fifth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_gc()
 def analyse(
     folders: tuple[Path, Path], outputs: Sequence[Output], applied: Collection[str] = ()
 ) -> Analysis:

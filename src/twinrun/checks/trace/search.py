@@ -14,7 +14,7 @@ from itertools import count
 from twinrun.checks.trace import matching, roots
 from twinrun.checks.trace.roots import Reason, Root, StepPair, detail_of, differ, output_differs
 from twinrun.checks.trace.traces import At, LaunchTraces, Trace
-from twinrun.checks.trace.writers import Write, last_write, live_writes
+from twinrun.checks.trace.writers import Write, last_write, live_writes, plain_writers
 
 _VIEWS_LOOKED_BACK = 5000
 _DESCENT_BUDGET = 200_000
@@ -43,8 +43,12 @@ class Search:
     def finish(self) -> list[Root]:
         """The earliest root at each site, best first."""
         while self._waiting:
-            *_, pair, slot = heapq.heappop(self._waiting)
-            if pair[0].site.kind == "collective":
+            _, _, pair, slot = heapq.heappop(self._waiting)
+            if writers := plain_writers(*pair):
+                for writer in writers:
+                    if not self._followed.mark(writer[0]):
+                        self._queue(writer, 0)
+            elif pair[0].site.kind == "collective":
                 self._visit_collective(pair, slot)
             else:
                 self._visit(pair)
@@ -58,8 +62,11 @@ class Search:
         elif kind in ("entry", "unseen"):
             self._came_from_outside(pair, reader)
         elif kind == "collective" or not self._followed.mark(pair[0]):
-            # Latest first, which keeps the queue as short as the graph is wide.
-            heapq.heappush(self._waiting, (-pair[0].number, next(self._order), pair, slot))
+            self._queue(pair, slot)
+
+    def _queue(self, pair: StepPair, slot: int) -> None:
+        """Latest first, which keeps the queue as short as the graph is wide."""
+        heapq.heappush(self._waiting, (-pair[0].number, next(self._order), pair, slot))
 
     def follow_extra(self, start: At, other: Trace) -> None:
         """Follow a step that the process `other` never ran, and find the first such before it."""
@@ -337,5 +344,6 @@ class _Marks(dict[Trace, bytearray]):
 
     def mark(self, at: At) -> bool:
         """Whether the step was marked already."""
-        was, self[at.trace][at.number] = self.has(at), 1
-        return was
+        marks = self[at.trace]
+        was, marks[at.number] = marks[at.number], 1
+        return bool(was)

@@ -1,10 +1,13 @@
 """The traces of one launch. Steps stay on disk: memory holds a few numbers for each."""
 
+import os
 from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -13,14 +16,15 @@ from msgspec.structs import replace
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
 from twinrun.checks.trace import records
-from twinrun.checks.trace.records import Header, Operand, Site, Step, TensorLayout
+from twinrun.checks.trace.records import Detail, Header, Operand, Site, Step, TensorLayout
 from twinrun.probe.tracer.writer import SUFFIX, VERSION
 
 _MOST_MATCHES = 64
-_MOST_CACHED_STEPS = 4096
+_PAGE_STEPS, _MOST_PAGES = 16, 128
+_BATCH_BYTES = 1 << 16
+_DIGEST_BITS = 2**64 - 1
 _NUMBER = TensorLayout("number", 8, (), None, "cpu")
-_decode_record = msgspec.json.Decoder(records.TraceRecord).decode
-_decode_step = msgspec.json.Decoder(Step).decode
+_decoder = msgspec.json.Decoder(records.TraceRecord)
 
 
 class At(NamedTuple):
@@ -69,10 +73,10 @@ class Trace:
         self.cut = False
         self._reader = reader
         self._layouts: list[TensorLayout] = []
-        self._starts = array("Q")
+        self._page_starts = array("Q")
         self._runs: dict[int, array[int]] = {}
         self._digests, self._digest_steps = array("Q"), array("I")
-        self._cache: dict[int, Step] = {}
+        self._pages: dict[int, list[Step]] = {}
         with path.open("rb") as file:
             try:
                 self.header = decode_versioned(file.readline(1 << 16), Header, path, VERSION)
@@ -85,14 +89,17 @@ class Trace:
             self._index(file)
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self.site_numbers)
 
     def step(self, number: int) -> Step:
-        if number not in self._cache:
-            if len(self._cache) >= _MOST_CACHED_STEPS:
-                self._cache.clear()
-            self._cache[number] = _decode_step(self._reader.line(self.path, self._starts[number]))
-        return self._cache[number]
+        """Steps are decoded a page at a time, since a search mostly goes to the one before."""
+        page, place = divmod(number, _PAGE_STEPS)
+        if page not in self._pages:
+            if len(self._pages) >= _MOST_PAGES:
+                self._pages.clear()
+            text = self._reader.read(self.path, *self._page_starts[page : page + 2])
+            self._pages[page] = [each for each in _decoder.decode_lines(text) if type(each) is Step]
+        return self._pages[page][place]
 
     def layout(self, operand: Operand) -> TensorLayout:
         return self._layouts[operand.layout] if operand.layout >= 0 else _NUMBER
@@ -123,41 +130,62 @@ class Trace:
         return digests[order], np.asarray(self._digest_steps)[order]
 
     def _index(self, file: BinaryIO) -> None:
+        """By the batch and with no call for each step, as there may be millions."""
         start, ended = file.tell(), False
-        for line in file:
-            try:
-                record = _decode_record(line)
-                if isinstance(record, Step):
-                    self._add_step(record, start)
-                else:
+        while not self.cut and (lines := file.readlines(_BATCH_BYTES)):
+            batch: list[records.TraceRecord] = []
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                batch.extend(map(_decoder.decode, lines))  # It keeps those before a damaged line.
+            for record in batch:
+                if type(record) is not Step:
                     self._add(record)
-            except (msgspec.DecodeError, UnicodeDecodeError, IndexError, OverflowError):
-                self.cut = True
-                return
-            start += len(line)
-            ended = isinstance(record, records.End)
-        self.cut = not ended and not self.header.worker
+            starts = list(accumulate(map(len, lines), initial=start))
+            places = [place for place, record in enumerate(batch) if type(record) is Step]
+            steps = cast(list[Step], [batch[place] for place in places])
+            whole = self._count_whole(steps)
+            end = places[whole] if whole < len(places) else len(batch)
+            first_of_page = -len(self) % _PAGE_STEPS
+            self._page_starts.extend(starts[at] for at in places[first_of_page:whole:_PAGE_STEPS])
+            self._add_steps(steps[:whole])
+            start, self.cut = starts[end], end < len(lines)
+            ended = bool(batch) and isinstance(batch[-1], records.End)
+        self._page_starts.append(start)
+        self.cut = self.cut or not (ended or self.header.worker)
 
-    def _add_step(self, step: Step, start: int) -> None:
-        site, number = self.sites[step.site], len(self._starts)
-        for operand in (*step.inputs, *step.outputs):
-            if operand.step >= number or operand.layout >= len(self._layouts):
-                raise IndexError("a step refers to a record that is not there")
-        for output in step.outputs:
-            if output.digest is not None:
-                self._digests.append(output.digest)
-                self._digest_steps.append(number)
-        runs = self._runs[site.key]
-        self._starts.append(start)
-        self.site_numbers.append(step.site)
-        self.earlier_runs.append(len(runs))
-        runs.append(number)
-        detail = step.detail
-        if site.kind in ("exit", "save") or (detail and detail.number):
+    def _count_whole(self, steps: list[Step]) -> int:
+        """How many come before the first that refers to a record which is not there."""
+        first, sites, layouts = len(self), len(self.sites), len(self._layouts)
+        for number, step in enumerate(steps, first):
+            if not 0 <= step.site < sites:
+                return number - first
+            for operand in step.inputs + step.outputs:
+                if operand.step >= number or operand.layout >= layouts:
+                    return number - first
+        return len(steps)
+
+    def _add_steps(self, steps: list[Step]) -> None:
+        runs_by_site = [self._runs[site.key] for site in self.sites]
+        leaving = {n for n, site in enumerate(self.sites) if site.kind in ("exit", "save")}
+        for number, step in enumerate(steps, len(self)):
+            runs = runs_by_site[step.site]
+            self.earlier_runs.append(len(runs))
+            runs.append(number)
+            for output in step.outputs:
+                if output.digest is not None:
+                    self._digests.append(output.digest & _DIGEST_BITS)
+                    self._digest_steps.append(number)
+            if step.detail:
+                self._add_detail(step.detail, number)
+            elif step.site in leaving:
+                self.exits.append(number)
+        self.site_numbers.extend([step.site for step in steps])
+
+    def _add_detail(self, detail: Detail, number: int) -> None:
+        if detail.number:
             self.exits.append(number)
-        if detail and detail.seed is not None:
+        if detail.seed is not None:
             self.draws.append(number)
-        if detail and detail.meeting:
+        if detail.meeting:
             self.meetings[detail.meeting] = number
 
     def _add(self, record: records.TraceRecord) -> None:
@@ -184,12 +212,11 @@ class _Reader:
         self._path: Path | None = None
         self._file: BinaryIO | None = None
 
-    def line(self, path: Path, start: int) -> bytes:
+    def read(self, path: Path, start: int, stop: int) -> bytes:
         if self._file is None or path is not self._path:
             self.close()
-            self._path, self._file = path, path.open("rb", buffering=2048)
-        self._file.seek(start)
-        return self._file.readline()
+            self._path, self._file = path, path.open("rb", buffering=0)
+        return os.pread(self._file.fileno(), stop - start, start)
 
     def close(self) -> None:
         if self._file is not None:
