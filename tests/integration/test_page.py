@@ -1,5 +1,7 @@
 """The HTML report in a real browser."""
 
+import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -10,10 +12,12 @@ from playwright.sync_api import expect
 import twinrun
 from tests.integration.browser import chromium
 from tests.render import reports
+from tests.render.reports import LONG
 from twinrun.cli.rendering import render
 from twinrun.contract import Criteria
 from twinrun.render.html import table
 from twinrun.report.document import amend, new_report
+from twinrun.report.evidence import SkippedItem
 
 expect.set_options(timeout=30_000)
 
@@ -69,7 +73,7 @@ def test_the_table_sorts_filters_and_opens_by_keyboard(show):
 
 def test_the_limit_is_drawn_between_passing_and_failing_steps(show):
     chart = show(reports.video()).locator(".chart").first
-    limit = chart.locator(".limit path").bounding_box()["y"]
+    limit = chart.locator(".limit line").bounding_box()["y"]
     above = [point.bounding_box()["y"] + 4 < limit for point in chart.locator("circle").all()]
     assert above == [False] * 4 + [True] * 2
 
@@ -84,6 +88,63 @@ def test_the_slider_follows_the_keyboard_and_the_mouse(show):
     assert baseline.screenshot() != whole
 
 
+def test_what_has_no_figure_looks_worst_and_sorts_first(show):
+    page = show(reports.gaps())
+    chart = page.locator(".chart")
+    crosses = chart.locator(".cross")
+    expect(crosses.locator("title")).to_have_text(
+        [f"{LONG}_2: NaN", f"{LONG}_3: shape", f"{LONG}_4: missing"]
+    )
+    heights = [dot.bounding_box()["y"] + 4 for dot in chart.locator("circle").all()]
+    limit = chart.locator(".limit line").bounding_box()["y"]
+    assert [height < limit for height in heights] == [False, False, True]
+    assert crosses.first.bounding_box()["y"] < min(heights) - 10
+    page.get_by_role("button", name="relative_l2").click()
+    expect(names(page)).to_have_text([f"{LONG}_{step}" for step in (2, 3, 4, 5, 1, 0)])
+    expect(page.locator("#rows tbody td:last-child").first).to_have_text("NaN")
+
+
+def test_on_a_phone_names_wrap_between_their_parts(show):
+    page = show(reports.gaps())
+    page.set_viewport_size({"width": 360, "height": 740})
+    broken_parts = """holder => [...holder.childNodes].filter(node => {
+        const range = new Range();
+        range.selectNodeContents(node);
+        return node.length && range.getClientRects().length > 1;
+    }).length"""
+    for name in (names(page).first, page.locator("#findings dt code").first):
+        assert name.evaluate(broken_parts) == 0
+
+
+def test_after_back_the_table_follows_the_search_box(show):
+    page = show(reports.video())
+    page.get_by_label("Filter rows by name").fill("pixels_5")
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.get_by_label("Filter rows by name")).to_have_value("pixels_5")
+    expect(names(page)).to_have_text(["pixels_5"])
+
+
+def test_a_frame_can_be_enlarged(show):
+    page = show(reports.video())
+    expect(page.locator("#pictures h2")).to_contain_text("2 of 10 rows")
+    picture = page.get_by_alt_text("Difference", exact=True)
+    width = picture.bounding_box()["width"]
+    page.get_by_role("button", name="Enlarge").last.click()
+    assert picture.bounding_box()["width"] > 2 * width
+    page.keyboard.press("Escape")
+    assert picture.bounding_box()["width"] == width
+
+
+def test_every_skipped_file_can_be_read(show):
+    skipped = [SkippedItem(f"log_{n}.txt", "text", differs=n == 9) for n in range(10)]
+    box = show(amend(reports.hostile(), skipped=skipped)).locator(".coverage")
+    expect(box.locator("li", has_text="not the same")).to_contain_text("log_9.txt")
+    expect(box.get_by_text("log_8.txt")).to_be_hidden()
+    box.get_by_text("and 6 more").click()
+    expect(box.get_by_text("log_8.txt")).to_be_visible()
+
+
 def test_light_and_dark(show):
     page = show(reports.video())
     for scheme, colour in (("light", "rgb(247, 247, 245)"), ("dark", "rgb(17, 19, 22)")):
@@ -94,9 +155,14 @@ def test_light_and_dark(show):
 def test_many_rows_come_a_page_at_a_time(show):
     report = twinrun.compare(np.zeros(2), np.zeros(2))
     page = show(amend(report, rows=[amend(report.rows[0], name=f"r{n}") for n in range(100_000)]))
-    page.get_by_role("button", name="Next").click()
+    page.get_by_role("button", name="Next").last.click()
     expect(page.get_by_role("status")).to_have_text("51 to 100 of 100,000")
-    page.get_by_label("Filter rows by name").fill("r99999")
+    expect(names(page).first).to_be_in_viewport()
+    page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_have_text("1 to 50 of 100,000")
+    expect(page.get_by_role("button", name="Previous").first).to_be_focused()
+    page.get_by_label("Filter rows by name").fill("r99999 ")
     expect(names(page)).to_have_text(["r99999"])
 
 
@@ -155,6 +221,10 @@ def test_a_detector_has_boxes_on_its_frame_and_a_grid(show):
     frame, lost = scene.locator("image").bounding_box(), scene.locator(".lost rect").bounding_box()
     assert (lost["x"] - frame["x"]) / frame["width"] == pytest.approx(0.1, abs=0.02)
     assert (lost["y"] - frame["y"]) / frame["height"] == pytest.approx(0.2, abs=0.02)
+    expect(page.locator(".totals")).to_contain_text(re.compile(r"run twice\s*6 matched\s*in a"))
+    page.locator('a[href="#detections"]').click()
+    expect(page.locator("#changes tr")).to_have_count(9)
+    expect(page.locator("#changes tr").last).to_be_visible()
     page.get_by_label("baseline", exact=True).uncheck()
     expect(scene.locator(".lost")).to_be_hidden()
 
@@ -173,4 +243,16 @@ def test_the_guilty_line_is_marked(show):
         "import sys, torch\nx = torch.rand(4)  # <b>\ntorch.save(x, sys.argv[1] + '/x.pt')\n"
     )
     page = show(twinrun.trace([sys.executable, "job.py", "{out}"], dir="traced"))
+    page.locator("#findings").get_by_role("button", name="Copy").click()
+    command = shlex.split(page.evaluate("navigator.clipboard.readText()"))
+    assert command == [
+        "twinrun",
+        "repeat",
+        "--control",
+        "seed",
+        "--",
+        sys.executable,
+        "job.py",
+        "{out}",
+    ]
     expect(page.locator(".source mark")).to_have_text("2x = torch.rand(4)  # <b>")

@@ -12,6 +12,7 @@ from twinrun.contract import make_criteria
 
 HOSTILE = "<img src=x onerror=alert(1)></script>]]>`|@team &amp; {{7*7}}\x1b[2J\u202e\x00\uffff"
 SPELLED = HOSTILE[:-7] + r"\x1b[2J\u202e\x00\uffff"
+LONG = "model.transformer.decoder.self_attention.latent"
 DETECTIONS = {"boxes": "boxes", "box_format": "xyxy", "scores": "scores", "classes": "classes"}
 
 
@@ -36,6 +37,20 @@ def video():
         after[f"pixels_{step}"] = before[f"pixels_{step}"].copy()
         after[f"pixels_{step}"][0, :, 1, 8:16, 32:48] += error
     return compare_saved(before, after, max_abs=10)
+
+
+def gaps():
+    """A series with a NaN, another shape and a missing step between passing and failing ones."""
+    before = {step: np.ones(4) for step in range(6)}
+    after = {
+        0: np.ones(4),
+        1: np.full(4, 1.001),
+        2: np.full(4, np.nan),
+        3: np.ones(2),
+        5: np.full(4, 1.1),
+    }
+    sides = ({f"{LONG}_{step}": each for step, each in side.items()} for side in (before, after))
+    return compare_saved(*sides, contract={"rule": [{"psnr_min": 40}]})
 
 
 def hostile():

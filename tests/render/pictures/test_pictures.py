@@ -12,6 +12,8 @@ from PIL import Image
 
 import twinrun
 from tests.render import reports
+from twinrun.checks.compare.run import compare_sources
+from twinrun.contract import make_criteria
 from twinrun.render.html import render_html
 from twinrun.render.pictures import frames, make_pictures, scanning
 from twinrun.report.pictures import HEAT_COLOURS
@@ -152,3 +154,11 @@ def test_integers_too_large_for_a_float_are_pictured(dtype):
     report = reports.compare_saved({"x": before}, {"x": after}, allow_dtype_change=True)
     pictures = make_pictures(report)
     assert (pictures.lacking, len(pictures.rows)) == ([], 1)
+
+
+def test_runs_in_archives_have_pictures(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    reports.video()
+    sides = [shutil.make_archive(side, "zip", side) for side in ("old", "new")]
+    pictures = make_pictures(compare_sources(*sides, make_criteria(), hash_files=True))
+    assert (pictures.lacking, any(row.frames for row in pictures.rows)) == ([], True)

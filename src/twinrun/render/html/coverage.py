@@ -97,7 +97,13 @@ def _gaps(report: Report) -> Iterator[tuple[str, list[str]]]:
 
 
 def _limits(rule: Rule, report: Report) -> str:
-    if not rule.limits:
-        return "the baseline's own noise" if report.noise else "exact equality"
-    text = ", ".join(f"{key} {limit:.15g}" for key, limit in rule.limits.items())
-    return text + (" on [{:g}, {:g}]".format(*rule.rescale.to) if rule.rescale else "")
+    limits = [f"{key} {limit:.15g}" for key, limit in rule.limits.items()]
+    if limits and rule.rescale:
+        limits[-1] += " on [{:g}, {:g}]".format(*rule.rescale.to)
+    if rule.judge:
+        own = [f"{key} {limit}" for key, limit in rule.judge_limits.items()]
+        limits += [f"as {rule.judge}", *(own or ["default limits"])]
+    if report.reference:
+        factor = f", times {rule.reference_factor:g}" if rule.reference_factor else ""
+        limits.append(f"the baseline's own distance from the reference{factor}")
+    return ", ".join(limits) or ("the baseline's own noise" if report.noise else "exact equality")

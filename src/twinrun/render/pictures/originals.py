@@ -21,7 +21,9 @@ class Originals:
         self._locks: dict[Path, Lock] = {}
 
     def locate(self, path: str, sha256: str | None) -> Path:
-        places = [place for folder in self._folders if os.path.isfile(place := folder / path)]
+        if "://" in path:  # Opening a report must not reach out to wherever it points.
+            raise TwinrunError(f"{path} is not on this machine")
+        places = [place for folder in self._folders if _is_there(place := folder / path)]
         if not places:
             raise TwinrunError(f"{path} is not here")
         for place in places:
@@ -55,5 +57,16 @@ class Originals:
         """Rows are drawn side by side, and may share one very large file."""
         with self._locks.setdefault(place, Lock()):
             if place not in self._hashes:
-                self._hashes[place] = file_sha256(place)
+                self._hashes[place] = (
+                    file_sha256(place) if place.is_file() else _member_sha256(place)
+                )
         return self._hashes[place]
+
+
+def _is_there(place: Path) -> bool:
+    """As a file, or perhaps inside an archive on its path."""
+    return any(map(os.path.isfile, (place, *place.parents)))
+
+
+def _member_sha256(place: Path) -> str | None:
+    return collect(place).sha256(str(place))
