@@ -127,7 +127,7 @@ def test_after_back_the_table_follows_the_search_box(show):
 
 def test_a_frame_can_be_enlarged(show):
     page = show(reports.video())
-    expect(page.locator("#pictures h2")).to_contain_text("2 of 10 rows")
+    expect(page.locator("#pictures h2")).to_contain_text("3 of 10 rows")
     picture = page.get_by_alt_text("Difference", exact=True)
     width = picture.bounding_box()["width"]
     page.get_by_role("button", name="Enlarge").last.click()

@@ -25,6 +25,8 @@ def trace(
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     allow_dtype_change: bool = False,
+    judge: str | Iterable[str] = (),
+    all_files: bool = False,
     jobs: int | None = None,
     **launching: Unpack[LaunchArguments],
 ) -> Report:
@@ -43,6 +45,8 @@ def trace(
         include=include,
         exclude=exclude,
         allow_dtype_change=allow_dtype_change,
+        judge=judge,
+        all_files=all_files,
     )
     names = [controls] if isinstance(controls, str) else controls
     options = make_launch_options(**launching)

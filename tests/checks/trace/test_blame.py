@@ -743,3 +743,13 @@ def test_a_backward_op_names_its_forward_line_and_module(script):
     found = job.analyse().divergence
     assert (found.op, found.module, found.module_class) == (RACE, "1.0", "Block")
     assert "x * 2" in next(line.text for line in found.source if line.number == found.forward_line)
+
+
+@pytest.mark.parametrize("shown", ["x", "f'loss {x.sum().item():.2f}'"])
+def test_text_is_followed_to_the_tensors_and_numbers_in_it(script, shown):
+    job = script(f"""
+        x = race(torch.ones(2))
+        np.save(f"{{OUT}}/log.npy", np.array([str({shown})]))
+    """)
+    analysis = job.analyse()
+    assert (analysis.divergence.op, "assumed" in analysis.findings.partial[0]) == (RACE, True)

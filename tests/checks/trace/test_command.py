@@ -1,5 +1,6 @@
 """What the command says when there is no op to name, and how it shows one."""
 
+import shlex
 import sys
 
 import numpy as np
@@ -30,6 +31,14 @@ def test_launches_that_agree_pass_untraced(tmp_path):
 def test_a_script_without_torch_fails_and_says_so(tmp_path):
     _, text = trace(tmp_path, SAVE.format("os.getpid()"))
     assert text.startswith("FAIL  the launches differ, but the script never ran a torch op")
+
+
+@pytest.mark.parametrize("controls", [[], ["hash-seed"]])
+def test_bisect_is_advised_only_to_a_user_who_has_not_come_from_it(tmp_path, controls):
+    command = [sys.executable, "-c", SAVE.format("os.getpid()")]
+    report = twinrun.trace(command, controls=controls, env={"A": "b c"}, dir=tmp_path / "runs")
+    advised = f"twinrun bisect --env 'A=b c' -- {shlex.join(command)}"
+    assert [text in render_text(report) for text in ("bisect", advised)] == [not controls] * 2
 
 
 def test_a_crash_is_an_error_with_the_log(tmp_path):

@@ -14,6 +14,7 @@ from twinrun.comparison.pairing import pair_up
 from twinrun.probe.tracer.hashing import digest_of
 from twinrun.report.document import Report
 from twinrun.report.rows import Row
+from twinrun.tensors.dtypes import STRING
 from twinrun.tensors.tensor import Collection, Tensor
 
 _BLOCK = 1 << 18
@@ -77,8 +78,10 @@ def find_blame(first: LaunchTraces, second: LaunchTraces, outputs: Sequence[Outp
     if not blame.followed:
         # Outputs are often scaled or packed in NumPy on their way to the file.
         saved = any(o.first and o.first.format in _FORMATS_OF_TORCH for o in outputs)
+        is_text = any(o.first and o.first.dtype == STRING for o in outputs)
         for pair in _all_differing_exits(first, second):
-            if pair[0].site.kind == "exit" or (saved and pair[0].site.kind == "save"):
+            # What is neither is a number from `.item()`, which mostly goes to a log.
+            if {"exit": True, "save": saved}.get(pair[0].site.kind, is_text):
                 blame.inferred_from = blame.inferred_from or pair[0]
                 search.follow(pair)
     blame.roots = search.finish()
@@ -115,7 +118,7 @@ def _follow_extra_output(search: Search, makers: list[At]) -> bool:
 
 
 def _makers(launch: LaunchTraces, tensor: Tensor | None) -> list[At]:
-    if tensor is None or not any(launch.traces):
+    if tensor is None or tensor.dtype == STRING or not any(launch.traces):
         return []
     blocks = (block.view(np.uint8).data for block in tensor.values.blocks(0, tensor.size, _BLOCK))
     algorithm = next(trace.header.digest for trace in launch.traces if len(trace))
