@@ -73,7 +73,9 @@ def _parts(report: Report) -> Iterator[_Case]:
                 "detections", frame.name, frame.verdict, () if frame.verdict == "pass" else lines
             )
         for row in report.rows:
-            yield _Case("rows", row.name, row.verdict, () if row.passed else reasons(report, row))
+            yield _Case(
+                "rows", row.name, row.verdict, () if row.passed else draw(reasons(report, row), "")
+            )
 
 
 def _element(case: _Case, command: str) -> ElementTree.Element:

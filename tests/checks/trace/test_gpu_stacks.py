@@ -177,4 +177,6 @@ def test_scripts_under_different_names_are_aligned(script, shift):
 
 
 def test_every_control_that_trace_advises_exists():
-    assert {name for _, names in explanation._REMEDIES.values() for name in names} <= set(catalogue())
+    assert {name for _, names in explanation._REMEDIES.values() for name in names} <= set(
+        catalogue()
+    )

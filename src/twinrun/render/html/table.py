@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from twinrun.render.text import draw
 from twinrun.render.wording.figures import FIGURES, row_figures
 from twinrun.render.wording.phrases import figure, printable
 from twinrun.render.wording.rows import reasons
@@ -32,10 +33,10 @@ def cells(row: Row) -> list[str]:
 
 
 def explanation(report: Report, row: Row) -> str:
-    lines = reasons(report, row)
+    blocks = reasons(report, row)
     if row.figures:
-        lines.append(", ".join(f"{name} {figure(value)}" for name, value in row.figures.items()))
-    return "\n".join(map(printable, lines))
+        blocks.append(", ".join(f"{name} {figure(value)}" for name, value in row.figures.items()))
+    return "\n".join(draw(blocks, ""))
 
 
 def packs(report: Report) -> Iterator[str]:

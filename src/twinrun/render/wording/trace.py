@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from twinrun.render.blocks import Block, Excerpt, Fact, Facts, Paste, Section
 from twinrun.render.wording.bisect import shell_line
+from twinrun.render.wording.evidence import skipped_lines
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.stages import log_lines, outcome
 from twinrun.report.document import Report
@@ -69,6 +70,7 @@ def details(report: Report) -> Iterator[Block]:
         else:
             facts.append(Fact("next", list(_next_steps(report, findings))))
         yield Facts([*facts, *_evidence(report, findings)], wrap=True)
+    yield from skipped_lines(report)
     for stage in report.stages:
         yield from log_lines(stage)
 
