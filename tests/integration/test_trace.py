@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import twinrun
+from twinrun.render.text import render_text
 
 JOBS = Path(__file__).with_name("trace_jobs")
 WORKLOADS = Path(__file__).parents[1] / "workloads"
@@ -84,3 +85,12 @@ def test_a_compiled_region_stays_compiled_and_is_one_step(tmp_path):
     found = report.first_divergence
     assert (found.cause, found.op) == ("random", "compiled region")
     assert (report.trace.compiled_steps, report.trace.partial) == (2, [])
+
+
+def test_a_printed_result_is_traced_to_a_shuffled_listing(tmp_path):
+    script = JOBS / "listed_shards.py"
+    report = trace(tmp_path, script, stdout=True, shuffle_listings=True)
+    text = render_text(report)
+    assert report.first_divergence.line == line_of(script, "enters")
+    assert f"listed_shards.py:{line_of(script, 'lists')}" in text
+    assert "twinrun repeat --control listing-order --stdout --shuffle-listings --" in text

@@ -36,8 +36,10 @@ def test_a_script_without_torch_fails_and_says_so(tmp_path):
 @pytest.mark.parametrize("controls", [[], ["hash-seed"]])
 def test_bisect_is_advised_only_to_a_user_who_has_not_come_from_it(tmp_path, controls):
     command = [sys.executable, "-c", SAVE.format("os.getpid()")]
-    report = twinrun.trace(command, controls=controls, env={"A": "b c"}, dir=tmp_path / "runs")
-    advised = f"twinrun bisect --env 'A=b c' -- {shlex.join(command)}"
+    report = twinrun.trace(
+        command, controls=controls, env={"A": "b c", "HF_TOKEN": "x"}, dir=tmp_path / "runs"
+    )
+    advised = f"twinrun bisect --env 'A=b c' --env HF_TOKEN=... -- {shlex.join(command)}"
     assert [text in render_text(report) for text in ("bisect", advised)] == [not controls] * 2
 
 

@@ -1,6 +1,8 @@
 """Which operation, at which line, makes two launches differ?"""
 
 import dataclasses
+import re
+import shlex
 import shutil
 from collections.abc import Iterable
 from importlib.resources import files
@@ -19,7 +21,9 @@ from twinrun.launching.spec import StageSpec
 from twinrun.launching.stage import StageResult
 from twinrun.probe.tracer.writer import OPERANDS_SUFFIX
 from twinrun.report.document import Report, amend
-from twinrun.report.trace import TraceFindings, TraceOutcome
+from twinrun.report.trace import Divergence, TraceFindings, TraceOutcome
+
+_SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 
 
 def trace_launches(
@@ -50,6 +54,9 @@ def trace_launches(
         warnings = [warning for result in results for warning in result.warnings]
         if save_op and analysis.divergence:
             warnings += _save_op(session, spec, analysis)
+    analysis.findings.arguments = _arguments(spec, criteria, options)
+    if results[0].stage.listings and analysis.divergence:
+        _suspect_listings(analysis.divergence)
     return amend(
         results[0].comparison,
         command="trace",
@@ -59,6 +66,25 @@ def trace_launches(
         warnings=list(dict.fromkeys(session.warnings + warnings)),
         errors=[],
     )
+
+
+def _arguments(spec: StageSpec, criteria: Criteria, options: LaunchOptions) -> list[str]:
+    """Reports are shared, so the value of a variable that is named like a secret is left out."""
+    variables = [f"{k}={'...' if _SECRET.search(k) else v}" for k, v in options.env.items()]
+    repeated = {
+        "--env": variables,
+        "--include": criteria.include,
+        "--exclude": criteria.exclude,
+        "--wrapper": [shlex.join(options.wrapper)] if options.wrapper else [],
+    }
+    words = [word for flag, values in repeated.items() for each in values for word in (flag, each)]
+    return [*words, *options.as_flags(), "--", *spec.command]
+
+
+def _suspect_listings(divergence: Divergence) -> None:
+    """The job listed a folder, and each launch got another order."""
+    if divergence.cause in ("outside_input", "control_flow"):
+        divergence.controls.insert(0, "listing-order")
 
 
 def _settled_without_tracing(untraced: StageResult) -> TraceOutcome | None:

@@ -125,6 +125,8 @@ def _command(report: Report, name: str, *controls: str) -> Paste:
 
 
 def _other_facts(report: Report, findings: TraceFindings) -> Iterator[Fact]:
+    if listings := report.stages[0].listings:
+        yield Fact("listings", ["These lines got a folder's files in a shuffled order:", *listings])
     if findings.lead:
         yield Fact(
             "suspect",
