@@ -10,6 +10,8 @@ from twinrun.base.ordering import natural_key
 from twinrun.tensors.tensor import Collection, Tensor, Unreadable
 
 Item = Tensor | Unreadable
+_TEXT_FORMATS = ("json", "jsonl")
+"""In these a key is content, so a bare value does not pair with one under a key."""
 _LAST_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,18})[^0-9/]*$")
 
 
@@ -42,6 +44,7 @@ class Pair:
 def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
     """Every name on either side, in the order of execution if known, else in natural order."""
     left, right = _with_shared_stem(baseline, candidate)
+    _match_headings(left, right)
     notes = _unwrap_lone_tensors(left, right)
     pairs: dict[str, Pair] = {}
     for side, items in (("baseline", left), ("candidate", right)):
@@ -123,6 +126,17 @@ def _only_stem(items: dict[str, Item]) -> str | None:
     return stems.pop() if len(stems) == 1 else None
 
 
+def _match_headings(left: dict[str, Item], right: dict[str, Item]) -> None:
+    """A spreadsheet's column is the same column in another letter case."""
+    lone = {
+        (item.stem, item.key.casefold()): name for name, item in left.items() if name not in right
+    }
+    for name, item in list(right.items()) if lone else ():
+        is_column = isinstance(item, Tensor) and item.format == "csv" and name not in left
+        if is_column and (twin := lone.pop((item.stem, item.key.casefold()), None)):
+            right[twin] = right.pop(name)
+
+
 def _unwrap_lone_tensors(left: dict[str, Item], right: dict[str, Item]) -> dict[str, str]:
     """Give a bare tensor and the only tensor of the container opposite the baseline's name.
 
@@ -140,6 +154,7 @@ def _unwrap_lone_tensors(left: dict[str, Item], right: dict[str, Item]) -> dict[
                 not isinstance(bare, Tensor)
                 or bare.key
                 or bare.is_number
+                or bare.format in _TEXT_FORMATS
                 or bare.name in other_side
             ):
                 continue

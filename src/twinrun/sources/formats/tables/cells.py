@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from twinrun.sources.limits import MIB, FileLimit
 from twinrun.tensors.dtypes import STRING, Array, as_strings
 from twinrun.tensors.tensor import Tensor
 
+TEXT_BYTES = FileLimit(64 * MIB, "bytes in a table or a text")
+CELLS = FileLimit(5_000_000, "cells in a table")
 Cell = int | float | str | bool | None
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _ANY_NUMBER = re.compile(rf"{NUMBER}|[-+]?(?i:nan|inf|infinity)").fullmatch
@@ -20,7 +23,7 @@ class Cells:
     items: list[Cell]
     place: str
     """Where a cell lies, with a `{}` for each of its marks."""
-    marks: Sequence[tuple[int, ...]]
+    marks: Sequence[tuple[object, ...]]
     slots: Sequence[tuple[int, ...]] | None = None
     """What two files must share beyond the order of their cells: the record, the list indices."""
     splittable: bool = False
