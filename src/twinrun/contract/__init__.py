@@ -101,8 +101,9 @@ def make_criteria(
     """Criteria from the options that every judging command and function shares."""
     given = {key: float(limit) for key, limit in limits.items() if limit is not None}
     judges = _several(judge)
+    cautions: list[Caution] = []
     if contract is None:
-        loaded, cautions = Contract(rules=_rules_of_options(judges, given)), []
+        loaded = Contract(rules=_rules_of_options(judges, given))
     elif options := [*given, *(["judge"] if judges else [])]:
         raise TwinrunError(
             f"a contract and {', '.join(options)} were both given. "

@@ -59,6 +59,15 @@ class RowEstimate(Struct, frozen=True):
     relative_l2: tuple[float | None, float | None]
 
 
+class Unmasked(Struct, frozen=True):
+    """The values outside a mask that both sides share, which break limits that the whole meets."""
+
+    relative_l2: float | None
+    """In JSON, an infinite figure is None."""
+    masked: int
+    broken: tuple[Broken, ...]
+
+
 class Row(Struct, kw_only=True, gc=False):
     """A figure is None when it was not measured; in JSON, also when it is infinite."""
 
@@ -105,6 +114,7 @@ class Row(Struct, kw_only=True, gc=False):
     estimate: RowEstimate | None = None
     yardstick: RowYardstick | None = None
     meaning: Meaning | None = None
+    unmasked: Unmasked | None = None
     baseline_path: str | None = None
     candidate_path: str | None = None
     baseline_format: str | None = None

@@ -89,7 +89,7 @@ class Draft:
         if unmatched := outcome.oddities and outcome.found(*_UNMATCHED):
             self.fields.update(exact_equal=False, differing=outcome.differing + unmatched.total)
         else:
-            self.fields.update(_figures(outcome, self.rule, self.task))
+            self.fields.update(raw_figures(outcome, self.rule, self.task))
         if found := forbidden and outcome.found(*forbidden):
             spot: Spot | None = found.first
         else:
@@ -201,7 +201,7 @@ def describe(pair: Pair) -> dict[str, Any]:
     return fields
 
 
-def _figures(metrics: Metrics, rule: Rule, task: Task) -> dict[str, Any]:
+def raw_figures(metrics: Metrics, rule: Rule, task: Task) -> dict[str, Any]:
     whole = is_integer(task.baseline.dtype) and is_integer(task.candidate.dtype)
     figures: dict[str, Any] = {
         "differing": metrics.differing,

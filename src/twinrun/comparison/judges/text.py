@@ -44,8 +44,10 @@ class TextJudge(Judge):
         old, new = pair.baseline, pair.candidate
         if old and new and isinstance(old.values, Cells) and isinstance(new.values, Cells):
             return self._cells_row(pair, old.values, new.values, context)
-        draft = exact_draft(pair, context.criteria)
-        if not (old and new) or draft.error or draft.faults:
+        # With nothing to judge, a log may be of any length.
+        gated = context.criteria.contract.rule_for(pair.name).gate
+        draft = exact_draft(pair, context.criteria, forgiven=() if gated else ("shape",))
+        if not (old and new) or draft.error or draft.faults or old.shape != new.shape:
             return draft.row(self.name)
         try:
             count, places = differences(old, new)
@@ -113,7 +115,8 @@ def differences(old: Tensor, new: Tensor) -> tuple[int, list[tuple[int, Cell, Ce
 
 def _sort_cells(old: Cells, new: Cells) -> tuple[list[int], list[int]]:
     """The places that go by the limits, and those that differ where nothing may."""
-    fractions, wrong = [], []
+    fractions: list[int] = []
+    wrong: list[int] = []
     for at, (before, after) in enumerate(zip(old.items, new.items, strict=False)):
         if old.slots and new.slots and old.slots[at] != new.slots[at]:
             return fractions, [*wrong, at]  # What follows is out of step.

@@ -44,6 +44,11 @@ def reasons(report: Report, row: Row) -> list[Block]:
     if (bounds := row.estimate) and bounds.relative_error:
         rmse, l2 = (" to ".join(map(figure, each)) for each in (bounds.rmse, bounds.relative_l2))
         lines.append(f"estimated from the snapshot: rmse {rmse}, relative_l2 {l2}")
+    if rest := row.unmasked:
+        beyond = "; ".join(filter(None, (_broken_text(each, row, rule) for each in rest.broken)))
+        lines.append(
+            f"without the {counted(rest.masked, 'masked value')} that both share: {beyond}"
+        )
     if row.meaning:
         return [*lines, *meaning_reasons(row), *row.findings, *row.notes]
     if row.differing and row.measured:

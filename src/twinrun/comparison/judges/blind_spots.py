@@ -1,0 +1,167 @@
+"""Limits that hold for the wrong reason: a mask, a few large channels, or ids taken as sizes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from twinrun.base.errors import UnreadableError
+from twinrun.comparison.metrics.block import measure_block
+from twinrun.comparison.metrics.figures import Metrics, merge
+from twinrun.comparison.metrics.masks import has_mask, shared_mask, wide_blocks
+from twinrun.comparison.metrics.measure import Task
+from twinrun.comparison.pairing import Pair
+from twinrun.contract import Caution, Contract, Rule
+from twinrun.report.rows import Row
+from twinrun.tensors.tensor import Tensor
+
+RELATIVE_LIMITS = frozenset({"relative_l2", "cosine_min", "psnr_min"})
+PLAINLY_DIFFERENT = 0.1
+"""A relative L2 that no rounding explains."""
+_FAR = 10
+_SMALLEST_SLICE = 16
+_QUIETEST_SLICE = 1e-6
+"""Of the tensor's typical magnitude. Below it a slice is padding, or a dead channel."""
+_MOST_TENSORS, _MOST_ELEMENTS, _ELEMENTS_EACH = 64, 1 << 23, 1 << 21
+"""Slices cost ten times the comparison itself, so only so much is searched."""
+
+
+def without_mask(task: Task, metrics: Metrics) -> Metrics | None:
+    """The figures outside the mask that both sides share. None if they have none."""
+    if not has_mask(task.baseline, metrics.peak / task.tolerance.scale):
+        return None
+    parts = []
+    for old, new in wide_blocks(task[:2]):
+        kept = ~shared_mask([old, new])
+        parts.append(measure_block(old[kept], new[kept], task.tolerance, 0))
+    return merge(parts)
+
+
+def cautions(pairs: Sequence[Pair], rows: Sequence[Row], contract: Contract) -> Iterator[Caution]:
+    """Of the rows that differ, and pass by their limits."""
+    passed = [
+        (pair, row, contract.rule_at(row.rule))
+        for pair, row in zip(pairs, rows, strict=True)
+        if row.status == "within"
+    ]
+    if names := [row.name for _, row, _ in passed if row.unmasked]:
+        caveat = f"{_some(names)}: a limit holds only thanks to a mask"
+        yield Caution(
+            caveat, f"{caveat}. For logits use --judge logits; else limit max_abs or rmse"
+        )
+    if names := [row.name for _, row, rule in passed if row.holds_labels and _is_tolerance(rule)]:
+        caveat = f"a tolerance forgives differing integers in {_some(names)}"
+        yield Caution(
+            caveat, f"{caveat}. If they are ids or labels, give them a rule with no limit"
+        )
+    if names := [row.name for _, row, rule in passed if _spans_the_type(row, rule)]:
+        caveat = f"the limits can never fail for {_some(names)}"
+        yield Caution(caveat, f"{caveat}: they are as wide as the type's whole range. Tighten them")
+    if lost := _find_lost_slices(passed):
+        yield lost
+
+
+def _some(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if names[1:] else "")
+
+
+def _is_tolerance(rule: Rule) -> bool:
+    """A share of mismatches alone counts the wrong labels, which is sound."""
+    return any(limit for key, limit in rule.limits.items() if key != "mismatch_fraction")
+
+
+def _spans_the_type(row: Row, rule: Rule) -> bool:
+    span = {"bool": 1, "uint8": 255, "int8": 255}.get(row.baseline_dtype or "")
+    if span is None or row.candidate_dtype != row.baseline_dtype:
+        return False
+    widest = span * (rule.rescale.scale if rule.rescale else 1)
+    absolute = rule.limits.keys() <= {"atol", "max_abs", "rmse"}
+    return absolute and min(rule.limits.values(), default=0) >= widest
+
+
+class _Slices(NamedTuple):
+    axis: int
+    indices: list[int]
+    share: float
+    """Of the axis."""
+    relative_l2: float
+
+
+def _find_lost_slices(passed: Sequence[tuple[Pair, Row, Rule]]) -> Caution | None:
+    """Where no limit holds each element, the tensors that differ most are searched."""
+    open_to_it = [
+        (pair, row, rule)
+        for pair, row, rule in passed
+        if not rule.elementwise and rule.max_abs is None and not row.unmasked
+    ]
+    open_to_it.sort(key=lambda each: -(each[1].relative_l2 or 0))
+    budget = _MOST_ELEMENTS
+    for pair, row, rule in open_to_it[:_MOST_TENSORS]:
+        old, new = pair.baseline, pair.candidate
+        if old is None or new is None or len(old.shape) < 2 or budget <= 0:
+            continue
+        budget -= min(old.size, _ELEMENTS_EACH)
+        try:
+            found = _lost_slices(old, new, row, rule)
+        except UnreadableError:  # It changed since it was judged, and this is only a warning.
+            continue
+        if found:
+            first, last, count = found.indices[0], found.indices[-1], len(found.indices)
+            where = f"index {first}" if count == 1 else f"indices {first} to {last}"
+            where = where if count == last - first + 1 else f"{count:,} of {where}"
+            caveat = f"{row.name} is far outside the limit on axis {found.axis}, {where}"
+            return Caution(
+                caveat,
+                f"{caveat}: relative_l2 {found.relative_l2:.3g} there, which the rest of the "
+                "tensor hides. Add atol and rtol, which hold each element",
+            )
+    return None
+
+
+@np.errstate(all="ignore")
+def _lost_slices(old: Tensor, new: Tensor, row: Row, rule: Rule) -> _Slices | None:
+    """In the leading indices around the worst element, as many as the budget allows."""
+    shape, corner, start = list(old.shape), [0] * len(old.shape), 0
+    for axis in range(len(shape)):
+        inner = math.prod(shape[axis + 1 :])
+        kept = min(max(_ELEMENTS_EACH // inner, 1), shape[axis])
+        worst = row.worst.index[axis] if row.worst else 0
+        corner[axis] = min(max(worst - kept // 2, 0), shape[axis] - kept)
+        shape[axis], start = kept, start + corner[axis] * inner
+        if inner <= _ELEMENTS_EACH:
+            break
+    size = math.prod(shape)
+    before, after = next(wide_blocks([old, new], size, start, start + size))
+    finite = np.isfinite(before) & np.isfinite(after)
+    errors = np.where(finite, np.abs(after - before) ** 2, 0).reshape(shape)
+    signal = np.where(finite, np.abs(before) ** 2, 0).reshape(shape)
+    allowed = _allowed_share(row, rule)
+    # Ten times a loose limit would be more than a slice of zeros can be off by.
+    far = max(min(_FAR * allowed, 0.5), 3 * allowed, PLAINLY_DIFFERENT)
+    found = []
+    for axis, length in enumerate(shape):
+        if size < _SMALLEST_SLICE * length or old.shape[axis] == 1:
+            continue
+        others = tuple(each for each in range(len(shape)) if each != axis)
+        error, own = errors.mean(others), signal.mean(others)
+        lost = error > far**2 * own
+        lost &= own > _QUIETEST_SLICE**2 * own.mean()
+        if lost.any():
+            indices = (np.flatnonzero(lost) + corner[axis]).tolist()
+            relative = math.sqrt(error[lost].sum() / own[lost].sum())
+            found.append(_Slices(axis, indices, len(indices) / length, relative))
+    return max(found, key=lambda each: each.share, default=None)
+
+
+def _allowed_share(row: Row, rule: Rule) -> float:
+    """The rule's tightest limit, as a relative L2."""
+    relative, rmse = row.relative_l2 or 0.0, row.rmse or math.inf
+    shares = [] if rule.relative_l2 is None else [rule.relative_l2]
+    if rule.cosine_min is not None:
+        shares.append(math.sqrt(2 * (1 - rule.cosine_min)))
+    if rule.rmse is not None:
+        shares.append(relative * rule.rmse / rmse)
+    if rule.psnr_min is not None and row.psnr is not None:
+        shares.append(relative * 10 ** min((row.psnr - rule.psnr_min) / 20, 100))
+    return min(shares, default=math.inf)
