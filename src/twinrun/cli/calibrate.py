@@ -9,7 +9,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.snapshot import is_snapshot
 from twinrun.cli.console import complain, emit, progress_bar
 from twinrun.cli.destinations import STDOUT, check_destination
-from twinrun.cli.options import PATH, jobs_option, read_as_option
+from twinrun.cli.options import PATH, RUN, jobs_option, read_as_option
 from twinrun.render.blocks import Block, Fact, Facts
 from twinrun.render.text import draw
 from twinrun.render.wording.phrases import counted, figure, listed
@@ -19,7 +19,7 @@ _MOST_REFUSALS = 8
 
 
 @click.command(short_help="Write a contract from the noise between launches.")
-@click.argument("runs", type=PATH, nargs=-1, required=True, metavar="RUN RUN...")
+@click.argument("runs", type=RUN, nargs=-1, required=True, metavar="RUN RUN...")
 @click.option(
     "-o", "--output", type=PATH, required=True, metavar="CONTRACT.toml", help="Where to write it."
 )
@@ -32,13 +32,15 @@ _MOST_REFUSALS = 8
     help="Each limit is X times the largest distance between two launches.",
 )
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Do not gate these. Repeatable.")
+@click.option("--all-files", is_flag=True, help="Every file counts, and the contract says so.")
 @read_as_option
 @jobs_option
 def command(
-    runs: tuple[Path, ...],
+    runs: tuple[Path | str, ...],
     output: Path,
     margin: float,
     exclude: tuple[str, ...],
+    all_files: bool,
     read_as: tuple[str, ...],
 ) -> None:
     """Write a contract that reruns of a job meet, from several launches of it.
@@ -59,11 +61,15 @@ def command(
     hints = [parse_hint(text) for text in read_as]
     collections = [collect(run, hints) for run in runs]
     with progress_bar("comparing") as progress:
-        calibration = calibrate(collections, margin, exclude, progress=progress)
+        calibration = calibrate(
+            collections, margin, exclude, all_files=all_files, progress=progress
+        )
 
     rows = calibration.rows
     for warning in dict.fromkeys(warning for run in collections for warning in run.warnings):
         complain("warning", warning)
+    for caveat in calibration.caveats:
+        complain("warning", f"{caveat}. To gate every file, add --all-files")
     if refused := [Fact(row.name, row.refusal) for row in rows if row.refusal]:
         emit(_refusal_text(refused, len(rows)), sys.stderr if output == STDOUT else None)
         sys.exit(EXIT_CODES["inconclusive"])
@@ -92,7 +98,7 @@ def command(
     )
 
 
-def _check_usage(runs: tuple[Path, ...], output: Path, margin: float) -> None:
+def _check_usage(runs: tuple[Path | str, ...], output: Path, margin: float) -> None:
     if len(runs) < 2:
         raise click.UsageError("noise shows only between launches. Give at least two runs.")
     if not 1 <= margin < math.inf:
@@ -102,7 +108,7 @@ def _check_usage(runs: tuple[Path, ...], output: Path, margin: float) -> None:
     for run in runs:
         if is_snapshot(run):
             raise TwinrunError(f"{run} is a snapshot. Give the launches' own files.")
-    check_destination(output, runs)
+    check_destination(output, map(Path, runs))
     if output != STDOUT and output.is_file() and not _is_replaceable(output):
         raise TwinrunError(
             f"{output} was not written by calibrate, so it is not replaced. "

@@ -7,18 +7,19 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.snapshot import SUFFIX, is_snapshot
 from twinrun.cli.console import complain, emit, progress_bar
 from twinrun.cli.destinations import STDOUT, check_destination
-from twinrun.cli.options import PATH, jobs_option, read_as_option
+from twinrun.cli.options import PATH, RUN, jobs_option, read_as_option
 from twinrun.render.wording.phrases import counted, listed
 
 
 @click.command(short_help="Write a golden file of a run, small enough to commit.")
-@click.argument("run", type=PATH)
+@click.argument("run", type=RUN)
 @click.option(
     "-o", "--output", type=PATH, required=True, metavar=f"NAME{SUFFIX}", help="Where to write it."
 )
+@click.option("--all-files", is_flag=True, help="Keep a digest of every other file too.")
 @read_as_option
 @jobs_option
-def command(run: Path, output: Path, read_as: tuple[str, ...]) -> None:
+def command(run: Path | str, output: Path, all_files: bool, read_as: tuple[str, ...]) -> None:
     """Write a snapshot of RUN, a file or a folder, for `compare` to take as its baseline.
 
     It keeps about 3 KB a tensor. That decides equality exactly, and rmse and relative_l2 to
@@ -36,17 +37,20 @@ def command(run: Path, output: Path, read_as: tuple[str, ...]) -> None:
 
     if is_snapshot(run):
         raise TwinrunError(f"{run} is a snapshot already. Give the run's own files.")
-    check_destination(output, [run])
+    check_destination(output, [Path(run)])
     if output != STDOUT and output.is_file() and output.stat().st_size and not is_snapshot(output):
         raise TwinrunError(f"{output} is not a snapshot, so it is not replaced. Give a new name.")
     collection = collect(run, [parse_hint(text) for text in read_as])
     with progress_bar("reading") as progress:
-        snapshot = take_snapshot(collection, progress=progress)
+        snapshot = take_snapshot(collection, all_files=all_files, progress=progress)
 
     for warning in collection.warnings:
         complain("warning", warning)
-    if collection.not_compared:
-        complain("warning", f"left out, holding no tensors: {listed(collection.not_compared)}")
+    for glob in collection.unused_hints:
+        complain("warning", f"--read-as '{glob}' fits no file")
+    if collection.not_compared and not all_files:
+        others = listed(collection.not_compared)
+        complain("warning", f"left out, holding no tensors: {others}. --all-files takes them in")
     if with_nans := [entry.name for entry in snapshot.tensors if entry.values.nans]:
         complain("warning", f"NaNs in {listed(with_nans)} will fail unless a rule says equal_nan")
     text = snapshot_text(snapshot)

@@ -17,6 +17,7 @@ from twinrun.comparison.selection import is_selected as is_selected
 from twinrun.contract import Caution, Criteria, matches
 from twinrun.contract.maps import Side
 from twinrun.report.document import Report, new_report
+from twinrun.report.evidence import SkippedItem
 from twinrun.report.rows import Row
 from twinrun.tensors.tensor import Collection
 
@@ -30,6 +31,7 @@ def compare_collections(
     *,
     reference: Collection | None = None,
     judge: Judge | None = None,
+    set_aside: Sequence[SkippedItem] = (),
     suggest_maps: bool = False,
     hash_files: bool = False,
     progress: Progress | None = None,
@@ -60,7 +62,7 @@ def compare_collections(
         any_file = baseline.single_file and candidate.single_file
         findings["suggested_map"] = suggest_map(every_pair, any_file=any_file)
     errors = _add_file_hashes(rows, baseline, candidate) if hash_files else []
-    skipped = skipped_items(baseline, candidate, pairs, criteria)
+    skipped = [*set_aside, *skipped_items(baseline, candidate, pairs, criteria)]
     cautions = [
         *criteria.cautions,
         *(Caution(caveat, "") for caveat in unjudged_caveats(skipped, criteria)),

@@ -126,7 +126,11 @@ def _strings(
 
 def unjudged_caveats(items: Sequence[SkippedItem], criteria: Criteria) -> Iterator[str]:
     """For the first line: what differs, or may, and was neither judged nor left out."""
-    counted = [item for item in items if not is_excluded(item.name, criteria)]
+    counted = [
+        item
+        for item in items
+        if (item.differs or not item.is_string) and not is_excluded(item.name, criteria)
+    ]
     for differs, one, several in (
         (True, "differs but was not judged", "differ but were not judged"),
         (None, "was not compared", "were not compared"),

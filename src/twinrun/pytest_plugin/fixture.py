@@ -4,6 +4,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,14 +15,17 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.compare.run import compare_sources
 from twinrun.checks.snapshot import SUFFIX
 from twinrun.checks.snapshot.document import snapshot_text
-from twinrun.checks.snapshot.run import take_snapshot
-from twinrun.comparison.compare import compare_collections, require_tensors
-from twinrun.contract import ContractLike, Criteria, make_criteria
+from twinrun.checks.snapshot.run import compare_with_stored, take_snapshot
+from twinrun.comparison.compare import as_rows, compare_collections
+from twinrun.comparison.evidence import with_text_rows
+from twinrun.comparison.judges.text import is_text
+from twinrun.contract import ContractLike, Criteria, Renames, make_criteria
 from twinrun.pytest_plugin import WROTE
 from twinrun.pytest_plugin.full_baseline import FULL_SUFFIX, full_baseline_bytes, read_full_baseline
 from twinrun.render.text import assertion_text
-from twinrun.report.document import Report
+from twinrun.report.document import Report, amend
 from twinrun.sources import collect
+from twinrun.tensors.tensor import Tensor
 
 FOLDER = "twinrun_baselines"
 _LONGEST_NAME = 150
@@ -51,6 +55,10 @@ class Checker:
         max_abs: float | None = None,
         rmse: float | None = None,
         relative_l2: float | None = None,
+        reference: object = None,
+        judge: str | Iterable[str] = (),
+        all_files: bool = False,
+        rename: Renames = (),
     ) -> Report:
         """Fail the test unless `candidate`, a path, array, tensor or nest, matches its baseline.
 
@@ -65,10 +73,15 @@ class Checker:
             include=include,
             exclude=exclude,
             allow_dtype_change=allow_dtype_change,
+            judge=judge,
+            all_files=all_files,
+            rename=rename,
             **limits,
         )
         if baseline is not None and (full or name is not None):
             raise TwinrunError("baseline= says where the baseline is. Leave out name= and full=.")
+        # A judge and a reference need the values, which a snapshot does not hold.
+        full |= baseline is None and (bool(criteria.contract.judges) or reference is not None)
         if baseline is None:
             path = self._own_path(name, full)
         else:
@@ -84,10 +97,16 @@ class Checker:
             raise AssertionError(f"there is no baseline at {path}. {cure}.")
 
         if full:
-            collected = collect(candidate)
-            report = compare_collections(read_full_baseline(path, collected), collected, criteria)
+            run = with_text_rows(collect(candidate), criteria)
+            report = compare_with_stored(
+                read_full_baseline(path, as_rows(run, criteria, "candidate")),
+                run,
+                criteria,
+                can_hold=_fits_in_full_baseline,
+                reference=None if reference is None else collect(reference),
+            )
         else:
-            report = compare_sources(path, candidate, criteria)
+            report = compare_sources(path, candidate, criteria, reference=reference)
         for warning in report.warnings:
             warnings.warn(warning, stacklevel=2)
         if not report.passed:
@@ -110,18 +129,28 @@ class Checker:
 
     def _store(self, candidate: object, path: Path, criteria: Criteria, full: bool) -> None:
         __tracebackhide__ = True
-        run = collect(candidate)
-        require_tensors(run, "candidate")
+        run = as_rows(collect(candidate), criteria, "candidate")
         # Values that fail against themselves, as NaNs do, must not replace a good baseline.
-        report = compare_collections(run, run, criteria)
+        unmapped = replace(criteria, contract=amend(criteria.contract, maps=()))
+        report = compare_collections(run, run, unmapped)
         if not report.passed:
             raise AssertionError(f"{assertion_text(report)}\n  Not stored as the baseline {path}.")
-        content = full_baseline_bytes(run) if full else snapshot_text(take_snapshot(run)).encode()
+        if full:
+            numbers = [tensor for tensor in run.tensors if _fits_in_full_baseline(tensor)]
+            content = full_baseline_bytes(replace(run, tensors=numbers))
+        else:
+            content = snapshot_text(
+                take_snapshot(run, all_files=criteria.contract.all_files)
+            ).encode()
         if not path.is_file() or path.read_bytes() != content:
             write_atomically(path, content)
             self._test.user_properties.append(
                 (WROTE, os.path.relpath(path, self._test.config.rootpath))
             )
+
+
+def _fits_in_full_baseline(tensor: Tensor) -> bool:
+    return not is_text(tensor)
 
 
 def _advice(report: Report, path: Path, ours: bool) -> str:

@@ -21,7 +21,8 @@ def contract_text(calibration: Calibration) -> str:
         f"# Tensors share a rule only if their limits lie within {BAND:g}x of each other.",
         f"# A tensor that no rule fits must be exactly equal, as {exact} of {len(rows)} were.",
     ]
-    return "\n\n".join(["\n".join(header), *_rules(calibration)]) + "\n"
+    keys = ["all_files = true"] if calibration.all_files else []
+    return "\n\n".join(["\n".join(header), *keys, *_rules(calibration)]) + "\n"
 
 
 def _rules(calibration: Calibration) -> Iterator[str]:

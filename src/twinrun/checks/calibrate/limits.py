@@ -10,12 +10,15 @@ from twinrun.checks.noise.gaps import CHAOS, Evidence, find_modes
 from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
 from twinrun.checks.noise.rounding import intermittent_races, rounding_allowance
 from twinrun.checks.noise.statistics import WIDEST_LIMIT, Noise, allowances
-from twinrun.comparison.compare import require_tensors
+from twinrun.comparison.compare import as_rows
+from twinrun.comparison.evidence import skipped_items, unjudged_caveats
 from twinrun.comparison.judges import Context
+from twinrun.comparison.judges.text import TextJudge, is_text
 from twinrun.comparison.metrics.measure import Progress
 from twinrun.comparison.pairing import pair_up
 from twinrun.comparison.selection import selected_pairs
-from twinrun.contract import Criteria
+from twinrun.contract import Contract, Criteria
+from twinrun.report.evidence import SkippedItem
 from twinrun.report.noise import Modes
 from twinrun.tensors.tensor import Collection
 
@@ -44,6 +47,9 @@ class Calibration:
     margin: float
     exclude: tuple[str, ...]
     rows: list[RowLimit]
+    all_files: bool = False
+    caveats: tuple[str, ...] = ()
+    """About files that differ between launches, and gave no row."""
 
 
 def calibrate(
@@ -51,13 +57,17 @@ def calibrate(
     margin: float,
     exclude: tuple[str, ...] = (),
     *,
+    all_files: bool = False,
     progress: Progress | None = None,
 ) -> Calibration:
     for one, other in combinations(runs, 2):
         if is_same_run(one, other):
             raise TwinrunError(f"{other.origin} is given twice. Give separate launches of one job.")
     labels = [run.origin or f"run {number}" for number, run in enumerate(runs, 1)]
-    rows = _line_up(runs, labels, Criteria(exclude=exclude))
+    # The contract shows excluded rows without judging them, so they have to be rows here too.
+    runs = [as_rows(run, Criteria(Contract(all_files=all_files)), "run") for run in runs]
+    criteria = Criteria(exclude=exclude)
+    rows, texts, caveats = _line_up(runs, labels, criteria)
     measure_launches(rows, labels, Context(Criteria(), progress))
     for row in rows:
         for trouble in row.troubles:
@@ -83,20 +93,23 @@ def calibrate(
         for row in rows
         if row.troubles
     ]
-    return Calibration(len(runs), margin, exclude, limits + refused)
+    return Calibration(len(runs), margin, exclude, limits + refused + texts, all_files, caveats)
 
 
 def _line_up(
     runs: Sequence[Collection], labels: Sequence[str], criteria: Criteria
-) -> list[RowLaunches]:
-    for run in runs:
-        require_tensors(run, "run")
+) -> tuple[list[RowLaunches], list[RowLimit], tuple[str, ...]]:
+    """The rows of numbers; those of text, which must agree; and the caveats about other files."""
+    texts: dict[str, RowLimit] = {}
+    skipped: dict[str, SkippedItem] = {}
     rows: dict[str, RowLaunches] = {}
     for number, run in enumerate(runs[1:], 1):
         every_pair = pair_up(runs[0], run)
         for glob in criteria.exclude:
             if all(Criteria(exclude=(glob,)).selects(pair.name) for pair in every_pair):
                 raise TwinrunError(f"--exclude '{glob}' fits no row. Fix it, or leave it out.")
+        others = skipped_items(runs[0], run, every_pair, criteria)
+        skipped |= {item.name: item for item in others if item.differs}
         for pair in selected_pairs(every_pair, criteria):
             if pair.errors:
                 raise TwinrunError(pair.errors[0].message)
@@ -104,9 +117,17 @@ def _line_up(
                 raise TwinrunError(
                     f"{labels[0]} lacks {pair.name}. Give complete launches of one job."
                 )
+            if is_text(pair.baseline):
+                (judged,) = TextJudge().judge([pair], Context(Criteria())).rows
+                if not judged.passed:
+                    refusal = f"it is text or a table, and differs in {labels[number]}"
+                    texts[pair.name] = RowLimit(pair.name, math.inf, math.inf, refusal=refusal)
+                texts.setdefault(pair.name, RowLimit(pair.name, 0.0, 0.0))
+                continue
             row = rows.setdefault(pair.name, RowLaunches(pair.name, {0: pair.baseline}))
             row.add(number, labels[number], pair)
-    return list(rows.values())
+    caveats = tuple(unjudged_caveats(list(skipped.values()), criteria))
+    return list(rows.values()), list(texts.values()), caveats
 
 
 def _limit(row: RowLaunches, evidence: Evidence, margin: float, stray: float) -> RowLimit:

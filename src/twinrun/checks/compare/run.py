@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.snapshot import is_snapshot
 from twinrun.comparison.compare import compare_collections
-from twinrun.contract import Criteria
+from twinrun.contract import Caution, Criteria
 from twinrun.report.document import Report, amend
 from twinrun.sources import collect
 from twinrun.sources.hints import Hint
-from twinrun.tensors.tensor import ArrayValues, Collection, Tensor
+from twinrun.tensors.tensor import ArrayValues, Collection
 
 _SHARED = (
     "both sides are the same files or the same memory, which proves nothing. Look for links, "
@@ -33,6 +34,7 @@ def compare_sources(
     """`options` are those of `compare_collections`."""
     if noise and reference is not None:
         raise TwinrunError("--noise and --reference are two yardsticks. Give one of them.")
+    read = partial(collect, hints=hints, progress=options.get("progress"))
     baseline_path, candidate_path = _as_path(baseline), _as_path(candidate)
     if candidate_path and is_snapshot(candidate_path):
         raise TwinrunError(
@@ -45,22 +47,19 @@ def compare_sources(
             raise TwinrunError("--noise needs a full baseline. For a snapshot, use calibrate.")
         if reference is not None:
             raise TwinrunError("--reference needs a full baseline, and not a snapshot of one.")
-        return compare_with_snapshot(baseline_path, collect(candidate, hints), criteria, **options)
+        return compare_with_snapshot(baseline_path, read(candidate), criteria, **options)
 
-    sides = collect(baseline, hints), collect(candidate, hints)
+    sides = read(baseline), read(candidate)
     if noise:
         from twinrun.checks.noise.judge import NoiseJudge
 
-        options["judge"] = NoiseJudge(*sides, [collect(run, hints) for run in noise])
+        options["judge"] = NoiseJudge(*sides, [read(run) for run in noise])
     if reference is not None:
-        options["reference"] = collect(reference, hints)
+        options["reference"] = read(reference)
     report = compare_collections(*sides, criteria, suggest_maps=True, **options)
-    if baseline_path and candidate_path and baseline_path.samefile(candidate_path):
-        report.warnings.insert(0, f"{baseline_path} is compared with itself, which proves nothing")
-    elif report.passed and all(row.elements == 0 for row in report.rows):
-        report.warnings.insert(0, "every tensor is empty, so only shapes and dtypes were compared")
-    elif report.passed and _share_their_values(*sides):
-        report.warnings.insert(0, _SHARED)
+    if caution := _proves_little(report, *sides):
+        report.caveats.insert(0, caution.caveat)
+        report.warnings.insert(0, caution.warning)
     if baseline_path and candidate_path and report.verdict == "fail":
         from twinrun.launching.settings import setting_changes
 
@@ -68,17 +67,49 @@ def compare_sources(
     return report
 
 
-def _share_their_values(baseline: Collection, candidate: Collection) -> bool:
-    left, right = ([t for t in side.tensors if not t.is_number] for side in (baseline, candidate))
-    return len(left) == len(right) > 0 and all(map(_is_same, left, right))
+def _proves_little(report: Report, baseline: Collection, candidate: Collection) -> Caution | None:
+    tensors = [row for row in report.rows if not row.is_number]
+    shared = [
+        row.name
+        for row in tensors
+        if row.baseline_path
+        and row.candidate_path
+        and baseline.identity(row.baseline_path) == candidate.identity(row.candidate_path)
+    ]
+    places = [_as_path(side.origin) for side in (baseline, candidate)]
+    if shared and places[0] and places[1] and places[0].resolve() == places[1].resolve():
+        caveat = f"{baseline.origin} is compared with itself"
+        return Caution(caveat, f"{caveat}, which proves nothing")
+    if not report.passed:
+        return None
+    if not tensors:
+        return (
+            Caution(*["only saved Python numbers were compared"] * 2) if report.excluded else None
+        )
+    if all(row.elements == 0 for row in tensors):
+        caveat = "every tensor is empty"
+        return Caution(caveat, f"{caveat}, so only shapes and dtypes were compared")
+    if len(shared) == len(tensors) or _share_their_memory(baseline, candidate):
+        return Caution("each tensor is compared with itself", _SHARED)
+    if shared:
+        more = f", like {len(shared) - 1:,} more" if shared[1:] else ""
+        caveat = f"{shared[0]} is compared with itself{more}"
+        return Caution(caveat, f"{caveat}: both sides lead to one file. Look for links")
+    return None
 
 
-def _is_same(left: Tensor, right: Tensor) -> bool:
-    if left.path and right.path:
-        return os.path.samefile(left.path, right.path)
-    if isinstance(left.values, ArrayValues) and isinstance(right.values, ArrayValues):
-        return left.values.array.__array_interface__ == right.values.array.__array_interface__
-    return False
+def _share_their_memory(baseline: Collection, candidate: Collection) -> bool:
+    left, right = (
+        [
+            tensor.values.array.__array_interface__
+            if isinstance(tensor.values, ArrayValues)
+            else None
+            for tensor in side.tensors
+            if not tensor.is_number
+        ]
+        for side in (baseline, candidate)
+    )
+    return left == right and None not in left
 
 
 def _as_path(source: object) -> Path | None:

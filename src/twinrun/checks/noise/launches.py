@@ -1,7 +1,6 @@
 """Measuring, for each row, every launch of a job against every other."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -116,9 +115,8 @@ def measure_launches(
 
 
 def is_same_run(one: Collection, other: Collection) -> bool:
-    if one.origin is None or other.origin is None:
-        return False
-    return os.path.samefile(os.path.expanduser(one.origin), os.path.expanduser(other.origin))
+    files = [{run.identity(path) for path in run.files} for run in (one, other)]
+    return files[0] == files[1] and bool(files[0])
 
 
 def _l2(metrics: Metrics) -> float:

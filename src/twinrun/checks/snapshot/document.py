@@ -15,7 +15,7 @@ from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.base.versioned import decode_versioned
 from twinrun.checks.snapshot.fingerprint import Fingerprint
 from twinrun.checks.snapshot.sketch import WIDTH
-from twinrun.tensors.dtypes import Array
+from twinrun.tensors.dtypes import STRING, Array
 from twinrun.tensors.tensor import Collection, Tensor, row_name
 
 FORMAT_VERSION = 1
@@ -34,6 +34,7 @@ class RecordedTensor(
     def __post_init__(self) -> None:
         values = self.values
         parts = math.prod(self.shape) * (2 if "complex" in self.dtype else 1)
+        parts = 0 if self.dtype == STRING else parts
         if len(values.sketch) != 8 * min(parts, WIDTH) or len(values.digest) != 32:
             raise ValueError("the sketch or the digest has the wrong length")
         if not np.isfinite([values.norm, values.sum, *values.numbers]).all():
@@ -48,6 +49,9 @@ class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     twinrun_snapshot: Literal[1] = 1
     single_file: bool
     """Made from a file given directly, so it pairs with a file of any name."""
+    edition: Literal[1, 2] = 1
+    """The newest `Tensor.edition` among its rows. Newer kinds of row are beyond it."""
+    all_files: bool = False
     tensors: tuple[RecordedTensor, ...]
 
     def __post_init__(self) -> None:
@@ -100,7 +104,11 @@ def snapshot_text(snapshot: Snapshot) -> str:
     return (
         f'{{"twinrun_snapshot": {FORMAT_VERSION},\n'
         f' "single_file": {json.dumps(snapshot.single_file)},\n'
-        ' "tensors": [\n' + ",\n".join(entries) + "\n]}\n"
+        + (f' "edition": {snapshot.edition},\n' if snapshot.edition > 1 else "")
+        + (' "all_files": true,\n' if snapshot.all_files else "")
+        + ' "tensors": [\n'
+        + ",\n".join(entries)
+        + "\n]}\n"
     )
 
 

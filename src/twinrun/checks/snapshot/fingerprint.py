@@ -1,5 +1,6 @@
 """One pass over a tensor's values, giving all that a snapshot keeps of them."""
 
+import json
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -15,7 +16,7 @@ from twinrun.checks.snapshot.sketch import CHUNK, SketchSums
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Tolerance
 from twinrun.comparison.metrics.measure import Progress
-from twinrun.tensors.dtypes import Array, dtype_name
+from twinrun.tensors.dtypes import STRING, Array, dtype_name
 from twinrun.tensors.tensor import Tensor
 
 DIGITS = 10
@@ -74,6 +75,8 @@ def fingerprint_all(
 @np.errstate(all="ignore")
 def fingerprint(tensor: Tensor, dtype: str) -> Fingerprint:
     """The digest is the one that these values would have if they were stored as `dtype`."""
+    if tensor.dtype == STRING:
+        return _text_fingerprint(tensor)
     digest = _Digest(dtype)
     parts = 2 if "complex" in tensor.dtype else 1
     kind = _ByteSums if tensor.dtype in ("uint8", "int8", "bool") else _FloatSums
@@ -98,6 +101,15 @@ def fingerprint(tensor: Tensor, dtype: str) -> Fingerprint:
         infinities=digest.infinities.result(),
         sketch=sums.slots.sketch().astype("<f8").tobytes(),
     )
+
+
+def _text_fingerprint(tensor: Tensor) -> Fingerprint:
+    """Strings are equal or not, so they have a digest and no sketch."""
+    digest = xxhash.xxh3_128()
+    for block in tensor.values.blocks(0, tensor.size, CHUNK):
+        digest.update(json.dumps(block.tolist()).encode())
+    tensor.values.verify()
+    return Fingerprint(digest=digest.hexdigest(), norm=0, sum=0, sketch=b"")
 
 
 @cache

@@ -8,12 +8,17 @@ from twinrun.checks.snapshot.estimate import Estimate, estimate
 from twinrun.checks.snapshot.fingerprint import Fingerprint, fingerprint_all
 from twinrun.comparison.judges import Context, Judge, Judgement
 from twinrun.comparison.judges.drafts import Draft
+from twinrun.comparison.judges.text import exact_draft, is_text
 from twinrun.comparison.metrics.figures import Oddity
 from twinrun.comparison.metrics.measure import Task, measure_all
 from twinrun.comparison.pairing import Pair
 from twinrun.contract import Rule
 from twinrun.report.rows import Broken, Row, RowEstimate
+from twinrun.sources.formats.tables.cells import Cells
 
+_ONLY_A_DIGEST = (
+    "it differs, and a snapshot holds no cells to apply limits to. Give the full baseline."
+)
 _ESTIMATED = ("rmse", "relative_l2")
 _NO_DIFFERENCE = dict.fromkeys(("differing", "outside"), 0) | dict.fromkeys(
     ("max_abs", "rmse", "relative_l2", "atol_needed"), 0.0
@@ -25,7 +30,7 @@ class SnapshotJudge(Judge):
     has_values = False
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
-        drafts = [Draft(pair, context.criteria) for pair in pairs]
+        drafts = [_draft(pair, context) for pair in pairs]
         wanted = [(d.task.candidate, d.task.baseline.dtype) for d in drafts if d.task]
         outcomes = iter(fingerprint_all(wanted, context.progress))
         rows = []
@@ -49,6 +54,11 @@ class SnapshotJudge(Judge):
         if baseline.digest == candidate.digest:
             draft.fields.update(_NO_DIFFERENCE, psnr=None if rule.psnr_min is None else math.inf)
             return draft.row(self.name)
+        if is_text(task.candidate):
+            is_table = isinstance(task.candidate.values, Cells)
+            if is_table and rule.limits:
+                return draft.row(self.name, doubt=_ONLY_A_DIGEST)
+            return draft.row(self.name, [Broken("exact")])
         if (baseline.nans, baseline.infinities) != (candidate.nans, candidate.infinities):
             return draft.row(self.name)
         if ("complex" in task.baseline.dtype) != ("complex" in task.candidate.dtype):
@@ -67,6 +77,15 @@ class SnapshotJudge(Judge):
                 relative_l2=(bounds.low.relative_l2, bounds.high.relative_l2),
             ),
         )
+
+
+def _draft(pair: Pair, context: Context) -> Draft:
+    if not (is_text(pair.baseline) or is_text(pair.candidate)):
+        return Draft(pair, context.criteria)
+    draft = exact_draft(pair, context.criteria)
+    old, new = pair.baseline, pair.candidate
+    draft.task = Task(old, new) if old and new and not (draft.faults or draft.error) else None
+    return draft
 
 
 def _oddities(baseline: Fingerprint, candidate: Fingerprint) -> dict[Oddity, int]:

@@ -1,5 +1,7 @@
 """Taking a snapshot of a run, and judging a candidate against one."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +10,20 @@ from twinrun.base.ordering import natural_key
 from twinrun.checks.snapshot.document import RecordedTensor, Snapshot, read_snapshot
 from twinrun.checks.snapshot.fingerprint import Fingerprint, fingerprint_all
 from twinrun.checks.snapshot.judge import SnapshotJudge
-from twinrun.comparison.compare import compare_collections, require_tensors
+from twinrun.comparison.compare import as_rows, compare_collections
+from twinrun.comparison.evidence import with_text_rows
 from twinrun.comparison.metrics.measure import Progress
-from twinrun.contract import Criteria
-from twinrun.report.document import Report
-from twinrun.tensors.tensor import Collection
+from twinrun.contract import Contract, Criteria
+from twinrun.report.document import Report, amend
+from twinrun.report.evidence import SkippedItem
+from twinrun.tensors.tensor import Collection, Tensor, row_name
 
 
-def take_snapshot(run: Collection, *, progress: Progress | None = None) -> Snapshot:
+def take_snapshot(
+    run: Collection, *, all_files: bool = False, progress: Progress | None = None
+) -> Snapshot:
     """Raises UnreadableError rather than leave out a tensor, which would then go unguarded."""
-    require_tensors(run, "run")
+    run = as_rows(run, Criteria(Contract(all_files=all_files)), "run")
     problems = [item.message for item in run.unreadable]
     tensors = [] if problems else sorted(run.tensors, key=lambda tensor: natural_key(tensor.name))
     outcomes = fingerprint_all([(tensor, tensor.dtype) for tensor in tensors], progress)
@@ -36,7 +42,12 @@ def take_snapshot(run: Collection, *, progress: Progress | None = None) -> Snaps
         for tensor, values in zip(tensors, outcomes, strict=True)
         if isinstance(values, Fingerprint)
     )
-    return Snapshot(single_file=run.single_file, tensors=tuple(entries))
+    return Snapshot(
+        edition=2 if all_files or any(tensor.edition > 1 for tensor in tensors) else 1,
+        single_file=run.single_file,
+        all_files=all_files,
+        tensors=tuple(entries),
+    )
 
 
 def compare_with_snapshot(
@@ -57,5 +68,43 @@ def compare_with_snapshot(
             f"{path} is a snapshot, whose tensors cannot be joined or permuted. "
             "Map the candidate's side, or give the full baseline."
         )
-    baseline = read_snapshot(path).as_collection(path)
-    return compare_collections(baseline, candidate, criteria, judge=SnapshotJudge(), **options)
+    snapshot = read_snapshot(path)
+    if snapshot.all_files:
+        criteria = replace(criteria, contract=amend(contract, all_files=True))
+    held = with_text_rows(candidate, criteria) if snapshot.all_files else candidate
+    names = {row.name for row in held.tensors if row.edition <= snapshot.edition}
+    return compare_with_stored(
+        snapshot.as_collection(path),
+        with_text_rows(held, criteria),
+        criteria,
+        can_hold=lambda row: row.name in names,
+        judge=SnapshotJudge(),
+        **options,
+    )
+
+
+def compare_with_stored(
+    baseline: Collection,
+    candidate: Collection,
+    criteria: Criteria,
+    *,
+    can_hold: Callable[[Tensor], bool],
+    **options: Any,
+) -> Report:
+    """A stored baseline keeps only some kinds of rows. The others are named, and do not fail."""
+    stored = {tensor.name for tensor in baseline.tensors}
+    beyond = {t.name for t in candidate.tensors if not can_hold(t) and t.name not in stored}
+    tensors = [tensor for tensor in candidate.tensors if tensor.name not in beyond]
+    if not tensors:  # Then nothing pairs, and the report says so.
+        beyond, tensors = set(), candidate.tensors
+    reason = "the stored baseline cannot hold it"
+    aside = [SkippedItem(name, reason, None) for name in sorted(beyond)]
+    aside += [SkippedItem(item.name, item.reason, None) for item in candidate.skipped]
+    stems = {tensor.path: tensor.stem for tensor in tensors}
+    aside += [
+        SkippedItem(row_name(stems.get(path, ""), key), reason, None, is_string=True)
+        for path, strings in candidate.strings.items()
+        for key in strings
+    ]
+    rows = replace(candidate, tensors=tensors, skipped=[], strings={})
+    return compare_collections(baseline, rows, criteria, set_aside=aside, **options)
