@@ -70,9 +70,9 @@ def test_the_demo_runs(source, tmp_path, python, package, pins, compiler):
     )
     story = run(programs / "twinrun", "demo", cwd=tmp_path)
     verdicts = [line[:4] for line in story.splitlines() if line.startswith(("PASS", "FAIL"))]
-    assert verdicts == ["FAIL", "PASS", "FAIL", "PASS", "FAIL"]
+    assert verdicts == ["FAIL", "PASS", "FAIL", "PASS", "FAIL", "PASS", "FAIL"]
     assert "export PYTHONHASHSEED=0" in story
-    assert len(list(tmp_path.glob("twinrun-runs/demo-*/*.html"))) == 4
+    assert len(list(tmp_path.glob("twinrun-runs/demo-*/*.html"))) == 5
 
     (tmp_path / "model.onnx").write_bytes(b"\x08\x07")
     frames = next(tmp_path.glob("twinrun-runs/demo-*/frames"))

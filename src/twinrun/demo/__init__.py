@@ -8,7 +8,7 @@ from typing import NamedTuple
 from twinrun.base.atomic import write_atomically
 from twinrun.demo.detector import draw_frames
 
-_FILES = ("generate.py", "detector.py", "limits.toml", "objects.toml")
+_FILES = ("generate.py", "detector.py", "storyteller.py", "limits.toml", "objects.toml")
 
 
 class Scene(NamedTuple):
@@ -52,6 +52,19 @@ SCENES = (
     Scene(
         "This build reads BGR for RGB. That is not.",
         f"twinrun engine python:detector:bgr_bug {_ENGINE} --html broken.html",
+        1,
+    ),
+    Scene(
+        "A language model's bfloat16 build words an answer differently, at a near tie. "
+        "That is rounding.",
+        "python storyteller.py answers",
+        0,
+    ),
+    Scene("", "twinrun compare answers/fp32.jsonl answers/bf16.jsonl --judge generations", 0),
+    Scene(
+        "This build's cache is a token behind. That is not.",
+        "twinrun compare answers/fp32.jsonl answers/stale_cache.jsonl --judge generations "
+        "--html answers.html",
         1,
     ),
 )
