@@ -39,7 +39,7 @@ def test_a_whole_run_and_its_classic_layout(cli, tmp_path, pictures):
     )
     assert result.returncode == 1, result.stderr
     assert result.stdout.startswith(
-        "FAIL  batches differ from single frames (depends on batch size)"
+        "FAIL  batches differ from single samples (depends on batch size)"
     )
     assert "batch 4  0.25 FAIL  0.25 FAIL  0.25 FAIL  0.25 FAIL" in result.stdout
     assert np.load(tmp_path / "saved/candidate/0.npz")["colour"].tolist() == [[-1, -1, 2]]

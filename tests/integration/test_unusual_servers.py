@@ -82,6 +82,37 @@ def test_a_bad_answer_is_explained(answer, error, message):
         open_runner(url).run(X)
 
 
+def test_a_busy_server_is_asked_again_and_never_said_to_refuse():
+    busy = 429, [b'{"error": "too many requests"}']
+    answers = iter([busy, busy, response()])
+    with http_server(lambda _: next(answers)) as url:
+        assert open_runner(url).run(X)["y"].tolist() == [[1, 2]]
+    with http_server(lambda _: busy) as url, pytest.raises(UnreachableError, match="stayed busy"):
+        open_runner(url, timeout=1).run(X)
+
+
+def test_a_key_is_sent_and_never_repeated(monkeypatch):
+    def infer(headers):
+        sent = headers["Authorization"]
+        denial = json.dumps({"error": f"not {sent}"}).encode()
+        return response() if sent == "Bearer right" else (401, [denial])
+
+    monkeypatch.setenv("GOOD", "right")
+    monkeypatch.setenv("BAD", "wrong")
+    with http_server(infer) as url:
+        assert "y" in open_runner(url, api_key_env={"127.0.0.1": "GOOD"}).run(X)
+        with pytest.raises(UnreachableError, match=r"not Bearer \[key\] \(HTTP 401\)"):
+            open_runner(url, api_key_env={"127.0.0.1": "BAD"}).run(X)
+        with pytest.raises(UnreachableError, match="with --api-key-env"):
+            open_runner(url).run(X)
+
+
+def test_a_client_that_misreads_bfloat16_is_turned_away(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "2.69.0")
+    with http_server(None) as url, pytest.raises(TwinrunError, match="misreads bfloat16"):
+        open_runner(url)
+
+
 def test_a_trickle_of_bytes_times_out():
     def trickle():
         for _ in range(100):
@@ -111,19 +142,28 @@ class TypedLists(service_pb2_grpc.GRPCInferenceServiceServicer):
         return service_pb2.ModelMetadataResponse()
 
     def ModelInfer(self, request, context):
+        if ("authorization", "Bearer right") not in context.invocation_metadata():
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "who are you")
         contents = {"int_contents": [3, -4]}
         return service_pb2.ModelInferResponse(
             outputs=[{"name": "y", "datatype": "INT8", "shape": [1, 2], "contents": contents}]
         )
 
 
-def test_grpc_outputs_in_typed_lists():
+def test_grpc_outputs_in_typed_lists_behind_a_key(monkeypatch):
+    monkeypatch.setenv("GOOD", "right")
     server = grpc.server(ThreadPoolExecutor(1))
     service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(TypedLists(), server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     try:
-        with closing(open_runner(f"grpc://127.0.0.1:{port}/m")) as runner:
+        address = f"grpc://127.0.0.1:{port}/m"
+        with (
+            closing(open_runner(address)) as runner,
+            pytest.raises(UnreachableError, match="denies"),
+        ):
+            runner.run(X)
+        with closing(open_runner(address, api_key_env={"127.0.0.1": "GOOD"})) as runner:
             y = runner.run(X)["y"]
     finally:
         server.stop(0)

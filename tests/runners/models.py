@@ -19,7 +19,7 @@ def request(batch, first=0):
     }
 
 
-def save_graph(path, nodes, inputs, outputs, **weights):
+def save_graph(path, nodes, inputs, outputs, opset=19, **weights):
     graph = helper.make_graph(
         nodes,
         "test",
@@ -28,7 +28,8 @@ def save_graph(path, nodes, inputs, outputs, **weights):
         [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
     onnx.save(
-        helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 19)]), path
+        helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)]),
+        path,
     )
     return path
 

@@ -2,13 +2,16 @@ import shutil
 import sys
 from contextlib import closing
 
+import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 
-from tests.runners.models import request, save_onnx
+from tests.runners.models import request, save_graph, save_onnx
 from tests.runners.suite import StrictSuite, assert_answers
 from twinrun.base.errors import TwinrunError
 from twinrun.runners import RefusedError, open_runner
+from twinrun.runners.onnx_runtime import import_runtime
 
 
 @pytest.fixture
@@ -68,3 +71,45 @@ def test_a_file_name_may_hold_an_at_sign(path, name, device):
     target.parent.mkdir(exist_ok=True)
     shutil.copy(path, target)
     assert_answers(open_runner(f"{target}{device}").run(request(1)), request(1))
+
+
+@pytest.mark.parametrize("narrow", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int4"])
+@pytest.mark.parametrize("way", [1, -1], ids=["in", "out"])
+def test_types_that_numpy_lacks_keep_their_values(tmp_path, narrow, way):
+    source, target = [np.dtype(getattr(ml_dtypes, narrow)), np.dtype("float32")][::way]
+    kinds = [helper.np_dtype_to_tensor_dtype(dtype) for dtype in (source, target)]
+    node = helper.make_node("Cast", ["x"], ["y"], to=kinds[1])
+    ports = ([(name, kind, [1, 3])] for name, kind in zip("xy", kinds, strict=True))
+    runner = open_runner(save_graph(tmp_path / "cast.onnx", [node], *ports, opset=21))
+    y = runner.run({"x": np.array([[3, -2, 1]], source)})["y"]
+    assert (y.dtype, y.astype(float).tolist()) == (target, [[3, -2, 1]])
+    assert runner.signature.outputs[0].dtype == target.name
+
+
+def test_cuda_gets_its_libraries_and_options_and_reports_its_defaults(path, monkeypatch):
+    """A stand-in for the GPU build, with the defaults of cuda_execution_provider_info.h."""
+    runtime, calls = import_runtime(), []
+
+    class Session(runtime.InferenceSession):
+        def __init__(self, model, options, providers, **others):
+            super().__init__(model, options)
+            calls.append(providers)
+
+        def get_providers(self):
+            return ["CUDAExecutionProvider", "CPUExecutionProvider"]
+
+        def get_provider_options(self):
+            defaults = {"use_tf32": "1", "cudnn_conv_algo_search": "EXHAUSTIVE"}
+            return {"CUDAExecutionProvider": defaults | calls[-1][0][1]}
+
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.raises(TwinrunError, match=r"pip install '\.\[onnx-gpu\]'"):
+        open_runner(f"{path}@cuda")
+    monkeypatch.setattr(runtime, "get_available_providers", runtime.get_all_providers)
+    monkeypatch.setattr(runtime, "preload_dlls", lambda: calls.append("preload"))
+    monkeypatch.setattr(runtime, "InferenceSession", Session)
+    signature = open_runner(f"{path}@cuda:1", provider_options={"use_tf32": "0"}).signature
+    assert calls == ["preload", [("CUDAExecutionProvider", {"device_id": "1", "use_tf32": "0"})]]
+    assert signature.options["use_tf32"] == "0"
+    (warning,) = signature.warnings
+    assert "--provider-option cudnn_conv_algo_search=DEFAULT" in warning

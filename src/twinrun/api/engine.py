@@ -7,7 +7,7 @@ from typing import Any
 
 from twinrun.base.threads import thread_limit
 from twinrun.checks.engine import EngineRequest, check_engine, make_expected
-from twinrun.contract import ContractLike, make_criteria
+from twinrun.contract import ContractLike, Renames, make_criteria
 from twinrun.report.document import Report
 from twinrun.runners import DEFAULT_TIMEOUT, EngineSpec
 from twinrun.runners.setup import make_setup
@@ -39,6 +39,17 @@ def engine(
     exclude: str | Iterable[str] = (),
     allow_dtype_change: bool = False,
     jobs: int | None = None,
+    all_files: bool = False,
+    judge: str | Iterable[str] = (),
+    rename: Renames = (),
+    reference: EngineSpec | None = None,
+    cast_inputs: bool = False,
+    batch_axis: Mapping[str, int] | None = None,
+    pad: Mapping[str, float] | None = None,
+    pad_side: str | None = None,
+    provider_options: Mapping[str, object] | None = None,
+    api_key_env: Mapping[str, str] | None = None,
+    max_tokens: int | None = None,
 ) -> Report:
     """Check `candidate`: its signature, a repeat, against `baseline`, and batch against single.
 
@@ -57,6 +68,9 @@ def engine(
         include=include,
         exclude=exclude,
         allow_dtype_change=allow_dtype_change,
+        all_files=all_files,
+        judge=judge,
+        rename=rename,
     )
     setup = make_setup(
         candidate=candidate,
@@ -67,12 +81,20 @@ def engine(
         fps=fps,
         preprocess=preprocess,
         timeout=timeout,
+        reference=reference,
+        cast_inputs=cast_inputs,
+        batch_axis=batch_axis,
+        pad=pad,
+        pad_side=pad_side,
+        provider_options=provider_options,
+        api_key_env=api_key_env,
     )
     request = EngineRequest(
         setup=setup,
         batches=None if batches is None else list(batches),
         expected=make_expected(expect_precision, expect_profile or {}, expect_shape or {}),
         save=None if save is None else Path(save),
+        max_tokens=max_tokens,
     )
     with thread_limit(jobs):
         return check_engine(request, criteria)

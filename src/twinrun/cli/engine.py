@@ -8,52 +8,91 @@ import click
 from twinrun.cli.console import progress_bar
 from twinrun.cli.engine_options import (
     NUMBER_LIST,
+    build_options,
     input_options,
-    parse_named,
+    named_option,
     parse_shape,
-    parsed,
-    runtime_options,
     take_setup,
 )
-from twinrun.cli.options import PATH, Judging, judging_options, stack
+from twinrun.cli.options import PATH, Judging, judging_options, rename_option, stack
 
 
-def _named_pattern(text: str) -> tuple[str, tuple[int, ...]]:
-    name, pattern = parse_named(text)
-    return name, parse_shape(re.sub(r"(?<![^xX,])[?*BN](?![^xX,])", "-1", pattern))
+def _pattern(text: str) -> tuple[int, ...]:
+    return parse_shape(re.sub(r"(?<![^xX,])[?*BN](?![^xX,])", "-1", text))
 
 
-def _named_profile(text: str) -> tuple[str, list[tuple[int, ...]]]:
-    name, shapes = parse_named(text)
-    return name, [parse_shape(shape) for shape in shapes.split(",")]
+def _key_variable(text: str) -> tuple[str, str]:
+    host, _, variable = text.partition("=")
+    if not (host and variable):  # The text may be a key, so it is not repeated.
+        raise click.BadParameter("write it as HOST=VARIABLE, with the name of the key's variable")
+    return host.strip(), variable.strip()
 
 
 _expectation_options = stack(
     click.option("--expect-precision", metavar="NAME", help="Such as fp16 or int8."),
-    click.option(
+    named_option(
         "--expect-profile",
-        **parsed("INPUT=MIN,OPT,MAX", "input=1x3x64x64,4x3x64x64,4x3x64x64", _named_profile),
-        multiple=True,
-        help="The shapes that the engine was built for. Repeatable.",
+        metavar="INPUT=MIN,OPT,MAX",
+        example="input=1x3x64x64,4x3x64x64,4x3x64x64",
+        parse=lambda text: [parse_shape(shape) for shape in text.split(",")],
+        help="The shapes that the engine was built for.",
+    ),
+    named_option(
+        "--expect-shape",
+        metavar="NAME=SHAPE",
+        example="dets=Bx300x4",
+        parse=_pattern,
+        help="Of an input or output, such as dets=Bx300x4; B is any size.",
+    ),
+)
+_padding_options = stack(
+    named_option(
+        "--pad",
+        metavar="NAME=VALUE",
+        example="input_ids=0",
+        parse=float,
+        help="Batch inputs of unequal length, filling this one with VALUE.",
     ),
     click.option(
-        "--expect-shape",
-        **parsed("NAME=SHAPE", "dets=Bx300x4", _named_pattern),
+        "--pad-side",
+        type=click.Choice(["left", "right"], case_sensitive=False),
+        help="Default: right.",
+    ),
+)
+_server_options = stack(
+    click.option(
+        "--timeout", type=float, metavar="SECONDS", help="For a server's answer. Default: 60."
+    ),
+    click.option(
+        "--api-key-env",
+        type=_key_variable,
+        metavar="HOST=VARIABLE",
         multiple=True,
-        help="Of an input or output, such as dets=Bx300x4; B is any size. Repeatable.",
+        help="The environment variable that holds this server's key. Repeatable.",
+    ),
+    click.option(
+        "--max-tokens", type=int, metavar="N", help="Of a language model's answer. Default: 64."
     ),
 )
 
 
 @click.command(short_help="Check a rebuilt engine: old against new, and every batch size.")
 @click.argument("candidate")
-@click.option("--baseline", metavar="ENGINE", help="The old engine, to compare frame by frame.")
+@click.option("--baseline", metavar="ENGINE", help="The old engine, to compare sample by sample.")
 @click.option("--batches", **NUMBER_LIST, help="Default: 1,2,3,4, as far as the engine takes them.")
 @input_options()
 @_expectation_options
 @click.option("--save", type=PATH, metavar="DIR", help="Keep the outputs, for twinrun compare.")
-@runtime_options
+@_server_options
+@click.option(
+    "--reference",
+    metavar="ENGINE",
+    help="A more precise engine. The candidate must be about as close to it as the baseline is.",
+)
+@_padding_options
+@build_options
 @judging_options
+@rename_option
 def command(judging: Judging, **options: Any) -> None:
     """Check CANDIDATE's signature, run it twice, compare it with the baseline, and batch it.
 
@@ -61,12 +100,14 @@ def command(judging: Judging, **options: Any) -> None:
     An engine is one of:
       model.onnx  openvino:model.onnx  model.xml  model.pt2  model.engine  model.plan
       http://host:port/v2/models/NAME  grpc://host:port/NAME  python:module:callable
+      http://host:port/v1[#MODEL], for a language model
 
     \b
     Examples:
       twinrun engine model.onnx --inputs samples --atol 1e-5
       twinrun engine new.engine --baseline old.engine --contract detector.toml \\
           --inputs clip.mp4 --frames 20,80,160 --size 576x576
+      twinrun engine http://new:8000/v1 --baseline http://old:8000/v1 --inputs prompts.txt
     """
     from twinrun.checks.engine import EngineRequest, check_engine, make_expected
 
@@ -78,6 +119,6 @@ def command(judging: Judging, **options: Any) -> None:
     )
     request = EngineRequest(setup=setup, expected=expected, **options)
     # A model that prints must not spoil the report on stdout.
-    with redirect_stdout(sys.stderr), progress_bar("running frames") as progress:
+    with redirect_stdout(sys.stderr), progress_bar("running samples") as progress:
         report = check_engine(request, judging.criteria, progress)
     judging.deliver(report)

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from twinrun.cli.options import PATH, Decorator, Judging, stack
+from twinrun.cli.options import RUN, Decorator, Judging, stack
 
 if TYPE_CHECKING:
     from twinrun.runners.setup import EngineSetup
 
 _LONGEST_RANGE = 1_000_000
 _STEPS = ("size", "mean", "std", "channels", "layout", "dtype")
-_SETUP_KEYS = ("candidate", "baseline", "inputs", "frames", "start", "fps", "preprocess", "timeout")
+_SETUP_KEYS = (
+    *("candidate", "baseline", "reference", "inputs", "frames", "start", "fps", "preprocess"),
+    *("provider_options", "cast_inputs", "batch_axis", "pad", "pad_side", "api_key_env", "timeout"),
+)
 
 
 def parsed(metavar: str, example: str, parse: Callable[[str], Any]) -> dict[str, Any]:
@@ -48,11 +51,20 @@ def _size(text: str) -> tuple[int, ...]:
     return sides * 2 if len(sides) == 1 else sides
 
 
-def parse_named(text: str) -> tuple[str, str]:
-    name, _, value = text.rpartition("=")
-    if not name:
-        raise ValueError
-    return name, value
+def named_option(
+    *flags: str, metavar: str, example: str, parse: Callable[[str], Any] = str, help: str
+) -> Decorator:
+    """A repeatable `NAME=VALUE`."""
+
+    def pair(text: str) -> tuple[str, Any]:
+        # An option's value may hold `=`. Of an input, only the name can.
+        name, _, value = text.partition("=") if parse is str else text.rpartition("=")
+        if not name or not value:
+            raise ValueError
+        return name.strip(), parse(value.strip())
+
+    settings = parsed(metavar, example, pair)
+    return click.option(*flags, **settings, multiple=True, help=f"{help} Repeatable.")
 
 
 NUMBER_LIST = parsed("LIST", "1,2,4 or 1-4", _whole_numbers)
@@ -83,16 +95,32 @@ _sample_options = stack(
         help="Your function from an RGB picture to the input, in place of the six options above.",
     ),
 )
-runtime_options = stack(
+build_options = stack(
     click.option(
-        "--timeout", type=float, metavar="SECONDS", help="For a server's answer. Default: 60."
+        "--cast-inputs",
+        is_flag=True,
+        help="Cast float inputs to the type that each engine declares.",
+    ),
+    named_option(
+        "--batch-axis",
+        metavar="NAME=AXIS",
+        example="state=1",
+        parse=int,
+        help="For an input whose batch axis is not the first.",
+    ),
+    named_option(
+        "--provider-option",
+        "provider_options",
+        metavar="KEY=VALUE",
+        example="use_tf32=0",
+        help="For ONNX Runtime's provider, such as use_tf32=0.",
     ),
 )
 
 
 def input_options(*, required: bool = True) -> Decorator:
-    meaning = "A video, or a folder of images or of tensors."
-    inputs = click.option("--inputs", type=PATH, required=required, help=meaning)
+    meaning = "A video, a folder of images or of tensors, or a file of prompts."
+    inputs = click.option("--inputs", type=RUN, required=required, help=meaning)
     return stack(inputs, _sample_options)
 
 
@@ -101,9 +129,9 @@ def take_setup(options: dict[str, Any], judging: Judging) -> "EngineSetup":
     from twinrun.runners import engine_file
     from twinrun.runners.setup import make_setup
 
-    given = {key: value for key in _SETUP_KEYS if (value := options.pop(key)) is not None}
+    given = {key: value for key in _SETUP_KEYS if (value := options.pop(key, None)) is not None}
     function = given.get("preprocess") and f"python:{given['preprocess']}"
-    loaded = filter(None, [given["candidate"], given.get("baseline"), function])
+    loaded = filter(None, [*map(given.get, ("candidate", "baseline", "reference")), function])
     judging.protect(*map(engine_file, loaded))
     if steps := {key: value for key in _STEPS if (value := options.pop(key)) is not None}:
         if function:

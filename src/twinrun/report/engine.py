@@ -11,7 +11,7 @@ from twinrun.report.verdict import Verdict, gravest
 Shape = tuple[int, ...]
 ShapePattern = tuple[int | None, ...]
 """None stands for an axis of any size."""
-BatchCause = Literal["batch_size", "slot", "neighbours", "swapped_slots", "chance"]
+BatchCause = Literal["batch_size", "slot", "padding", "neighbours", "swapped_slots", "chance"]
 
 
 class Profile(NamedTuple):
@@ -34,6 +34,8 @@ class Frame(Struct, kw_only=True):
     input_sha256: str
     picture_size: tuple[int, int] | None = None
     """Height and width before preprocessing. None for a tensor file."""
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    """Of its inputs."""
 
 
 class Port(Struct, kw_only=True):
@@ -47,6 +49,14 @@ class Port(Struct, kw_only=True):
     shape: Shape | None = None
 
 
+class Overflow(Struct, frozen=True, kw_only=True):
+    """A node whose result does not fit the float16 that the graph declares for it."""
+
+    node: str
+    op: str
+    sample: str
+
+
 class Engine(Struct, kw_only=True):
     name: str
     runtime: str | None = None
@@ -56,6 +66,12 @@ class Engine(Struct, kw_only=True):
     max_batch: int | None = None
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
+    options: dict[str, str] = field(default_factory=dict)
+    """The runtime's settings, such as those of an ONNX Runtime provider."""
+    widened: bool = False
+    """It declares float16 arithmetic, which the runtime does in float32."""
+    overflow: Overflow | None = None
+    """What the widening hid."""
 
 
 class Expected(Struct, frozen=True, kw_only=True):
@@ -67,7 +83,7 @@ class Expected(Struct, frozen=True, kw_only=True):
 
 
 class Trial(Struct, kw_only=True):
-    """One frame's outputs, made in two ways and compared."""
+    """One sample's outputs, made in two ways and compared."""
 
     name: str
     """The report's rows for it are named `NAME:OUTPUT`."""
@@ -84,7 +100,9 @@ class Trial(Struct, kw_only=True):
     within_noise: bool = False
     """The difference is like that between two runs of one input, so it proves nothing."""
     holds_frame: int | None = None
-    """In a batch: the other frame whose result came back in this slot."""
+    """In a batch: the other sample whose result came back in this slot."""
+    fork: bool = False
+    """A language model's two answers are not the same text."""
 
     def __post_init__(self) -> None:
         verdicts = [self.rows_verdict, *(image.verdict for image in self.detections)]
@@ -140,24 +158,26 @@ class RepeatCheck(_Check, kw_only=True):
 
 class BaselineCheck(RepeatCheck, kw_only=True):
     baseline_repeat: Trial | None = None
-    """The baseline against itself, on the first frame that failed."""
+    """The baseline against itself, on the first sample that failed."""
 
 
 class Batch(Struct, kw_only=True):
     size: int
     frames: list[int]
-    """The frame in each slot."""
+    """The sample in each slot."""
     slots: list[Trial] = field(default_factory=list)
-    """Each slot against its frame alone."""
+    """Each slot against its sample alone."""
     shapes: dict[str, Shape] = field(default_factory=dict)
     finite: bool | None = None
     faults: list[str] = field(default_factory=list)
     """Outputs whose shape does not follow the batch."""
     not_run: str | None = None
+    padded: bool = False
+    """Its samples differ in length."""
 
 
 class Dependence(Struct, frozen=True, kw_only=True):
-    """What a frame's result was shown to depend on, and by how much it moved."""
+    """What a sample's result was shown to depend on, and by how much it moved."""
 
     cause: BatchCause
     size: int
@@ -170,6 +190,10 @@ class BatchCheck(_Check, kw_only=True):
     depends_on: list[Dependence] = field(default_factory=list)
     unbatched: list[str] = field(default_factory=list)
     """Outputs without a batch axis, which no slot can be held to."""
+    left_out: list[int] = field(default_factory=list)
+    """The samples whose shapes kept them from sharing a batch with the others."""
+    whole_requests: bool = False
+    """Each sample is a request of its own, which cannot be put beside another."""
 
     @property
     def trials(self) -> list[Trial]:
@@ -209,6 +233,9 @@ class Checks(Struct, kw_only=True):
 class EngineFindings(Struct, kw_only=True):
     candidate: Engine
     baseline: Engine | None = None
+    reference: Engine | None = None
+    language_model: bool = False
+    """The samples are prompts, and a batch is that many requests at once."""
     expected: Expected = field(default_factory=Expected)
     inputs: str
     preprocessing: str | None = None
@@ -216,10 +243,17 @@ class EngineFindings(Struct, kw_only=True):
     checks: Checks = field(default_factory=Checks)
     saved: str | None = None
     """The folder that holds the outputs."""
+    locate_command: list[str] | None = None
+    """What to run next, to find the layer at fault."""
 
     @property
     def verdict(self) -> Verdict:
         return gravest(check.verdict for check in self.checks.by_name().values())
+
+    @property
+    def noun(self) -> str:
+        """What its inputs are called."""
+        return "frame" if any(each.source_time is not None for each in self.frames) else "sample"
 
     @property
     def trials(self) -> list[Trial]:

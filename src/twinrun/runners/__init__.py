@@ -1,6 +1,7 @@
 """Engines behind one protocol: named arrays in, named arrays out."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,21 @@ from typing import Any
 from twinrun.base.errors import TwinrunError
 from twinrun.report.engine import Profile
 from twinrun.runners.guard import Guarded, one_line
+from twinrun.runners.keys import key_for
 from twinrun.runners.onnx_runtime import OnnxRunner
 from twinrun.runners.openvino import OpenVinoRunner
 from twinrun.runners.protocol import (
+    DEFAULT_TIMEOUT,
     Declared,
     RefusedError,
     Runner,
+    RuntimeOptions,
     Signature,
     UnreachableError,
 )
 from twinrun.runners.python import ImportedRunner, PythonRunner
 from twinrun.runners.server import ServerRunner
-from twinrun.runners.server_address import parse_address
+from twinrun.runners.server_address import is_language_model, parse_address, refuse_credentials
 from twinrun.runners.tensorrt import open_tensorrt
 from twinrun.runners.torch_export import ExportedRunner
 
@@ -35,13 +39,13 @@ __all__ = [
     "engine_file",
     "engine_name",
     "file_and_device",
+    "is_same_engine",
     "open_runner",
+    "runs_in_onnx_runtime",
 ]
 
 EngineSpec = str | os.PathLike[str] | Callable[..., Any]
-DEFAULT_TIMEOUT = 60.0
 
-_LONGEST_TIMEOUT = 1e6
 _BY_SUFFIX: dict[str, Callable[[Path, str | None], Runner]] = {
     ".onnx": OnnxRunner,
     ".ort": OnnxRunner,
@@ -53,19 +57,16 @@ _BY_SUFFIX: dict[str, Callable[[Path, str | None], Runner]] = {
 }
 _FORMS = (
     f"An engine is a file ({', '.join(_BY_SUFFIX)}), openvino:FILE, python:MODULE:CALLABLE, "
-    "http://HOST:PORT/v2/models/NAME or grpc://HOST:PORT/NAME."
+    "http://HOST:PORT/v2/models/NAME, grpc://HOST:PORT/NAME or http://HOST:PORT/v1."
 )
 
 
-def open_runner(spec: EngineSpec, *, timeout: float = DEFAULT_TIMEOUT) -> Runner:
-    """Load or connect to an engine. `timeout` is the seconds that a server has for each answer."""
-    if not 0 < timeout <= _LONGEST_TIMEOUT:
-        raise TwinrunError(
-            f"the timeout is {timeout:g}. Give seconds above 0, up to {_LONGEST_TIMEOUT:,.0f}."
-        )
+def open_runner(spec: EngineSpec, **options: Any) -> Runner:
+    """Load or connect to an engine. `options` are the fields of RuntimeOptions."""
+    settings = RuntimeOptions(**options)
     name = engine_name(spec)
     try:
-        return Guarded(name, _open(spec, timeout))
+        return Guarded(name, _open(spec, settings))
     except TwinrunError:
         raise
     except Exception as error:
@@ -91,20 +92,56 @@ def engine_file(spec: str) -> Path:
     return file_and_device(spec.removeprefix("openvino:"))[0]
 
 
-def _open(spec: EngineSpec, timeout: float) -> Runner:
+def runs_in_onnx_runtime(spec: EngineSpec) -> bool:
+    name = engine_name(spec)
+    runner = _BY_SUFFIX.get(engine_file(name).suffix.lower())
+    return runner is OnnxRunner and not name.startswith("openvino:")
+
+
+def is_same_engine(first: EngineSpec, second: EngineSpec) -> bool:
+    """However the two are spelt, and through links."""
+    return _identity(first) == _identity(second)
+
+
+def _identity(spec: EngineSpec) -> object:
+    if callable(spec):
+        return spec
+    text = os.fspath(spec)
+    if "://" in text:
+        return re.sub(r"(/infer)?/*(?=#|$)", "", text).replace("://localhost", "://127.0.0.1")
+    try:
+        status = engine_file(text).stat()
+    except (OSError, ValueError):
+        return text
+    if text.startswith("python:"):
+        return status.st_dev, status.st_ino, text.rpartition(":")[2]
+    device = (file_and_device(text)[1] or "cpu").lower()
+    return status.st_dev, status.st_ino, text.startswith("openvino:"), device
+
+
+def _open(spec: EngineSpec, options: RuntimeOptions) -> Runner:
     if callable(spec):
         return PythonRunner(spec)
     text = os.fspath(spec)
     if text.startswith("python:"):
         return ImportedRunner(text.removeprefix("python:"))
     if "://" in text:
-        return ServerRunner(parse_address(text), timeout)
+        if is_language_model(text):
+            refuse_credentials(text)
+            raise TwinrunError(
+                f"{text} is a language model's server. Only `twinrun engine` takes one."
+            )
+        return ServerRunner(
+            parse_address(text), options.timeout, key_for(text, options.api_key_env)
+        )
     path, device = file_and_device(text.removeprefix("openvino:"))
     runner = OpenVinoRunner if text.startswith("openvino:") else _BY_SUFFIX.get(path.suffix.lower())
     if runner is None:
         raise TwinrunError(f"cannot tell which runtime runs '{text}'. {_FORMS}")
     if not path.is_file():
         raise TwinrunError(f"the engine {path} is not a file. Check the path.")
+    if runner is OnnxRunner:
+        return OnnxRunner(path, device, options.provider_options)
     return runner(path, device)
 
 

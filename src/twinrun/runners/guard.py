@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from twinrun.base.errors import TwinrunError, suggestion
+from twinrun.runners.feeding import is_float
 from twinrun.runners.protocol import Declared, RefusedError, Runner, Signature, show_shape
 from twinrun.tensors.dtypes import Array, dtype_name
+
+_LONGEST_REASON = 400
 
 
 class Guarded:
@@ -54,6 +57,14 @@ def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
+def brief(reason: str) -> str:
+    """A server's words on one line. Of a Python traceback, only the last line says why."""
+    if reason.startswith("Traceback"):
+        reason = reason.strip().rpartition("\n")[2]
+    reason = " ".join(reason.split()).removesuffix(".")
+    return reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}..."
+
+
 class RefusalText(Exception):
     """A runtime's reason, already fit to show. The guard adds the engine and the request."""
 
@@ -61,20 +72,22 @@ class RefusalText(Exception):
 def require_declared_dtypes(signature: Signature, inputs: Mapping[str, Array]) -> None:
     """For runtimes that would cast an input without a word, or read its bytes as another type."""
     for declared in signature.inputs:
-        if declared.dtype and dtype_name(inputs[declared.name].dtype) != declared.dtype:
+        given = dtype_name(inputs[declared.name].dtype)
+        if declared.dtype not in (None, "string", given):
+            castable = is_float(given) and is_float(declared.dtype)
+            advice = "Add --cast-inputs, or give" if castable else "Give"
             raise RefusalText(
-                f"it takes '{declared.name}' as {declared.dtype}, and inputs are never cast. "
-                "Give them in that dtype."
+                f"it takes '{declared.name}' as {declared.dtype}. {advice} it in that dtype."
             )
 
 
-def import_own(module: str, title: str, path: Path) -> Any:
+def import_own(module: str, title: str, engine: Path | str) -> Any:
     """Import a runtime that no extra installs, since it must be the one that made the file."""
     try:
         return import_module(module)
     except ImportError as error:
         raise TwinrunError(
-            f"running {path} needs {title} ({error}). Install the version that made it."
+            f"running {engine} needs {title} ({error}). Install the version that made it."
         ) from None
 
 

@@ -1,13 +1,17 @@
 """What every runtime offers: a declared signature, a way to run, and a way to let go."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from twinrun.base.errors import TwinrunError
 from twinrun.report.engine import Profile, ShapePattern
 from twinrun.tensors.dtypes import Array
+
+DEFAULT_TIMEOUT = 60.0
+_LONGEST_TIMEOUT = 1e6
 
 
 class RefusedError(TwinrunError):
@@ -44,6 +48,26 @@ class Signature:
     """The dtype that the engine computes in, or that most of its weights have."""
     warnings: tuple[str, ...] = ()
     """Settings that could fake a result, such as a response cache."""
+    options: dict[str, str] = field(default_factory=dict)
+    """The settings in force, as the runtime reports them."""
+    widened: bool = False
+    """The model declares float16 arithmetic, which this runtime does in float32."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuntimeOptions:
+    timeout: float = DEFAULT_TIMEOUT
+    """The seconds that a server has for each answer."""
+    provider_options: Mapping[str, str] = field(default_factory=dict)
+    api_key_env: Mapping[str, str] = field(default_factory=dict)
+    """By host, the environment variable that holds its key."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout <= _LONGEST_TIMEOUT:
+            raise TwinrunError(
+                f"the timeout is {self.timeout:g}. "
+                f"Give seconds above 0, up to {_LONGEST_TIMEOUT:,.0f}."
+            )
 
 
 class Runner(Protocol):
@@ -70,6 +94,13 @@ def fixed_batch(inputs: tuple[Declared, ...]) -> int | None:
 def shape_pattern(sizes: Iterable[object]) -> ShapePattern:
     """Runtimes write an axis of any size as -1, a name or a symbol."""
     return tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
+
+
+def numpy_name(dtype: str) -> str:
+    """ONNX and Polygraphy write `float8e4m3fn` for `float8_e4m3fn`."""
+    return re.sub(
+        r"^(float[468])e", r"\1_e", {"float": "float32", "double": "float64"}.get(dtype, dtype)
+    )
 
 
 def weights_dtype(weights: Iterable[tuple[str, int]]) -> str | None:

@@ -12,31 +12,32 @@ from twinrun.runners.protocol import (
     fixed_batch,
     shape_pattern,
 )
+from twinrun.runners.retrying import BusyError, while_busy
 from twinrun.runners.server_address import Address
 from twinrun.runners.transports import GrpcTransport, HttpTransport, JsonObject, wire_dtype
 from twinrun.tensors.dtypes import Array
 
 
 class ServerRunner:
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: Address, timeout: float, key: str | None) -> None:
         self._address, self._timeout = address, timeout
         self._protocol = "gRPC" if address.is_grpc else "HTTP"
         transport = GrpcTransport if address.is_grpc else HttpTransport
         with self._reaching(), ExitStack() as on_failure:
             try:
-                self._transport = transport(address, timeout)
+                self._transport = while_busy(lambda: transport(address, timeout, key), timeout)
             except RefusalText as error:
                 raise TwinrunError(
                     f"{address.server} does not answer as a KServe v2 server: {one_line(error)}. "
                     "Check the port and the path."
                 ) from error
             on_failure.callback(self._transport.close)
-            self.signature = self._read_signature()
+            self.signature = while_busy(self._read_signature, timeout)
             on_failure.pop_all()
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with self._reaching():
-            return self._transport.infer(inputs)
+            return while_busy(lambda: self._transport.infer(inputs), self._timeout)
 
     def close(self) -> None:
         self._transport.close()
@@ -49,6 +50,10 @@ class ServerRunner:
             raise UnreachableError(
                 f"{self._address.url} gave no answer within {self._timeout:g} s. "
                 "Check the server's load, or raise --timeout."
+            ) from error
+        except BusyError as error:
+            raise UnreachableError(
+                f"{self._address.url} stayed busy: {error}. Try it when idle, or raise --timeout."
             ) from error
         except ConnectionError as error:
             raise UnreachableError(
@@ -87,7 +92,7 @@ class ServerRunner:
         """Triton's configuration of a model. The protocol itself has no such thing."""
         try:
             return self._transport.config(model, version)
-        except RefusalText:
+        except (RefusalText, UnreachableError):  # A gateway may deny this path alone.
             return None
 
     def _config_warnings(self, model: str, config: JsonObject | None) -> Iterator[str]:

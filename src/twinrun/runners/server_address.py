@@ -9,6 +9,7 @@ from twinrun.base.errors import TwinrunError
 _MODEL = r"/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 _HTTP_PATH = re.compile(rf"(?P<prefix>.*)/v2/models{_MODEL}(?:/infer)?/?")
 _GRPC_PATH = re.compile(rf"(?P<prefix>)(?:/v2/models)?{_MODEL}/?")
+_LANGUAGE_MODEL = re.compile(r"https?://[^/?#]+(?![^#]*/v2/models/)(/[^?#]*)?/v1/?(#.*)?")
 _PATHS = {"http": _HTTP_PATH, "https": _HTTP_PATH, "grpc": _GRPC_PATH, "grpcs": _GRPC_PATH}
 
 
@@ -24,12 +25,21 @@ class Address:
     """Empty leaves the choice to the server."""
 
 
-def parse_address(url: str) -> Address:
+def refuse_credentials(url: str) -> None:
     if re.match(r"[^/]*://[^/]*@", url):
         raise TwinrunError(
             "the engine's address holds a user name or password, which a report would repeat. "
-            "Remove it, and reach the server through a tunnel or a local proxy."
+            "Remove it, and give the server's key with --api-key-env HOST=VARIABLE."
         )
+
+
+def is_language_model(spec: object) -> bool:
+    """`http://HOST:PORT/v1`, with `#MODEL` where it serves several."""
+    return isinstance(spec, str) and bool(_LANGUAGE_MODEL.fullmatch(spec))
+
+
+def parse_address(url: str) -> Address:
+    refuse_credentials(url)
     try:
         parts = urlsplit(url)
         sound = parts.hostname and parts.port != 0 and not parts.query and not parts.fragment
@@ -40,7 +50,8 @@ def parse_address(url: str) -> Address:
     ):
         raise TwinrunError(
             f"'{url}' is not the address of a model. Write http://HOST:PORT/v2/models/NAME or "
-            "grpc://HOST:PORT/NAME, and add /versions/N to pin a version."
+            "grpc://HOST:PORT/NAME, and add /versions/N to pin a version. "
+            "A language model is http://HOST:PORT/v1."
         )
     return Address(
         url,

@@ -1,14 +1,22 @@
 """The engines that a check compares and the samples that it feeds them, as the user named them."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
-from twinrun.runners import DEFAULT_TIMEOUT, EngineSpec, Runner, open_runner
+from twinrun.runners import EngineSpec, Runner, open_runner, runs_in_onnx_runtime
+from twinrun.runners.feeding import Batching
 from twinrun.runners.inputs import Inputs, Preprocessing, open_inputs
+from twinrun.runners.keys import names_host
+from twinrun.runners.protocol import RuntimeOptions
+from twinrun.runners.server_address import is_language_model, refuse_credentials
+from twinrun.sources import local_copy
 from twinrun.tensors.dtypes import Array
 
 Preprocess = Callable[[Array], Any] | str
@@ -16,30 +24,80 @@ Preprocess = Callable[[Array], Any] | str
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineSetup:
+class EngineSetup(RuntimeOptions):
     candidate: EngineSpec
     baseline: EngineSpec | None = None
-    inputs: Path
+    reference: EngineSpec | None = None
+    inputs: str
+    """A path or a URL."""
     frames: Sequence[int] | None = None
     start: float | None = None
     fps: float | None = None
     preprocess: Preprocess | None = None
-    timeout: float = DEFAULT_TIMEOUT
+    cast_inputs: bool = False
+    batching: Batching = field(default_factory=Batching)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        specs = self.engines.values()
+        urls = [spec for spec in specs if isinstance(spec, str) and "://" in spec]
+        for url in urls:
+            refuse_credentials(url)
+        if len(set(map(is_language_model, specs))) > 1:
+            raise TwinrunError(
+                "a language model's server can only be compared with another. Keep its answers "
+                "with --save, and give those to `twinrun compare --judge generations`."
+            )
+        for host in self.api_key_env:
+            if not any(names_host(host, url) for url in urls):
+                raise TwinrunError(
+                    f"--api-key-env names the host '{host}', and no engine is there. "
+                    "Write HOST or HOST:PORT as the engine's address has it."
+                )
+        if self.provider_options and not any(map(runs_in_onnx_runtime, specs)):
+            raise TwinrunError("--provider-option is for ONNX Runtime, and no engine runs in it.")
+
+    @property
+    def engines(self) -> dict[str, EngineSpec]:
+        """By side, those that were given."""
+        sides = ("candidate", "baseline", "reference")
+        return {side: spec for side in sides if (spec := getattr(self, side)) is not None}
 
     def open(self, spec: EngineSpec) -> Runner:
         """The caller closes it."""
-        return open_runner(spec, timeout=self.timeout)
+        return open_runner(
+            spec,
+            timeout=self.timeout,
+            provider_options=self.provider_options,
+            api_key_env=self.api_key_env,
+        )
 
     def samples(self, input_names: Sequence[str]) -> Inputs:
         """`input_names` are those that the engine requires. A bare array goes to the only one."""
         return open_inputs(
-            self.inputs,
+            self._local_inputs,
             input_names=input_names,
             frames=self.frames,
             start=self.start,
             fps=self.fps,
             preprocess=self.preprocess,
+            batching=self.batching,
+            prompts=is_language_model(self.candidate),
         )
+
+    def as_given(self, text: str) -> str:
+        """`text` with the inputs' own place for that of their local copy."""
+        return text.replace(str(vars(self).get("_local_inputs", self.inputs)), self.inputs)
+
+    @cached_property
+    def _local_inputs(self) -> Path:
+        """An archive is unpacked and a URL fetched, for as long as this setup lives."""
+        scratch = ExitStack()
+        weakref.finalize(self, scratch.close)
+        path: Path = scratch.enter_context(local_copy(self.inputs))
+        # An archive usually holds one folder, with everything in it.
+        inside = list(path.iterdir()) if path.is_dir() and not os.path.isdir(self.inputs) else []
+        return inside[0] if len(inside) == 1 and inside[0].is_dir() else path
 
     @property
     def preprocessing(self) -> str | None:
@@ -48,12 +106,41 @@ class EngineSetup:
             return self.preprocess
         return getattr(self.preprocess, "__qualname__", None) or repr(self.preprocess)
 
+    def command_line(self) -> list[str] | None:
+        """The arguments that say the same, but for `--frames`. None if one is a Python object."""
+        named = self.preprocess is None or isinstance(self.preprocess, str | Preprocessing)
+        if not named or any(map(callable, self.engines.values())):
+            return None
+        words = [str(self.candidate)]
+        for flag, value in self._options():
+            words += [] if value is None else [f"--{flag}", str(value)]
+        return [*words, "--cast-inputs"] if self.cast_inputs else words
+
+    def _options(self) -> Iterator[tuple[str, object]]:
+        for name in ("baseline", "reference", "inputs", "start", "fps"):
+            yield name, getattr(self, name)
+        if isinstance(self.preprocess, Preprocessing):
+            for name, value in asdict(self.preprocess).items():
+                if value != getattr(Preprocessing(), name):
+                    joint = "x" if name == "size" else ","
+                    text = value if isinstance(value, str) else joint.join(map(str, value))
+                    yield "input-dtype" if name == "dtype" else name, text
+        else:
+            yield "preprocess", self.preprocess
+        yield from (("provider-option", f"{k}={v}") for k, v in self.provider_options.items())
+        yield from (("batch-axis", f"{k}={v}") for k, v in self.batching.axes.items())
+
 
 def make_setup(
     *,
     inputs: str | os.PathLike[str],
     frames: Iterable[int] | None = None,
     preprocess: Preprocess | Mapping[str, Any] | None = None,
+    provider_options: Mapping[str, object] | None = None,
+    api_key_env: Mapping[str, str] | None = None,
+    batch_axis: Mapping[str, int] | None = None,
+    pad: Mapping[str, float] | None = None,
+    pad_side: str | None = None,
     **others: Any,
 ) -> EngineSetup:
     """From the arguments of a public function."""
@@ -62,9 +149,12 @@ def make_setup(
             "inputs must be the path of a video, or of a folder of images or tensors."
         )
     return EngineSetup(
-        inputs=Path(inputs),
+        inputs=str(inputs if "://" in str(inputs) else Path(inputs)),
         frames=None if frames is None else list(frames),
         preprocess=_stated_steps(preprocess) if isinstance(preprocess, Mapping) else preprocess,
+        provider_options={key: str(value) for key, value in dict(provider_options or {}).items()},
+        api_key_env=dict(api_key_env or {}),
+        batching=Batching(axes=dict(batch_axis or {}), pad=dict(pad or {}), pad_side=pad_side),
         **others,
     )
 

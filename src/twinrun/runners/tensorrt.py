@@ -10,7 +10,15 @@ from typing import Any
 from twinrun.base.errors import TwinrunError, import_extra
 from twinrun.report.engine import Profile
 from twinrun.runners.guard import RefusalText, import_own, require_declared_dtypes
-from twinrun.runners.protocol import Declared, Signature, fixed_batch, shape_pattern, show_shape
+from twinrun.runners.protocol import (
+    Declared,
+    Signature,
+    fixed_batch,
+    numpy_name,
+    shape_pattern,
+    show_shape,
+)
+from twinrun.runners.user_code import flat_arrays, to_torch
 from twinrun.tensors.dtypes import Array
 
 
@@ -30,6 +38,7 @@ class PolygraphyRunner:
             declared = _declare(runner.get_input_metadata(use_numpy_dtypes=False))
             outputs = _declare(output_metadata())
         inputs = tuple(replace(tensor, profile=profile_of(tensor.name)) for tensor in declared)
+        self._torch = _torch_if_needed([*inputs, *outputs])
         profiles = [
             tensor.profile
             for tensor in inputs
@@ -47,11 +56,27 @@ class PolygraphyRunner:
         require_declared_dtypes(self.signature, inputs)
         for declared in self.signature.inputs:
             _require_within_profile(declared, inputs[declared.name].shape)
+        feed: dict[str, Any] = dict(inputs)
+        if self._torch:  # Given torch tensors, Polygraphy answers with them.
+            feed = {name: to_torch(self._torch, array, "cpu") for name, array in inputs.items()}
         with quietly():
-            return dict(self._runner.infer(dict(inputs)))
+            return flat_arrays(self._runner.infer(feed))
 
     def close(self) -> None:
         self._runner.deactivate()
+
+
+def _torch_if_needed(ports: list[Declared]) -> Any:
+    """Polygraphy passes bfloat16 in torch tensors only, and fp8 in no kind of array."""
+    for port in ports:
+        if (port.dtype or "").startswith(("float8", "float4", "int4")):
+            raise TwinrunError(
+                f"the engine takes or gives '{port.name}' as {port.dtype}, which Polygraphy cannot "
+                "pass. Build it with wider inputs and outputs, or call it from a python: engine."
+            )
+    if all(port.dtype != "bfloat16" for port in ports):
+        return None
+    return import_own("torch", "PyTorch", "an engine with bfloat16 inputs or outputs")
 
 
 def open_tensorrt(path: Path, device: str | None) -> PolygraphyRunner:
@@ -73,7 +98,7 @@ def open_tensorrt(path: Path, device: str | None) -> PolygraphyRunner:
 def _deserialize(trt: Any, logger: Any, path: Path) -> Any:
     # Not Polygraphy's loader, which allows an engine to run host code that it carries.
     trt.init_libnvinfer_plugins(logger, "")
-    engine = trt.Runtime(logger).deserialize_cuda_engine(path.read_bytes())
+    engine = trt.Runtime(logger).deserialize_cuda_engine(without_metadata(path.read_bytes()))
     if engine is None:
         raise TwinrunError(
             f"TensorRT {trt.__version__} cannot load {path}. "
@@ -88,9 +113,16 @@ def _deserialize(trt: Any, logger: Any, path: Path) -> Any:
     return engine
 
 
+def without_metadata(content: bytes) -> bytes:
+    """Ultralytics writes a length of four bytes, and that much JSON, before the engine."""
+    end = 4 + int.from_bytes(content[:4], "little")
+    is_json = content[4:5] == b"{" and content[end - 1 : end] == b"}"
+    return content[end:] if is_json else content
+
+
 def _declare(metadata: Mapping[str, Any]) -> tuple[Declared, ...]:
     return tuple(
-        Declared(name, tensor.dtype.name, shape_pattern(tensor.shape))
+        Declared(name, numpy_name(tensor.dtype.name), shape_pattern(tensor.shape))
         for name, tensor in metadata.items()
     )
 

@@ -1,6 +1,7 @@
 """KServe v2 over HTTP and gRPC, through tritonclient.
 
-Every call raises ConnectionError, TimeoutError, or RefusalText with the server's reason.
+Every call raises ConnectionError, TimeoutError or UnreachableError, or RefusalText with the
+server's reason.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -11,31 +12,39 @@ from typing import Any
 
 import numpy as np
 
-from twinrun.base.errors import import_extra
-from twinrun.runners.guard import RefusalText, one_line
+from twinrun.base.errors import TwinrunError, import_extra
+from twinrun.runners.guard import RefusalText, brief, one_line
+from twinrun.runners.keys import key_advice, key_header, without_key
+from twinrun.runners.protocol import UnreachableError
+from twinrun.runners.retrying import BusyError
 from twinrun.runners.server_address import Address
 from twinrun.tensors.dtypes import Array, numpy_dtype
 
 JsonObject = dict[str, Any]
 
 _GATEWAY_FAILURES = ("502", "503", "504")
-_LONGEST_REASON = 400
+_OLDEST_CLIENT = (2, 70)
+"""Older ones turn bfloat16 outputs into float32 without a word."""
 
 
 class HttpTransport:
-    def __init__(self, address: Address, timeout: float) -> None:
-        self._library = import_extra("tritonclient.http", "triton", "reaching a server over HTTP")
-        self._address, self._timeout = address, timeout
-        self.server = self._ask(lambda client: client.get_server_metadata())
+    def __init__(self, address: Address, timeout: float, key: str | None) -> None:
+        self._library = _import_client("http", "HTTP")
+        self._address, self._timeout, self._key = address, timeout, key
+        self.server = self._ask(lambda client: client.get_server_metadata(key_header(key)))
         # Binary tensors are an extension, which some servers take without announcing it.
         announced = "binary_tensor_data" in (self.server.get("extensions") or ())
         self._binary: bool | None = True if announced else None
 
     def metadata(self, model: str, version: str) -> JsonObject:
-        return self._ask(lambda client: client.get_model_metadata(model, version))
+        return self._ask(
+            lambda client: client.get_model_metadata(model, version, key_header(self._key))
+        )
 
     def config(self, model: str, version: str) -> JsonObject:
-        return self._ask(lambda client: client.get_model_config(model, version))
+        return self._ask(
+            lambda client: client.get_model_config(model, version, key_header(self._key))
+        )
 
     def infer(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if self._binary is not None:
@@ -45,6 +54,8 @@ class HttpTransport:
         except RefusalText as refusal:
             try:
                 outputs, self._binary = self._infer(inputs, binary=True), True
+            except BusyError:
+                raise
             except (RefusalText, ConnectionError):
                 raise refusal from None
         return outputs
@@ -56,6 +67,7 @@ class HttpTransport:
         if not binary and not all(np.isfinite(array).all() for array in inputs.values()):
             raise RefusalText("the server takes JSON, which has no NaN or infinity. Use gRPC.")
         headers = {"Content-Type": f"application/{'octet-stream' if binary else 'json'}"}
+        headers |= key_header(self._key)
         with self._connection() as client:
             tensors = _wire_tensors(self._library, inputs, binary_data=binary)
             result = client.infer(
@@ -92,22 +104,26 @@ class HttpTransport:
             raise
         except (OSError, HTTPException) as error:
             reason = getattr(error, "strerror", None) or one_line(error)
-            raise ConnectionError(_brief(reason)) from error
+            raise ConnectionError(brief(reason)) from error
         except ValueError as error:
             raise RefusalText("its answer is not valid JSON") from error
         except self._library.InferenceServerException as error:
             # A body that is not the protocol's error document comes as the details.
-            reason = _brief(error.debug_details() or error.message())
+            reason = brief(without_key(error.debug_details() or error.message(), self._key))
             reason = f"{reason} (HTTP {error.status()})" if error.status() else reason
+            if error.status() in ("401", "403"):
+                raise _denied(self._address, self._key, reason) from None
+            if error.status() == "429":
+                raise BusyError(reason) from error
             if error.status() in _GATEWAY_FAILURES:
                 raise ConnectionError(reason) from error
             raise RefusalText(reason) from error
 
 
 class GrpcTransport:
-    def __init__(self, address: Address, timeout: float) -> None:
-        self._library = import_extra("tritonclient.grpc", "triton", "reaching a server over gRPC")
-        self._address, self._timeout = address, timeout
+    def __init__(self, address: Address, timeout: float, key: str | None) -> None:
+        self._library = _import_client("grpc", "gRPC")
+        self._address, self._timeout, self._key = address, timeout, key
         self._client = self._library.InferenceServerClient(address.server, ssl=address.secure)
         self.server = self._ask(self._client.get_server_metadata)
 
@@ -125,6 +141,7 @@ class GrpcTransport:
                 _wire_tensors(self._library, inputs),
                 self._address.version,
                 client_timeout=self._timeout,
+                headers=key_header(self._key),
             )
         response = result.get_response()
         return {
@@ -141,14 +158,24 @@ class GrpcTransport:
 
     def _ask(self, request: Callable[..., JsonObject], *arguments: str) -> JsonObject:
         with self._translated():
-            return request(*arguments, as_json=True, client_timeout=self._timeout)
+            return request(
+                *arguments,
+                headers=key_header(self._key),
+                as_json=True,
+                client_timeout=self._timeout,
+            )
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
             yield
         except self._library.InferenceServerException as error:
-            status, reason = str(error.status()), _brief(error.message() or "")
+            status, reason = (
+                str(error.status()),
+                brief(without_key(error.message() or "", self._key)),
+            )
+            if status.endswith(("UNAUTHENTICATED", "PERMISSION_DENIED")):
+                raise _denied(self._address, self._key, reason) from None
             if status.endswith("DEADLINE_EXCEEDED"):
                 raise TimeoutError from error
             if status.endswith("UNAVAILABLE"):
@@ -156,12 +183,22 @@ class GrpcTransport:
             raise RefusalText(reason) from error
 
 
-def _brief(reason: str) -> str:
-    """A server's words on one line. Of a Python traceback, only the last line says why."""
-    if reason.startswith("Traceback"):
-        reason = reason.strip().rpartition("\n")[2]
-    reason = " ".join(reason.split()).removesuffix(".")
-    return reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}..."
+def _import_client(module: str, protocol: str) -> Any:
+    from importlib.metadata import version
+
+    library = import_extra(f"tritonclient.{module}", "triton", f"reaching a server over {protocol}")
+    found = version("tritonclient")
+    if tuple(map(int, found.split(".")[:2])) < _OLDEST_CLIENT:
+        raise TwinrunError(
+            f"tritonclient {found} misreads bfloat16. Run: pip install 'tritonclient>=2.70'"
+        )
+    return library
+
+
+def _denied(address: Address, key: str | None, reason: str) -> UnreachableError:
+    return UnreachableError(
+        f"{address.url} denies access: {reason}. {key_advice(address.url, key)}."
+    )
 
 
 def wire_dtype(wire: str) -> str:

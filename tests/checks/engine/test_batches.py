@@ -188,7 +188,7 @@ def test_an_engine_that_drops_slots_fails(check):
 
     report = check(engine)
     assert verdicts(report)[3] == "fail"
-    assert "'z' is [1, 3] for one frame, but [1, 3] for 2" in render_text(report)
+    assert "'z' is [1, 3] for one sample, but [1, 3] for 2" in render_text(report)
     assert check(engine, exclude="z").passed
 
 

@@ -76,7 +76,7 @@ def test_outputs_of_text_are_compared(check, tmp_path):
 
 
 def test_a_renamed_output_is_missing(check):
-    report = check(lambda x: {"z": 2 * x}, baseline=double)
+    report = check(lambda x: {"z": 2 * x, "x": x}, baseline=lambda x: {"y": 2 * x, "x": x})
     assert (verdicts(report)[2], report.summary.missing) == ("fail", 12)
 
 
@@ -136,7 +136,7 @@ def test_a_contract_that_does_not_fit_stops_at_the_first_frame(check, contract, 
         (double, failing_when(lambda x: x[0, 0] == 2), ("pass", "pass", "error", "pass"), "on s2"),
         (failing_when(lambda x: x[0, 0] == 5), double, ("error", "pass", "error", "pass"), "s5: "),
         (double, "absent.onnx", ("pass", "pass", "error", "pass"), "absent.onnx"),
-        (lambda image: image, double, ("error",) * 4, "has no input 'x'"),
+        (lambda image, size: image, double, ("error",) * 4, "has no input 'x'"),
     ],
 )
 def test_finished_checks_stay_after_an_error(check, candidate, baseline, expected, error):
@@ -154,7 +154,7 @@ def test_a_damaged_sample_is_an_error_after_those_before_it(check, samples):
     (samples / "s4.npz").write_bytes(b"PK")
     report = check(double)
     assert (report.verdict, verdicts(report)) == ("error", ("pass", "pass", None, "pass"))
-    assert render_text(report).startswith("ERROR  stopped after 4 frames")
+    assert render_text(report).startswith("ERROR  stopped after 4 samples")
 
 
 def test_saved_outputs_give_compare_the_same_answer(check, tmp_path):
@@ -190,8 +190,8 @@ def test_outputs_are_let_go_as_the_frames_pass(tmp_path, monkeypatch):
         np.save(tmp_path / f"{index}.npy", np.float32([[index]]))
     outputs, alive, run = [], [], Driver.run
 
-    def watched(self, samples):
-        response = run(self, samples)
+    def watched(self, *samples):
+        response = run(self, *samples)
         outputs.append(weakref.ref(response["y"]))
         alive.append(sum(reference() is not None for reference in outputs))
         return response
@@ -222,7 +222,7 @@ def test_a_steady_nan_among_detections_is_not_called_a_difference(check):
 
     report = check(engine, contract={**CONTRACT, "rule": [{"equal_nan": True}]})
     assert render_text(report).splitlines()[0] == "FAIL  the detections are not finite"
-    assert "4 frames run twice: identical, but not finite" in render_text(report)
+    assert "4 samples run twice: identical, but not finite" in render_text(report)
 
 
 def test_outputs_that_could_not_be_saved_are_not_said_to_be(check, samples):

@@ -43,7 +43,7 @@ def inspect(request, response, profile=PROFILE, max_batch=4):
         (
             ROW.astype("f2"),
             {"y": ROW},
-            ["input 'x' is declared float32, but the request was float16"],
+            ["input 'x' is declared float32, but the request was float16; try --cast-inputs"],
         ),
         (
             ROW,

@@ -7,11 +7,11 @@ from typing import get_args
 
 import numpy as np
 
-from twinrun.checks.engine.driving import Arrays, Driver
-from twinrun.checks.engine.pool import Single
+from twinrun.checks.engine.driving import Driver
+from twinrun.checks.engine.prompting import PromptDriver
 from twinrun.checks.engine.signature import count_not_finite
-from twinrun.checks.engine.slots import SlotOutputs, cut
-from twinrun.checks.engine.trials import RepeatNoise, Trials, as_trial
+from twinrun.checks.engine.slots import Arrays, Single, SlotOutputs
+from twinrun.checks.engine.trials import Case, RepeatNoise, Trials, as_trial
 from twinrun.report.engine import Batch, BatchCause, BatchCheck, Dependence, Trial
 from twinrun.runners import RefusedError, UnreachableError
 
@@ -51,15 +51,17 @@ class Batches:
             except UnreachableError:
                 batch.not_run = "the server did not answer"
                 raise
-        if self._suspect:
+        # A server forms its own batches from the requests, so no experiment can be set up there.
+        if self._suspect and not isinstance(self._driver, PromptDriver):
             self._depends_on = self._diagnose(*self._suspect)
 
-    def result(self, *, finished: bool) -> BatchCheck:
+    def result(self, *, finished: bool, left_out: list[int]) -> BatchCheck:
         return BatchCheck(
             finished=finished,
             batches=self._batches,
             depends_on=self._depends_on,
             unbatched=list(self._unbatched),
+            left_out=left_out,
         )
 
     @property
@@ -71,27 +73,36 @@ class Batches:
     def _members(self, size: int) -> list[Single]:
         return list(islice(cycle(self._pool), size))
 
-    def _send(self, members: Sequence[Single]) -> tuple[Arrays, SlotOutputs]:
-        response = self._driver.run([member.sample for member in members])
-        return response, cut(response, [member.outputs for member in members], self._constants)
+    def _send(self, members: Sequence[Single], beside: Sequence[Single] = ()) -> SlotOutputs:
+        return self._driver.together(members, self._constants, beside)
 
-    def _experiment(self, frame: int, slots: SlotOutputs, first: Arrays, second: Arrays) -> Trial:
+    def _experiment(
+        self, subject: Single, slots: SlotOutputs, first: Arrays, second: Arrays
+    ) -> Trial:
         """A trial that only informs the diagnosis, and leaves no rows in the report."""
-        return as_trial("", frame, self._trials.compare_runs(first, second, slots.uncut))
+        (report,) = self._trials.compare_runs([Case(first, second, subject.reference)], slots.uncut)
+        return as_trial("", subject.sample.index, report)
 
     def _try(self, batch: Batch) -> None:
         members = self._members(batch.size)
-        response, slots = self._send(members)
-        selected = [name for name in response if self._trials.selects(name)]
-        batch.shapes = {name: array.shape for name, array in response.items()}
-        batch.finite = not any(count_not_finite(response[name]) for name in selected)
+        slots = self._send(members)
+        batch.padded = slots.padded
+        selected = [name for name in slots.outputs[0] if self._trials.selects(name)]
+        batch.shapes = {name: array.shape for name, array in slots.response.items()}
+        batch.finite = not any(
+            count_not_finite(each[name]) for each in slots.outputs for name in selected
+        )
         batch.faults = [fault for name, fault in slots.faults.items() if name in selected]
         self._unbatched.update({name: None for name in slots.unbatched if name in selected})
         if set(selected) <= set(slots.uncut) or not self._trials.can_leave_out(slots.uncut):
             return
-        for slot, (member, outputs) in enumerate(zip(members, slots.outputs, strict=True)):
+        cases = [
+            Case(member.outputs, outputs, member.reference)
+            for member, outputs in zip(members, slots.outputs, strict=True)
+        ]
+        for slot, comparison in enumerate(self._trials.compare_runs(cases, slots.uncut)):
+            member = members[slot]
             name = f"batch_{batch.size}/slot_{slot}/{member.sample.name}"
-            comparison = self._trials.compare_runs(member.outputs, outputs, slots.uncut)
             batch.slots.append(
                 self._trials.record(name, member.sample.index, comparison, self._noise)
             )
@@ -102,7 +113,7 @@ class Batches:
             self._suspect = batch, slots
 
     def _find_swaps(self, batch: Batch, slots: SlotOutputs) -> None:
-        """Mark the slots that hold the result of another frame of the batch."""
+        """Mark the slots that hold the result of another sample of the batch."""
         failed_searches = 0
         for trial, outputs in zip(batch.slots, slots.outputs, strict=True):
             if _concern(trial) < _UNJUDGED or failed_searches == _MOST_FAILED_SEARCHES:
@@ -110,7 +121,7 @@ class Batches:
             for other in self._pool[: batch.size]:
                 frame = other.sample.index
                 if frame != trial.frame and _is_better_fit(
-                    self._experiment(frame, slots, other.outputs, outputs), trial
+                    self._experiment(other, slots, other.outputs, outputs), trial
                 ):
                     trial.holds_frame = frame
                     break
@@ -133,23 +144,27 @@ class Batches:
         ]
 
     def _experiments(self, batch: Batch, mixed: SlotOutputs) -> Iterator[tuple[BatchCause, Trial]]:
-        """Change one thing at a time, for the frames that moved most.
+        """Change one thing at a time, for the samples that moved most.
 
-        Two frames, because the one that sets a batch's scale does not feel its neighbours.
+        Two samples, because the one that sets a batch's scale does not feel its neighbours.
         """
         members = self._members(batch.size)
         ranked = sorted(range(batch.size), key=lambda i: _severity(batch.slots[i]), reverse=True)
         others = [slot for slot in ranked if members[slot] is not members[ranked[0]]]
-        again = self._send(members)[1].outputs
+        again = self._send(members).outputs
         for slot in (ranked[0], *others[:1]):
             subject, result = members[slot], mixed.outputs[slot]
-            experiment = partial(self._experiment, subject.sample.index, mixed)
+            experiment = partial(self._experiment, subject, mixed)
             yield "chance", experiment(result, again[slot])
             yield "chance", experiment(subject.outputs, self._driver.alone(subject.sample))
-            copies = self._send([subject] * batch.size)[1].outputs
-            # If any slot of the copies agrees with the frame alone, the size is not to blame.
+            copies = self._send([subject] * batch.size).outputs
+            # If any slot of the copies agrees with the sample alone, the size is not to blame.
             yield "batch_size", min((experiment(subject.outputs, c) for c in copies), key=_severity)
             yield "slot", max((experiment(copies[0], copy) for copy in copies), key=_severity)
+            if mixed.padded:
+                padded = self._send([subject] * batch.size, beside=members).outputs
+                yield "padding", experiment(copies[slot], padded[slot])
+                copies = padded
             swapped = batch.slots[slot].holds_frame is not None
             yield "swapped_slots" if swapped else "neighbours", experiment(copies[slot], result)
 

@@ -3,25 +3,29 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import xxhash
 
+from twinrun.checks.engine.slots import Arrays, Single, SlotOutputs, cut
 from twinrun.report.engine import Engine, Port
 from twinrun.runners import Declared, Runner
+from twinrun.runners.feeding import fit_inputs
 from twinrun.runners.inputs import Sample
+from twinrun.runners.setup import EngineSetup
+from twinrun.runners.user_code import flat_arrays
 from twinrun.tensors.dtypes import Array, dtype_name
 
-Arrays = dict[str, Array]
 Watcher = Callable[[Sequence[Sample], Arrays, Arrays], None]
 """Is shown the samples, the request and the response of every run."""
 _Seen = dict[str, tuple[str, tuple[int, ...]]]
 
 
 class Driver:
-    def __init__(self, name: str, runner: Runner, watch: Watcher | None = None) -> None:
+    def __init__(self, name: str, runner: Runner, setup: EngineSetup) -> None:
         self.name = name
-        self.signature = runner.signature
+        self.signature = setup.batching.with_limits(runner.signature)
+        self.watch: Watcher = lambda samples, request, response: None
+        self.rename: Callable[[Arrays], Arrays] = dict
         self._runner = runner
-        self._watch = watch
+        self._cast, self._batching = setup.cast_inputs, setup.batching
         self._inputs: _Seen = {}
         self._outputs: _Seen = {}
 
@@ -29,25 +33,46 @@ class Driver:
     def input_names(self) -> list[str]:
         return [declared.name for declared in self.signature.inputs if not declared.optional]
 
-    def run(self, samples: Sequence[Sample]) -> Arrays:
-        request = {
-            name: np.concatenate([sample.arrays[name] for sample in samples])
-            for name in samples[0].arrays
-        }
+    def request(self, samples: Sequence[Sample], beside: Sequence[Sample] = ()) -> Arrays:
+        arrays = self._batching.stack([s.arrays for s in samples], [s.arrays for s in beside])
+        return fit_inputs(arrays, self.signature.inputs, cast=self._cast)
+
+    def run(self, samples: Sequence[Sample], beside: Sequence[Sample] = ()) -> Arrays:
+        request = self.request(samples, beside)
         response = self._runner.run(request)
         if not self._outputs:
             self._inputs, self._outputs = _seen(request), _seen(response)
-        if self._watch:
-            self._watch(samples, request, response)
-        return {name: _digests(a) if is_text(a) else a for name, a in response.items()}
+        self.watch(samples, request, response)
+        return self.rename(_without_sequences(response))
+
+    def copies(self, sample: Sample) -> list[Sample]:
+        """The least request that holds the sample. An engine may take no batch of 1."""
+        is_whole = sample.is_request and self._batching.unbatched_input(sample.arrays)
+        return [sample] * (1 if is_whole else self.signature.min_batch or 1)
 
     def alone(self, sample: Sample) -> Arrays:
-        """The sample with no other beside it. An engine that takes no batch of 1 gets copies."""
-        size = self.signature.min_batch or 1
-        return {
-            name: array[:1] if array.shape[:1] == (size,) else array
-            for name, array in self.run([sample] * size).items()
-        }
+        copies = self.copies(sample)
+        return {name: self._first(array, len(copies)) for name, array in self.run(copies).items()}
+
+    def together(
+        self, members: Sequence[Single], constants: set[str], beside: Sequence[Single] = ()
+    ) -> SlotOutputs:
+        """One batch, padded as if those `beside` it were in it too."""
+        response = self.run([m.sample for m in members], [m.sample for m in beside])
+        layouts = {self._batching.layout(each.sample.arrays) for each in (*members, *beside)}
+        padding = self._batching if len(layouts) > 1 else None
+        singles, others = ([each.outputs for each in group] for group in (members, beside))
+        return cut(response, singles, constants, padding, others)
+
+    def takes_batches_of(self, sample: Sample) -> bool:
+        """A stored request may hold a batch already, or weights among its inputs."""
+        if not sample.is_request:
+            return True
+        axes = self._batching.axes
+        return not self._batching.unbatched_input(sample.arrays) and all(
+            not port.shape or port.shape[axes.get(port.name, 0)] is None
+            for port in self.signature.inputs
+        )
 
     def describe(self) -> Engine:
         signature = self.signature
@@ -57,20 +82,39 @@ class Driver:
             precision=signature.precision,
             min_batch=signature.min_batch,
             max_batch=signature.max_batch,
+            options=signature.options,
+            widened=signature.widened,
             inputs=_ports(signature.inputs, self._inputs),
             outputs=_ports(signature.outputs, self._outputs),
         )
+
+    def _first(self, array: Array, size: int) -> Array:
+        """The first of `size` copies."""
+        for axis in (*self._batching.axes.values(), 0):
+            if size > 1 and -array.ndim <= axis < array.ndim and array.shape[axis] == size:
+                return array.take([0], axis)
+        return array
 
 
 def is_text(array: Array) -> bool:
     return array.dtype.kind in "OSU"
 
 
-def _digests(texts: Array) -> Array:
-    """A number for each string, so that a label that changes is a difference like any other."""
-    encoded = (text if isinstance(text, bytes) else str(text).encode() for text in texts.flat)
-    digests = [xxhash.xxh3_64_intdigest(text) for text in encoded]
-    return np.array(digests, np.uint64).reshape(texts.shape)
+def _without_sequences(response: Arrays) -> Arrays:
+    """Each tensor of an ONNX sequence becomes an output of its own."""
+    outputs: Arrays = {}
+    for name, array in response.items():
+        if array.dtype != object:
+            outputs[name] = array
+        elif all(isinstance(item, str | bytes) for item in array.flat):
+            outputs[name] = np.array(array.tolist(), str).reshape(array.shape)
+        else:
+            outputs |= flat_arrays({name: list(array)})
+    return outputs
+
+
+def stored_outputs(sample: Sample) -> Arrays:
+    return _without_sequences(dict(sample.expected))
 
 
 def _seen(arrays: Mapping[str, Array]) -> _Seen:

@@ -1,19 +1,15 @@
 """Choosing, in one pass and bounded memory, the samples that batches are made of."""
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 
-from twinrun.checks.engine.driving import Arrays
+from twinrun.checks.engine.slots import Single
 from twinrun.runners.inputs import Sample
 
 _MOST_LAYOUTS = 16
-
-
-@dataclass(frozen=True)
-class Single:
-    """A sample, and what the candidate gave for it alone."""
-
-    sample: Sample
-    outputs: Arrays
+LayoutOf = Callable[[Sample], Hashable]
 
 
 @dataclass
@@ -35,29 +31,42 @@ class _Spread:
 
 
 class SamplePool:
-    def __init__(self, wanted: int) -> None:
+    """Samples of one `layout` can be stacked as they are, and those of one `family` once padded."""
+
+    def __init__(self, wanted: int, layout: LayoutOf, family: LayoutOf) -> None:
         self._wanted = wanted
-        self._by_layout: dict[object, tuple[_Spread, _Spread]] = {}
+        self._layout, self._family = layout, family
+        self._by_layout: dict[Hashable, tuple[_Spread, _Spread]] = {}
+        self._indices: dict[Hashable, list[int]] = defaultdict(list)
 
     def offer(self, single: Single, *, empty: bool) -> None:
         """`empty` frames, in which a detector sees nothing, only fill places that are left."""
-        arrays = single.sample.arrays
-        # Only samples with the same names, dtypes and shapes can share a batch.
-        layout = frozenset((name, array.dtype, array.shape) for name, array in arrays.items())
+        self._indices[self._family(single.sample)].append(single.sample.index)
+        layout = self._layout(single.sample)
         if layout in self._by_layout or len(self._by_layout) < _MOST_LAYOUTS:
             with_objects, empty_ones = self._by_layout.setdefault(layout, (_Spread(), _Spread()))
             (empty_ones if empty else with_objects).offer(single, self._wanted)
 
-    @property
-    def mixed(self) -> bool:
-        return len(self._by_layout) > 1
-
     def chosen(self) -> list[Single]:
-        """The most distinct samples of one layout. Empty ones come last, for large batches."""
-        choices = []
+        """The most distinct samples of one family. Empty ones come last, for large batches."""
+        families: dict[Hashable, list[list[Single]]] = defaultdict(list)
         for with_objects, empty_ones in self._by_layout.values():
-            distinct = {
-                single.sample.sha256: single for single in with_objects.kept + empty_ones.kept
-            }
-            choices.append(list(distinct.values())[: self._wanted])
-        return max(choices, key=len, default=[])
+            distinct = {each.sample.sha256: each for each in with_objects.kept + empty_ones.kept}
+            group = list(distinct.values())
+            families[self._family(group[0].sample)].append(group)
+        return max(
+            (_mixed(groups)[: self._wanted] for groups in families.values()), key=len, default=[]
+        )
+
+    def left_out(self) -> list[int]:
+        """The samples that could not share a batch with those chosen."""
+        family = self._family(self.chosen()[0].sample)
+        others = (indices for other, indices in self._indices.items() if other != family)
+        return sorted(chain.from_iterable(others))
+
+
+def _mixed(groups: list[list[Single]]) -> list[Single]:
+    """One of each length in turn. The longest goes second, so that even a batch of 2 is padded."""
+    groups.sort(key=lambda group: sum(array.size for array in group[0].sample.arrays.values()))
+    groups.insert(1, groups.pop())
+    return [single for turn in zip_longest(*groups) for single in turn if single]

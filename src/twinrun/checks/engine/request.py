@@ -6,6 +6,8 @@ from pathlib import Path
 
 from twinrun.base.errors import TwinrunError, suggestion
 from twinrun.report.engine import Expected, Profile
+from twinrun.runners.feeding import Batching
+from twinrun.runners.server_address import is_language_model
 from twinrun.runners.setup import EngineSetup
 
 _LARGEST_BATCH = 4096
@@ -28,16 +30,32 @@ class EngineRequest:
     """None for the usual sizes, as far as the engine takes them."""
     expected: Expected
     save: Path | None
+    max_tokens: int | None = None
 
     def __post_init__(self) -> None:
         if self.batches is not None and not all(
             0 < size <= _LARGEST_BATCH for size in self.batches or [0]
         ):
             raise TwinrunError(f"--batches takes sizes from 1 to {_LARGEST_BATCH}, such as 1,2,4.")
+        self._check_kind_of_engine()
         # Files of an earlier run would be replaced, or later compared as if they were this run's.
         if self.save and self.save.exists() and (self.save.is_file() or any(self.save.iterdir())):
             raise TwinrunError(
                 f"cannot save to {self.save}: it is not an empty folder. Give a new name."
+            )
+
+    @property
+    def language_model(self) -> bool:
+        return is_language_model(self.setup.candidate)
+
+    def _check_kind_of_engine(self) -> None:
+        setup = self.setup
+        if self.max_tokens is not None and (self.max_tokens < 1 or not self.language_model):
+            raise TwinrunError("--max-tokens takes a number from 1, for a language model's server.")
+        for_tensors = setup.preprocess or setup.cast_inputs or setup.batching != Batching()
+        if self.language_model and (for_tensors or self.expected.shapes or self.expected.profiles):
+            raise TwinrunError(
+                "a language model's server takes prompts. Drop the options that are for tensors."
             )
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from twinrun.base.errors import suggestion
-from twinrun.checks.engine.driving import Arrays, is_text
+from twinrun.checks.engine.driving import is_text
+from twinrun.checks.engine.slots import Arrays
 from twinrun.contract import Criteria
 from twinrun.report.engine import Expected, Profile, Shape, ShapePattern, SignatureCheck
 from twinrun.runners import Signature
+from twinrun.runners.feeding import is_float
 from twinrun.runners.inputs import Sample
 from twinrun.runners.protocol import show_shape
 from twinrun.tensors.dtypes import Array, dtype_name, is_integer
@@ -103,6 +105,8 @@ class SignatureInspector:
             sent = request.get(declared.name)
             if sent is not None and not _has_dtype(sent, declared.dtype):
                 words = f"is declared {declared.dtype}, but the request was {sent.dtype}"
+                if is_float(declared.dtype) and is_float(dtype_name(sent.dtype)):
+                    words += "; try --cast-inputs"
                 yield f"sent {declared.name}", f"input '{declared.name}' {words}"
         for declared in self._signature.outputs:
             output, array = f"output '{declared.name}'", response.get(declared.name)

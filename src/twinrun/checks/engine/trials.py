@@ -1,22 +1,34 @@
-"""Comparing two sets of outputs for one frame, and with_objects a real difference from noise."""
+"""Comparing two sets of outputs for one sample, and with_objects a real difference from noise."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 
-from twinrun.checks.engine.driving import Arrays
+from twinrun.base.errors import TwinrunError
+from twinrun.checks.engine.slots import Arrays
 from twinrun.comparison.compare import compare_collections
 from twinrun.comparison.judges import judged_together
 from twinrun.comparison.judges.drafts import like_noise
-from twinrun.contract import Criteria
+from twinrun.comparison.mapping.apply import apply_maps
+from twinrun.contract import Contract, Criteria
 from twinrun.report.document import Report, amend
 from twinrun.report.engine import Trial
+from twinrun.report.meanings import TokenFigures
 from twinrun.report.rows import Row
 from twinrun.report.verdict import gravest
 from twinrun.sources import collect
 
 _NOISE_MARGIN = 3
+
+
+class Case(NamedTuple):
+    """One sample's outputs, made in two ways."""
+
+    first: Arrays
+    second: Arrays
+    reference: Arrays | None = None
 
 
 class RepeatNoise:
@@ -45,26 +57,39 @@ class RepeatNoise:
 class Trials:
     """Compares outputs, and gathers the rows and warnings of the trials that it records."""
 
-    def __init__(self, criteria: Criteria) -> None:
-        self._criteria = criteria
+    def __init__(self, criteria: Criteria, *, pooled: bool = False) -> None:
+        """With `pooled`, the cases of one call are judged as one log, as a mean KL needs."""
+        self.criteria = criteria
+        self._pooled = pooled
         self.rows: list[Row] = []
         self.warnings: dict[str, None] = {}
+        self.caveats: dict[str, None] = {}
         self.suggested_contract: str | None = None
 
     def selects(self, output: str) -> bool:
-        return self._criteria.selects(output)
+        return self.criteria.selects(output)
 
     def can_leave_out(self, outputs: Sequence[str]) -> bool:
-        return judged_together(self._criteria).isdisjoint(outputs)
+        return judged_together(self.criteria).isdisjoint(outputs)
 
-    def compare(self, old: Arrays, new: Arrays) -> Report:
-        return compare_collections(collect(old), collect(new), self._criteria)
+    def compare_all(self, cases: Sequence[Case], criteria: Criteria | None = None) -> list[Report]:
+        criteria = criteria or self.criteria
+        if not (self._pooled and cases):
+            return [_compare(case, criteria) for case in cases]
+        (output,) = cases[0].first
+        logs = (
+            {str(at): outputs[output] for at, outputs in enumerate(side) if outputs}
+            for side in zip(*cases, strict=True)
+        )
+        report = _compare(Case(*logs), criteria)
+        rows = sorted(report.rows, key=lambda row: int(row.name))
+        return [amend(report, rows=[amend(row, name=output, series=None)]) for row in rows]
 
-    def compare_runs(self, first: Arrays, second: Arrays, leave_out: Sequence[str] = ()) -> Report:
+    def compare_runs(self, cases: Sequence[Case], leave_out: Sequence[str] = ()) -> list[Report]:
         """One engine against itself. NaNs that stay in place are for the signature to report."""
-        exclude = (*self._criteria.exclude, *leave_out)
-        criteria = replace(self._criteria, exclude=exclude, equal_nan=True, warn_of_nans=False)
-        return compare_collections(collect(first), collect(second), criteria)
+        exclude = (*self.criteria.exclude, *leave_out)
+        criteria = replace(self.criteria, exclude=exclude, equal_nan=True, warn_of_nans=False)
+        return self.compare_all(cases, criteria)
 
     def record(
         self, name: str, frame: int, comparison: Report, noise: RepeatNoise | None = None
@@ -77,8 +102,28 @@ class Trials:
             excused = trial.within_noise and row.verdict == "fail"
             self.rows.append(like_noise(row) if excused else row)
         self.warnings.update(dict.fromkeys(comparison.warnings))
+        self.caveats.update(dict.fromkeys(comparison.caveats))
         self.suggested_contract = self.suggested_contract or comparison.suggested_contract
         return trial
+
+
+def _compare(case: Case, criteria: Criteria) -> Report:
+    reference = collect(case.reference) if case.reference else None
+    return compare_collections(
+        collect(case.first), collect(case.second), criteria, reference=reference
+    )
+
+
+def mapped(outputs: Arrays, contract: Contract, side: str) -> Arrays:
+    """The outputs as the contract's `[[map]]` entries name them. A reference is like a baseline."""
+    if not contract.maps:
+        return outputs
+    run = apply_maps(
+        collect(outputs), contract.maps, "candidate" if side == "candidate" else "baseline"
+    )
+    if run.unreadable:
+        raise TwinrunError(run.unreadable[0].message)
+    return {tensor.name: tensor.read() for tensor in run.tensors}
 
 
 def as_trial(name: str, frame: int, comparison: Report) -> Trial:
@@ -92,6 +137,7 @@ def as_trial(name: str, frame: int, comparison: Report) -> Trial:
         exact_equal=all(row.exact_equal for row in comparison.rows),
         max_abs={row.name: row.max_abs for row in comparison.rows},
         failing=[r.name for r in comparison.rows if r.verdict == "fail" or r.name in as_objects],
+        fork=any(map(_forks, comparison.rows)),
         detections=[
             amend(image, name=name if len(images) == 1 else f"{name}:{image.name}")
             for image in images
@@ -99,8 +145,16 @@ def as_trial(name: str, frame: int, comparison: Report) -> Trial:
     )
 
 
+def _forks(row: Row) -> bool:
+    figures = row.meaning and row.meaning.figures
+    return isinstance(figures, TokenFigures) and figures.fork is not None
+
+
 def for_output_names(criteria: Criteria) -> Criteria:
-    """Let `*:logits`, as written for saved files, fit the output that is named `logits` here."""
+    """Let `*:logits`, as written for saved files, fit the output that is named `logits` here.
+
+    Maps are dropped: outputs are mapped as they leave their engine.
+    """
 
     def bare(globs: Iterable[str]) -> tuple[str, ...]:
         return tuple(glob[2:] if glob.startswith("*:") else glob for glob in globs)
@@ -111,7 +165,7 @@ def for_output_names(criteria: Criteria) -> Criteria:
     )
     return replace(
         criteria,
-        contract=msgspec.structs.replace(criteria.contract, rules=rules),
+        contract=msgspec.structs.replace(criteria.contract, rules=rules, maps=()),
         include=bare(criteria.include),
         exclude=bare(criteria.exclude),
     )

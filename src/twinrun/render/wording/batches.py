@@ -1,5 +1,6 @@
 """Batch against single: the grid of size by slot, and what a difference depends on."""
 
+import shlex
 from collections.abc import Iterator
 
 from twinrun.render.blocks import Advice, Block, Section, Table, TextOnly
@@ -19,6 +20,11 @@ _CAUSES: dict[BatchCause, tuple[str, str, str]] = {
         "depends on slot",
         "in a batch of {size} copies of {frame}, the slots differ from each other",
         "Look at strides, offsets and indexing along the batch axis.",
+    ),
+    "padding": (
+        "depends on padding",
+        "among copies of itself, {frame} changes when it is padded",
+        "Look at the attention mask, at positions that count the padding, and at pooling over it.",
     ),
     "neighbours": (
         "depends on neighbours",
@@ -44,7 +50,10 @@ def causes_text(check: BatchCheck) -> str:
     return f" ({', '.join(causes)})" if causes else ""
 
 
-def batch_summary(check: BatchCheck) -> str:
+def batch_summary(findings: EngineFindings) -> str:
+    check = findings.checks.batch
+    if check.whole_requests:
+        return "not run: each sample is a whole request"
     run = [batch for batch in check.batches if not batch.not_run]
     if not run:
         return "not run"
@@ -53,25 +62,35 @@ def batch_summary(check: BatchCheck) -> str:
         return f"{sizes}: an output does not follow the batch"
     if not all(batch.slots for batch in run):
         return f"{sizes}: the outputs have no batch axis"
-    summary = f"{sizes} against single frames: {trials_summary(check.trials)}"
+    sizes += ", padded," if any(batch.padded for batch in run) else ""
+    summary = f"{sizes} against single {findings.noun}s: {trials_summary(check.trials)}"
+    if findings.language_model:
+        counts = listed([str(batch.size) for batch in run], 8)
+        summary = f"{counts} requests at once, against each alone: {trials_summary(check.trials)}"
     if max(batch.size for batch in check.batches) == 1:
         return f"{summary}; no larger batch was tried"
     if check.only_copies:
         return f"{summary}; but batches of copies hide most faults"
-    whole = check.verdict == "pass" and not check.unbatched
+    whole = check.verdict == "pass" and not check.unbatched and not check.left_out
     invariant = whole and all(trial.exact_equal for trial in check.trials)
     return f"{summary}; batch-invariant" if invariant else summary
 
 
 def batch_details(report: Report, findings: EngineFindings) -> Iterator[Block]:
     check = findings.checks.batch
-    names = {frame.index: frame.name for frame in findings.frames}
+    # A bare number, as a file may be named, would not read as a name.
+    names = {
+        frame.index: f"{findings.noun} {frame.name}" if frame.name.isdecimal() else frame.name
+        for frame in findings.frames
+    }
     for batch in check.batches:
         if batch.not_run:
             yield f"batch {batch.size} was not run: {batch.not_run}"
     yield from next((batch.faults for batch in check.batches if batch.faults), [])
     if check.unbatched:
         yield f"not judged, since they have no batch axis: {listed(check.unbatched)}"
+    if check.left_out:
+        yield from _left_out(findings)
     if all(trial.exact_equal for trial in check.trials):
         return
     yield TextOnly([_grid([batch for batch in check.batches if batch.slots])])
@@ -79,6 +98,16 @@ def batch_details(report: Report, findings: EngineFindings) -> Iterator[Block]:
         yield _dependence(dependence, check, names)
     # The grid has the rest.
     yield from trial_details(report, check.trials, ("alone", "in the batch"), most=1)
+
+
+def _left_out(findings: EngineFindings) -> Iterator[Block]:
+    indices = set(findings.checks.batch.left_out)
+    names = [frame.name for frame in findings.frames if frame.index in indices]
+    yield f"left out, since a batch holds one shape: {listed(names, 8)}"
+    first, *others = (frame.shapes for frame in findings.frames)
+    if varying := [name for name in first if any(each.get(name) != first[name] for each in others)]:
+        flags = " ".join(f"--pad {shlex.quote(f'{name}=0')}" for name in varying)
+        yield Advice(f"To batch them too, give the padding that you serve with, such as {flags}")
 
 
 def _grid(batches: list[Batch]) -> Table:

@@ -1,12 +1,15 @@
 """An engine's four checks: each verdict, the figures behind it, and what to do next."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
-from twinrun.render.blocks import Advice, Block, CheckResult, Fact, Facts, Subjects
+from twinrun.render.blocks import Advice, Block, CheckResult, Fact, Facts, Paste, Subjects
 from twinrun.render.wording.advice import advice_lines
 from twinrun.render.wording.batches import batch_details, batch_summary, causes_text
+from twinrun.render.wording.detections import one_way_crossings
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.trials import (
+    failing_shapes,
     max_abs_text,
     only_not_finite,
     rows_of,
@@ -15,6 +18,15 @@ from twinrun.render.wording.trials import (
 )
 from twinrun.report.document import Report
 from twinrun.report.engine import Engine, EngineFindings, Port
+
+_SHOWN_OPTIONS = (
+    "use_tf32",
+    "cudnn_conv_algo_search",
+    "trt_fp16_enable",
+    "trt_int8_enable",
+    "model",
+)
+"""Those that bear most on the results. The JSON report has them all."""
 
 
 def details(report: Report) -> Iterator[Block]:
@@ -25,9 +37,13 @@ def details(report: Report) -> Iterator[Block]:
         return
     yield from _check_results(report, findings)
     if findings.saved:
-        sides = "candidate/ and baseline/" if findings.checks.baseline.trials else "candidate/"
-        yield f"Outputs are saved under {findings.saved}, in {sides}."
+        sides = ["candidate/"]
+        sides += ["baseline/"] if findings.checks.baseline.trials else []
+        sides += ["reference/"] if findings.reference else []
+        yield f"Outputs are saved under {findings.saved}, in {_and(sides)}."
     yield from advice_lines(report)
+    if findings.locate_command:
+        yield Paste([shlex.join(findings.locate_command)], "To find the layer at fault")
 
 
 def _findings(report: Report) -> EngineFindings:
@@ -40,7 +56,7 @@ def _check_results(report: Report, findings: EngineFindings) -> Iterator[CheckRe
         "signature": (_signature_summary(findings), _signature_details(findings)),
         "repeat": (_repeat_summary(findings), _repeat_details(report, findings)),
         "baseline": (_baseline_summary(findings), _baseline_details(report, findings)),
-        "batch": (batch_summary(findings.checks.batch), batch_details(report, findings)),
+        "batch": (batch_summary(findings), batch_details(report, findings)),
     }
     for name, check in findings.checks.by_name().items():
         summary, blocks = texts[name]
@@ -66,6 +82,15 @@ def what_was_judged(report: Report) -> str:
 
 def _caveats(report: Report, findings: EngineFindings) -> Iterator[str]:
     """What a reader would take the verdict to cover, and it does not."""
+    if overflow := findings.candidate.overflow:
+        yield f"but node '{overflow.node}' overflows float16, which this CPU computed as float32"
+    elif findings.candidate.widened:
+        yield "float16 did not run: this CPU computed it as float32"
+    if crossings := one_way_crossings(report.detections):
+        yield f"the objects match{crossings}"
+    if left_out := findings.checks.batch.left_out:
+        share = f"{len(left_out):,} of {counted(len(findings.frames), findings.noun)}"
+        yield f"{share} left out of batches, which did not mix shapes"
     if unconfirmed := findings.checks.signature.unconfirmed:
         yield f"{_and(unconfirmed)} not confirmed"
     if unbatched := findings.checks.batch.unbatched:
@@ -93,14 +118,18 @@ def _not_judged(report: Report, findings: EngineFindings) -> str | None:
 def headline(report: Report) -> str:
     findings = _findings(report)
     if not findings.frames:
-        return "no frame was run"
+        return "no sample was run"
     checks = findings.checks
     failures = {
         "signature": "the signature is wrong",
         "repeat": "the same input gives different results",
         "baseline": "the candidate differs from the baseline",
-        "batch": f"batches differ from single frames{causes_text(checks.batch)}",
+        "batch": f"batches differ from single {findings.noun}s{causes_text(checks.batch)}",
     }
+    if findings.language_model:
+        failures["batch"] = "answers change when requests arrive together"
+    if shapes := failing_shapes(checks.baseline.trials, findings.frames):
+        failures["baseline"] += f" where {shapes[0]} is {shapes[1]}"
     for name in ("repeat", "baseline", "batch"):
         if only_not_finite(getattr(checks, name).trials):
             failures[name] = "the detections are not finite"
@@ -116,7 +145,7 @@ def headline(report: Report) -> str:
     if report.verdict == "error" and not any(
         c.verdict == "error" for c in checks.by_name().values()
     ):
-        parts = [f"stopped after {counted(len(findings.frames), 'frame')}"]
+        parts = [f"stopped after {counted(len(findings.frames), findings.noun)}"]
     return "; ".join([*dict.fromkeys(parts), *_caveats(report, findings)])
 
 
@@ -125,22 +154,24 @@ def _and(names: Sequence[str]) -> str:
 
 
 def _subjects(findings: EngineFindings) -> Iterator[Fact]:
-    yield Fact("candidate", _engine_text(findings.candidate))
-    if findings.baseline:
-        yield Fact("baseline", _engine_text(findings.baseline))
+    for side in ("candidate", "baseline", "reference"):
+        if engine := getattr(findings, side):
+            yield Fact(side, _engine_text(engine))
     if frames := findings.frames:
         names = [
             frame.name if frame.source_time is None else f"{frame.index} at {frame.source_time:g} s"
             for frame in frames
         ]
         yield Fact(
-            "inputs", f"{counted(len(frames), 'frame')} of {findings.inputs}: {listed(names)}"
+            "inputs",
+            f"{counted(len(frames), findings.noun)} from {findings.inputs}: {listed(names)}",
         )
 
 
 def _engine_text(engine: Engine) -> str:
     limit = engine.max_batch and f"batches up to {engine.max_batch}"
-    facts = ", ".join(filter(None, [engine.runtime, engine.precision, limit or None]))
+    options = [f"{key}={engine.options[key]}" for key in _SHOWN_OPTIONS if key in engine.options]
+    facts = ", ".join(filter(None, [engine.runtime, engine.precision, limit or None, *options]))
     return f"{engine.name} ({facts})" if facts else engine.name
 
 
@@ -151,6 +182,8 @@ def _signature_summary(findings: EngineFindings) -> str:
     responses = counted(check.responses, "response")
     if check.faults:
         return f"{counted(len(check.faults), 'fault')} in {responses}"
+    if findings.language_model:
+        return f"{responses}, with log-probabilities"
     if any(port.declared_dtype for port in engine.outputs):
         return f"names, dtypes and shapes as declared, in {responses}"
     return f"no fault in {responses}; the engine declares no dtypes or shapes"
@@ -164,7 +197,10 @@ def _signature_details(findings: EngineFindings) -> Iterator[Block]:
         return Fact(word, listed(seen, 3))
 
     yield from findings.checks.signature.faults
-    if findings.checks.signature.responses:
+    if overflow := findings.candidate.overflow:
+        yield f"For {overflow.sample}, {overflow.op} '{overflow.node}' gives more than 65,504."
+        yield Advice("On float16 hardware that is infinity. Keep this node in float32.")
+    if findings.checks.signature.responses and not findings.language_model:
         engine = findings.candidate
         yield Facts([ports("in", engine.inputs), ports("out", engine.outputs)])
     for claim in findings.checks.signature.unconfirmed:
@@ -177,7 +213,7 @@ def _repeat_summary(findings: EngineFindings) -> str:
     trials = findings.checks.repeat.trials
     if not trials:
         return "not run"
-    return f"{counted(len(trials), 'frame')} run twice: {trials_summary(trials)}"
+    return f"{counted(len(trials), findings.noun)} run twice: {trials_summary(trials)}"
 
 
 def _repeat_details(report: Report, findings: EngineFindings) -> Iterator[Block]:
@@ -191,11 +227,13 @@ def _baseline_summary(findings: EngineFindings) -> str:
     trials = findings.checks.baseline.trials
     if not trials:
         return "not run" if findings.baseline else "no --baseline, so old was not compared with new"
-    return f"{counted(len(trials), 'frame')}, old against new: {trials_summary(trials)}"
+    return f"{counted(len(trials), findings.noun)}, old against new: {trials_summary(trials)}"
 
 
 def _baseline_details(report: Report, findings: EngineFindings) -> Iterator[Block]:
     check = findings.checks.baseline
+    if shapes := failing_shapes(check.trials, findings.frames):
+        yield "Outputs differ where {} is {}, and agree where it is {}.".format(*shapes)
     yield from trial_details(report, check.trials)
     if check.baseline_repeat and check.baseline_repeat.failing:
         figures = max_abs_text([check.baseline_repeat])

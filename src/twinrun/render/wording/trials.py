@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import Block, Fact, Facts, More
-from twinrun.render.wording.detections import detection_lines, largest_by_output
+from twinrun.render.wording.detections import detection_lines, largest_by_output, one_way_crossings
+from twinrun.render.wording.meanings import meaning_summary
 from twinrun.render.wording.phrases import counted, figure, listed
 from twinrun.render.wording.rows import reasons
 from twinrun.report.document import Report, amend
-from twinrun.report.engine import Trial
+from twinrun.report.engine import Frame, Trial
 from twinrun.report.rows import Row
 
 
@@ -42,7 +43,10 @@ def trials_summary(trials: Sequence[Trial]) -> str:
     if identical:
         return f"identical, with {counted(objects, 'object')}" if images else "identical"
     if images:
-        return f"the same {counted(objects, 'object')}" if objects else "no confident object"
+        same = f"the same {counted(objects, 'object')}" if objects else "no confident object"
+        return same + one_way_crossings(images)
+    if forks := sum(trial.fork for trial in trials):
+        return f"within limits, but {counted(forks, 'answer changes', 'answers change')} in wording"
     return f"within limits; {max_abs_text(trials)}"
 
 
@@ -69,13 +73,35 @@ def trial_details(
     images = [image for trial in trials for image in trial.detections]
     if not all(image.exact_equal for image in images):
         yield from detection_lines([amend(i, name=_short(i.name)) for i in images], 3 * most)
-    rows = [row for _, row in rows_of(report, trials) if row.verdict not in ("pass", None)]
+    every_row = [amend(row, name=_short(row.name)) for _, row in rows_of(report, trials)]
+    rows = [row for row in every_row if row.verdict not in ("pass", None)]
     if rows:
-        yield Facts(
-            [Fact(_short(r.name), _reasons(report, r, sides), r.status) for r in rows[:most]]
-        )
+        yield Facts([Fact(r.name, _reasons(report, r, sides), r.status) for r in rows[:most]])
     if len(rows) > most:
-        yield More(f"and {counted(len(rows) - most, 'more row')}; --json and --html list them all")
+        yield More(f"and {counted(len(rows) - most, 'more row')}", elsewhere=True)
+    if not all(trial.exact_equal for trial in trials):
+        yield from meaning_summary(every_row)
+
+
+def failing_shapes(trials: Sequence[Trial], frames: Sequence[Frame]) -> tuple[str, str, str] | None:
+    """Where shapes alone tell what fails from what holds: what varies, and its sizes in each."""
+    shapes = {frame.index: frame.shapes for frame in frames}
+    failing, holding = (
+        [shapes[trial.frame] for trial in trials if trial.verdict == verdict]
+        for verdict in ("fail", "pass")
+    )
+    if not (failing and holding):
+        return None
+    for name, shape in failing[0].items():
+        for axis in range(len(shape)):
+            bad, good = (
+                {each.get(name, ())[axis : axis + 1] for each in group}
+                for group in (failing, holding)
+            )
+            if bad.isdisjoint(good) and () not in bad | good:
+                sizes = (listed([str(size) for (size,) in sorted(each)], 8) for each in (bad, good))
+                return f"axis {axis} of '{name}'", next(sizes), next(sizes)
+    return None
 
 
 def _short(name: str) -> str:
@@ -83,8 +109,8 @@ def _short(name: str) -> str:
     return name if name.startswith("batch_") else name.partition("/")[2]
 
 
-def _reasons(report: Report, row: Row, sides: tuple[str, str]) -> list[str]:
-    if (worst := row.worst) is None or row.rmse is None:
+def _reasons(report: Report, row: Row, sides: tuple[str, str]) -> Sequence[Block]:
+    if (worst := row.worst) is None or row.rmse is None or row.meaning:
         return reasons(report, row)
     place = f" at {list(worst.index)}" if worst.index else ""
     values = f"{sides[0]} {worst.baseline_text}, {sides[1]} {worst.candidate_text}"

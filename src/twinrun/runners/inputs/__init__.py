@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
+from twinrun.runners.feeding import Batching
 from twinrun.runners.inputs.files import (
     TENSOR_SUFFIXES,
     is_image,
-    list_samples,
+    list_files,
     read_image,
     read_tensors,
+    samples_among,
 )
+from twinrun.runners.inputs.onnx_sets import list_sets, numbered_files, read_set
 from twinrun.runners.inputs.preprocessing import Preprocessing, prepare
+from twinrun.runners.inputs.prompts import read_prompts
 from twinrun.runners.inputs.sample import Sample, name_inputs
 from twinrun.runners.inputs.video import frames_at, select_frames
 from twinrun.runners.user_code import import_callable
@@ -32,6 +36,10 @@ class Inputs:
     count: int | None
     """None for a whole video, whose length only decoding tells."""
     read: Callable[[], Iterator[Sample]]
+    unused: Sequence[Path] = ()
+    """The folder's files that are no samples."""
+    expected: Sequence[Path] = ()
+    """The files that hold the samples' expected outputs."""
 
     def __iter__(self) -> Iterator[Sample]:
         return self.read()
@@ -45,9 +53,12 @@ def open_inputs(
     start: float | None = None,
     fps: float | None = None,
     preprocess: Callable[[Array], Any] | str | None = None,
+    batching: Batching | None = None,
+    prompts: bool = False,
 ) -> Inputs:
-    """The samples of a video, an image, a tensor file, or a folder of images or of tensor files.
+    """The samples of a video, an image, a tensor file, or a folder of such files or ONNX tests.
 
+    With `prompts`, `source` is a file of a language model's prompts.
     `input_names` are the inputs that the engine requires; a bare array goes to the only one.
     `preprocess` is a Preprocessing, a function of an RGB picture, or `module:function`.
     A damaged file, or a frame past the end of a video, raises when iteration reaches it.
@@ -59,11 +70,18 @@ def open_inputs(
         )
     indices = _ascending(frames)
     function = import_callable(preprocess) if isinstance(preprocess, str) else preprocess
-    if not (path.is_dir() or is_image(path) or path.suffix.lower() in TENSOR_SUFFIXES):
-        return _video_inputs(path, indices, start or 0, fps, _Maker(function, input_names))
+    maker = _Maker(function, input_names, batching or Batching())
+    if not (prompts or path.is_dir() or is_image(path) or path.suffix.lower() in TENSOR_SUFFIXES):
+        return _video_inputs(path, indices, start or 0, fps, maker)
     if start is not None or fps is not None:
         raise TwinrunError(f"--start and --fps sample a video, and {path} is none. Use --frames.")
-    return _file_inputs(path, indices, _Maker(function, input_names))
+    if prompts:
+        samples = read_prompts(path)
+        chosen = _chosen(path, indices, len(samples))
+        return Inputs(len(chosen), lambda: (samples[index] for index in chosen))
+    if path.is_dir() and (sets := list_sets(path)):
+        return _set_inputs(path, sets, indices, maker)
+    return _file_inputs(path, indices, maker)
 
 
 def read_pictures(path: str, source_times: Sequence[float | None]) -> Iterator[Array]:
@@ -77,6 +95,13 @@ def read_pictures(path: str, source_times: Sequence[float | None]) -> Iterator[A
 class _Maker:
     function: Callable[[Array], Any] | None
     input_names: Sequence[str]
+    batching: Batching
+
+    def refuse_function(self, path: Path) -> None:
+        if self.function is not None:
+            raise TwinrunError(
+                f"{path} holds tensors, which are sent as they are. Drop the preprocessing options."
+            )
 
     def from_picture(
         self, index: int, name: str, path: Path, picture: Array, time: float | None = None
@@ -85,13 +110,13 @@ class _Maker:
         height, width = picture.shape[:2]
         function = Preprocessing() if self.function is None else self.function
         arrays = prepare(function, picture, origin)
-        named = name_inputs(arrays, self.input_names, f"preprocessing {origin}")
+        named = name_inputs(arrays, self.input_names, self.batching, f"preprocessing {origin}")
         return Sample(index, name, str(path), named, time, (height, width))
 
     def from_file(self, index: int, name: str, path: Path) -> Sample:
         if is_image(path):
             return self.from_picture(index, name, path, read_image(path))
-        named = name_inputs(read_tensors(path), self.input_names, str(path))
+        named = name_inputs(read_tensors(path), self.input_names, self.batching, str(path))
         return Sample(index, name, str(path), named)
 
 
@@ -120,22 +145,40 @@ def _video_inputs(
 
 
 def _file_inputs(path: Path, indices: list[int] | None, maker: _Maker) -> Inputs:
-    folder, files = (path, list_samples(path)) if path.is_dir() else (path.parent, [path])
-    if maker.function is not None and not is_image(files[0]):
-        raise TwinrunError(
-            f"{path} holds tensors, which are sent as they are. Drop the preprocessing options."
-        )
-    if indices is not None and indices[-1] >= len(files):
-        raise TwinrunError(
-            f"{path} has no sample {indices[-1]}: --frames counts its files in order of name, "
-            f"from 0 to {len(files) - 1}."
-        )
+    folder, present = (path, list_files(path)) if path.is_dir() else (path.parent, [path])
+    files = samples_among(present, folder)
+    if not is_image(files[0]):
+        maker.refuse_function(path)
     names = _unique_names([file.relative_to(folder) for file in files])
-    chosen = range(len(files)) if indices is None else indices
+    chosen, used = _chosen(path, indices, len(files)), set(files)
     return Inputs(
         len(chosen),
         lambda: (maker.from_file(index, names[index], files[index]) for index in chosen),
+        unused=[file for file in present if file not in used],
     )
+
+
+def _set_inputs(path: Path, sets: list[Path], indices: list[int] | None, maker: _Maker) -> Inputs:
+    maker.refuse_function(path)
+    chosen = _chosen(path, indices, len(sets))
+
+    def read() -> Iterator[Sample]:
+        for index in chosen:
+            sample = read_set(index, sets[index], maker.input_names)
+            maker.batching.check(sample.arrays)
+            yield sample
+
+    expected = [file for index in chosen for file in numbered_files(sets[index], "output")]
+    return Inputs(len(chosen), read, expected=expected)
+
+
+def _chosen(path: Path, indices: list[int] | None, count: int) -> Sequence[int]:
+    if indices is not None and indices[-1] >= count:
+        raise TwinrunError(
+            f"{path} has no sample {indices[-1]}: --frames counts them in order, "
+            f"from 0 to {count - 1}."
+        )
+    return range(count) if indices is None else indices
 
 
 def _unique_names(files: list[Path]) -> list[str]:

@@ -14,21 +14,25 @@ IMAGE_SUFFIXES = frozenset(
 TENSOR_SUFFIXES = frozenset({".npy", ".npz", ".pb", ".pt", ".pth", ".safetensors"})
 
 
-def list_samples(folder: Path) -> list[Path]:
-    """The image or tensor files under `folder`, in natural order, without hidden ones."""
+def list_files(folder: Path) -> list[Path]:
+    """The files under `folder`, in natural order, without hidden ones."""
     files = [
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES | TENSOR_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and not path.is_dir()
     ]
+    return sorted(files, key=lambda path: natural_key(str(path)))
+
+
+def samples_among(files: list[Path], folder: Path) -> list[Path]:
+    """The images, or the tensor files."""
+    files = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES | TENSOR_SUFFIXES]
     if not files:
         known = " ".join(sorted(IMAGE_SUFFIXES) + sorted(TENSOR_SUFFIXES))
         raise TwinrunError(
             f"{folder} holds no images or tensor files ({known}). For a video, name the file."
         )
-    files.sort(key=lambda path: natural_key(str(path)))
     if odd := next((path for path in files if is_image(path) != is_image(files[0])), None):
         raise TwinrunError(
             f"{folder} mixes images and tensor files, such as {files[0].name} and {odd.name}. "

@@ -1,0 +1,77 @@
+"""Opening the engines of a check, and saying what their runs do and do not stand for."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import combinations
+
+from twinrun.checks.engine.driving import Driver
+from twinrun.checks.engine.prompting import PromptDriver
+from twinrun.checks.engine.request import EngineRequest
+from twinrun.checks.engine.trials import mapped
+from twinrun.contract import Contract
+from twinrun.report.engine import Engine, Overflow
+from twinrun.runners import engine_file, engine_name, is_same_engine
+from twinrun.runners.guard import one_line
+from twinrun.runners.half_precision import first_overflow
+from twinrun.runners.inputs import Sample
+from twinrun.runners.keys import key_for
+from twinrun.runners.language_model import DEFAULT_MAX_TOKENS, LanguageModel
+
+
+class Engines:
+    def __init__(self, request: EngineRequest, contract: Contract, closer: ExitStack) -> None:
+        self._request, self._setup = request, request.setup
+        self._contract = contract
+        self._closer = closer
+        self._overflow: Overflow | None = None
+        self.drivers: dict[str, Driver] = {}
+        self.warnings: list[str] = []
+        self.caveats: list[str] = []
+        for (side, spec), (other, other_spec) in combinations(self._setup.engines.items(), 2):
+            if is_same_engine(spec, other_spec):
+                self.warnings.append(f"the {other} and the {side} are the same engine")
+                self.caveats.append(f"the {side} is compared with itself")
+
+    def open(self, side: str) -> Driver:
+        setup, spec = self._setup, self._setup.engines[side]
+        name = engine_name(spec)
+        if self._request.language_model:
+            max_tokens = self._request.max_tokens or DEFAULT_MAX_TOKENS
+            model = LanguageModel(name, key_for(name, setup.api_key_env), setup.timeout, max_tokens)
+            driver: Driver = PromptDriver(name, self._closer.enter_context(closing(model)), setup)
+        else:
+            driver = Driver(name, self._closer.enter_context(closing(setup.open(spec))), setup)
+            driver.rename = partial(mapped, contract=self._contract, side=side)
+        self.drivers[side] = driver
+        self.warnings += [f"{side}: {warning}" for warning in driver.signature.warnings]
+        return driver
+
+    def look_for_overflow(self, samples: Sequence[Sample]) -> None:
+        """Where the candidate's float16 ran as float32, see whether it would have held."""
+        candidate = self.drivers["candidate"]
+        if not candidate.signature.widened:
+            return
+        self.warnings.append(
+            "ONNX Runtime's CPU provider computes float16 graphs in float32, so rounding and "
+            "overflow on the real device may be worse. Run the candidate there, as FILE@cuda."
+        )
+        requests = ((each.name, candidate.request(candidate.copies(each))) for each in samples)
+        try:
+            self._overflow = first_overflow(engine_file(candidate.name), requests)
+        except Exception as error:  # The runtime's own, for a graph with further outputs.
+            self.warnings.append(f"its nodes could not be checked for overflow: {one_line(error)}")
+
+    def describe(self, side: str) -> Engine | None:
+        if side not in self._setup.engines:
+            return None
+        if side not in self.drivers:
+            return Engine(name=engine_name(self._setup.engines[side]))
+        engine = self.drivers[side].describe()
+        engine.overflow = self._overflow if side == "candidate" else None
+        return engine
+
+    def unused_options(self) -> list[str]:
+        """Those given for a provider, that no engine reports to be in force."""
+        known = {key for driver in self.drivers.values() for key in driver.signature.options}
+        return [key for key in self._setup.provider_options if key not in known]

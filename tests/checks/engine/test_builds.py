@@ -1,0 +1,136 @@
+"""Builds that differ in precision or in names, and what to run once they disagree."""
+
+import shutil
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+import twinrun
+from tests.checks.engine.engines import double, save_double, verdicts
+from tests.runners.models import save_graph
+from twinrun.base.errors import TwinrunError
+from twinrun.render.text import render_text
+
+HALF, SINGLE = TensorProto.FLOAT16, TensorProto.FLOAT
+
+
+def headline(report):
+    return render_text(report).splitlines()[0]
+
+
+def save_norm(path, inner):
+    """x / sqrt(mean(x * x)), computed in `inner`, between float16 ends."""
+    nodes = [
+        helper.make_node("Cast", ["x"], ["a"], to=inner),
+        helper.make_node("Mul", ["a", "a"], ["b"], name="square"),
+        helper.make_node("ReduceMean", ["b"], ["c"]),
+        helper.make_node("Sqrt", ["c"], ["d"]),
+        helper.make_node("Div", ["a", "d"], ["e"]),
+        helper.make_node("Cast", ["e"], ["y"], to=HALF),
+    ]
+    return save_graph(path, nodes, [("x", HALF, [1, 3])], [("y", HALF, [1, 3])])
+
+
+def test_a_pass_does_not_speak_for_float16_that_ran_as_float32(check, samples, tmp_path):
+    half, mixed = (
+        save_norm(tmp_path / "half.onnx", HALF),
+        save_norm(tmp_path / "mixed.onnx", SINGLE),
+    )
+    options = {"cast_inputs": True, "atol": 0.01}
+    assert "float16 did not run" in headline(check(half, baseline=mixed, **options))
+    np.savez(samples / "s2.npz", x=np.float32([[1, 400, 2]]))
+    report = check(half, baseline=mixed, **options)
+    assert "but node 'square' overflows float16" in headline(report)
+    assert report.engine.locate_command[-2:] == ["--frames", "2"]
+    assert headline(check(mixed, **options)) == "PASS  the signature and repeat checks hold"
+
+
+def test_an_fp16_build_meets_its_fp32_original(check, samples, tmp_path):
+    ports = ([(name, HALF, ["n", 3])] for name in ("pixels", "output_0"))
+    half = save_graph(
+        tmp_path / "half.onnx", [helper.make_node("Add", ["pixels"] * 2, ["output_0"])], *ports
+    )
+    options = {"baseline": save_double(tmp_path / "old.onnx"), "allow_dtype_change": True}
+    assert "Add --cast-inputs" in check(half, **options).errors[0]
+    assert verdicts(check(half, cast_inputs=True, **options)) == ("pass",) * 4
+    np.savez(samples / "s0.npz", x=np.float32([[1, 1e5, 2]]))
+    assert "it holds 100000" in check(half, cast_inputs=True, **options).errors[0]
+
+
+def test_sole_outputs_pair_and_others_need_a_new_name(check):
+    assert check(lambda x: {"z": 2 * x}, baseline=double).passed
+    assert check(lambda x: {"z": 3 * x}, baseline=double).verdict == "fail"
+
+    def old(x):
+        return {"y": 2 * x, "same": x}
+
+    def new(x):
+        return {"z": 2 * x + 1, "same": x}
+
+    contract = {"rule": [{"match": "y", "atol": 1}], "map": [{"from": "z", "to": "y"}]}
+    assert check(new, baseline=old, atol=1).summary.missing == 12
+    assert verdicts(check(new, baseline=old, contract=contract)) == ("pass",) * 4
+    assert check(new, baseline=old, rename=[("z", "y")], atol=1).passed
+    assert check(new, baseline=old, rename=[("z", "y")], atol=0.5).verdict == "fail"
+
+
+def wide(x):
+    return np.sin(x.astype(np.float64) * np.linspace(1, 2, 200)[:, None, None]).swapaxes(0, 1)
+
+
+def test_a_reference_sets_the_limit_for_every_check(check, tmp_path):
+    def rounded(shift):
+        return lambda x: (wide(x) + shift * len(x)).astype(np.float16)
+
+    options = {"baseline": rounded(0), "reference": lambda x: wide(x)}
+    assert verdicts(check(rounded(2e-5), save=tmp_path / "out", **options)) == ("pass",) * 4
+    assert np.load(tmp_path / "out/reference/s0.npz")["output"].dtype == np.float64
+    assert verdicts(check(rounded(0.02), **options))[2] == "fail"
+    with pytest.raises(TwinrunError, match="Add --baseline"):
+        check(rounded(0), reference=wide)
+
+
+def test_a_reference_that_fails_convicts_nobody(check):
+    report = check(lambda x: x + 1e-3, baseline=lambda x: x, reference=lambda x: 1 / 0)
+    assert (report.verdict, report.errors[0][:16]) == ("error", "reference on s0:")
+
+
+def test_a_judge_is_used_in_every_check(check):
+    def shifted(x):
+        return x + 3 * len(x)
+
+    assert verdicts(check(shifted, baseline=lambda x: x, judge="logits")) == ("pass",) * 4
+    assert verdicts(check(lambda x: -x, baseline=lambda x: x, judge="logits"))[2] == "fail"
+
+
+def test_an_engine_is_known_under_any_spelling(check, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "link.onnx").symlink_to(save_double(tmp_path / "m.onnx"))
+    shutil.copy("m.onnx", "copy.onnx")
+    (tmp_path / "net.py").write_text("run = lambda x: x\nother = lambda x: x")
+    for candidate, baseline, same in [
+        ("m.onnx", "./m.onnx@CPU", True),
+        ("m.onnx", "link.onnx", True),
+        ("m.onnx", "copy.onnx", False),
+        ("python:net.py:run", "python:./net.py:run", True),
+        ("python:net.py:run", "python:net.py:other", False),
+    ]:
+        report = check(candidate, baseline=baseline, batches=[1])
+        assert (report.passed, "compared with itself" in headline(report)) == (True, same)
+
+
+def test_a_provider_option_that_nothing_takes_is_named(check, tmp_path):
+    options = {"provider_options": {"use_tf32": 0}}
+    report = check(save_double(tmp_path / "m.onnx"), **options)
+    assert headline(report).endswith("--provider-option use_tf32 had no effect")
+    with pytest.raises(TwinrunError, match="no engine runs in it"):
+        check(double, **options)
+
+
+@pytest.mark.parametrize("form", ["zip", "gztar"])
+def test_inputs_in_an_archive(samples, tmp_path, form):
+    archive = shutil.make_archive(tmp_path / "kept", form, tmp_path, "samples")
+    report = twinrun.engine(double, baseline=lambda x: x + x, inputs=archive)
+    assert (report.passed, [frame.name for frame in report.engine.frames][-1]) == (True, "s5")
+    assert report.engine.frames[0].path.startswith(archive)
