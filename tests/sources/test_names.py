@@ -226,3 +226,18 @@ def test_sglang_dumps_pair_without_their_index_and_keep_its_order(tmp_path):
     assert [row.name for row in report.rows] == [
         f"step=0___rank=0___name={name}" for name in ("z", "a.b:k", "z#2", "n")
     ]
+
+
+def test_sglangs_time_stamped_folders_pair_in_the_order_of_time(tmp_path):
+    for value, stamp in enumerate(("20260102_090000_123456", "20260102_100000_000001")):
+        write_npy(tmp_path / f"dump_{stamp}/dump_index=1___name=x.npy", np.array(value))
+    assert lists_of(tmp_path) == {"dump/name=x": 0, "dump#2/name=x": 1}
+
+
+def test_an_index_that_a_whole_file_has_outlived_is_skipped(tmp_path):
+    index = write_shards(tmp_path / "m", "x", "y")
+    for shard in index.parent.glob("model-*"):
+        shard.unlink()
+    save_file({"x": A}, index.with_name("model.safetensors"))
+    assert lists_of(index.parent) == {"model:x": A.tolist()}
+    assert [item.name for item in collect(index.parent).skipped] == [index.name]

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,11 +19,25 @@ from twinrun.sources.values.stored import ViewLayout
 from twinrun.tensors.dtypes import Array, dtype_name
 from twinrun.tensors.tensor import Tensor, Values
 
+_NOT_A_TENSOR = (
+    "it is not one ONNX tensor: it may be a model, a sequence or an optional value. "
+    "Save each tensor with onnx.save_tensor, or use --exclude."
+)
+
 
 def read(file: InputFile) -> list[Entry]:
+    limits.PROTOBUF_BYTES.check(file.source.size)
+    data = file.source.read(0, file.source.size)
+    try:
+        return _read_tensor(file, data)
+    except Refusal:
+        if _is_another_value(data):
+            raise Refusal(_NOT_A_TENSOR) from None
+        raise
+
+
+def _read_tensor(file: InputFile, data: bytes) -> list[Entry]:
     source = file.source
-    limits.PROTOBUF_BYTES.check(source.size)
-    data = source.read(0, source.size)
     onnx, proto = _parse(data)
     shape = limits.checked_shape(list(proto.dims))
     if proto.data_type == onnx.TensorProto.STRING:
@@ -60,28 +75,24 @@ def _parse(data: bytes) -> tuple[Any, Any]:
     try:
         proto.ParseFromString(data)
     except DecodeError:
-        others = (onnx.OptionalProto, onnx.SequenceProto, onnx.MapProto, onnx.ModelProto)
-        if not any(_parses(kind(), data) for kind in others):
-            raise damaged("it is cut short, damaged, or not an ONNX tensor") from None
-        proto.Clear()
+        raise damaged("it is cut short, damaged, or not an ONNX tensor") from None
     # Protobuf has no signature: models, sequences and optionals often parse as tensors.
     known = proto.data_type in onnx.helper.get_all_tensor_dtypes()
     if not known or proto.HasField("segment") or len(UnknownFieldSet(proto)):
-        raise Refusal(
-            "it is not one ONNX tensor: it may be a model, a sequence or an optional value. "
-            "Save each tensor with onnx.save_tensor, or use --exclude."
-        )
+        raise Refusal(_NOT_A_TENSOR)
     return onnx, proto
 
 
-def _parses(message: Any, data: bytes) -> bool:
+def _is_another_value(data: bytes) -> bool:
+    import onnx
     from google.protobuf.message import DecodeError
+    from google.protobuf.unknown_fields import UnknownFieldSet
 
-    try:
-        message.ParseFromString(data)
-    except DecodeError:
-        return False
-    return True
+    for kind in (onnx.OptionalProto, onnx.SequenceProto, onnx.MapProto, onnx.ModelProto):
+        with suppress(DecodeError):
+            if not len(UnknownFieldSet(kind.FromString(data))):
+                return True
+    return False
 
 
 def _to_array(onnx: Any, proto: Any) -> Array:
