@@ -8,6 +8,7 @@ from twinrun.base.ordering import natural_key
 from twinrun.sources import collect
 from twinrun.sources.entries import Refusal
 from twinrun.sources.formats.safetensors import safetensors_bytes
+from twinrun.tensors.dtypes import STRING
 from twinrun.tensors.tensor import Collection
 
 FULL_SUFFIX = ".safetensors"
@@ -15,7 +16,8 @@ FULL_SUFFIX = ".safetensors"
 
 def full_baseline_bytes(run: Collection) -> bytes:
     _require_readable(run)
-    ordered = sorted(run.tensors, key=lambda tensor: natural_key(tensor.name))
+    numeric = (tensor for tensor in run.tensors if tensor.dtype != STRING)
+    ordered = sorted(numeric, key=lambda tensor: natural_key(tensor.name))
     try:
         return safetensors_bytes({tensor.name: tensor for tensor in ordered})
     except Refusal as refusal:

@@ -53,6 +53,7 @@ _POLYGRAPHY = rb'\s*(\{\s*"lst"\s*:|[\[{].*"(array|tensor)":\s*"(k05VTVBZ|UEsD|\
 
 _DISTRIBUTED = rb"\x80.{1,16}torch\.distributed\.checkpoint\.metadata.{1,4}Metadata"
 _ANSWERS = rb'(\xef\xbb\xbf)?\s*[\[{].*"(choices|custom_id)"\s*:'
+_PROSE = (".txt", ".log", ".out", ".err", ".md")
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 ARCHIVE_SUFFIXES = (".zip", *_TARS)
 
@@ -94,6 +95,11 @@ OTHERS = (
 )
 ON_REQUEST = (
     Format("generations", "generations:read", (), _ANSWERS, edition=2, needs_naming=True),
+    Format("json", "tables.trees:read_json", (".json",), by_suffix=ANY, edition=2),
+    Format("jsonl", "tables.trees:read_lines", (".jsonl", ".ndjson"), by_suffix=ANY, edition=2),
+    Format("csv", "tables.columns:read_delimited", (".csv", ".tsv"), by_suffix=ANY, edition=2),
+    Format("parquet", "tables.columns:read_parquet", (".parquet",), by_suffix=ANY, edition=2),
+    Format("text", "tables.prose:read", _PROSE, by_suffix=ANY, edition=2),
 )
 """Tables and text. They are read when given directly, and otherwise by `with_rows_of`."""
 TABLES_AND_TEXT = tuple(known for known in ON_REQUEST if not known.needs_naming)
