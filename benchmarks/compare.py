@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import save_file
 
 import twinrun
 from benchmarks.chunks import write_runs
@@ -31,6 +32,30 @@ def write_huge_pair(folder):
             for _ in range(100):
                 values.tofile(file)
     os.sync()
+
+
+def write_many_rules(folder):
+    """4,000 small tensors of unlike noise, and the contract that calibrate writes for them."""
+    random = np.random.default_rng(0)
+    parts = ("q", "k", "v", "o", "up", "gate", "down", "norm")
+    names = [f"layers.{layer}.{part}" for layer in range(500) for part in parts]
+    scales = 10 ** random.uniform(-7, -3, len(names))
+    signal = random.standard_normal((len(names), 1024))
+    for run in range(4):
+        noisy = signal + scales[:, None] * random.standard_normal(signal.shape)
+        save_file(dict(zip(names, noisy, strict=True)), folder / f"many{run}.safetensors")
+    runs = [f"many{run}.safetensors" for run in range(4)]
+    run_process([*TWINRUN, "calibrate", *runs, "-o", "many.toml"], cwd=folder)
+    return (folder / "many.toml").read_text().count("[[rule]]")
+
+
+def many_rules_row(folder):
+    rules = write_many_rules(folder)
+    compare = [*TWINRUN, "compare", "many0.safetensors", "many1.safetensors"]
+    commands = {"many": [*compare, "--contract", "many.toml"], "one": [*compare, "--relative-l2=1"]}
+    many, one = (cost.cpu for cost in interleaved_costs(commands, cwd=folder).values())
+    label = f"CPU time of 4,000 tensors under {rules:,} rules, beside one rule"
+    return [label, f"{many / one:.2f}x", "at most 1.3x"]
 
 
 def main(folder):
@@ -67,6 +92,7 @@ def main(folder):
         [
             ["faster than the torch script", f"{script / ours:.1f}x", "at least 10x"],
             ["time beside diff -r", f"{large / diff:.2f}x", "at most 1.5x"],
+            many_rules_row(folder),
             ["peak memory", f"{peak:.0f} MiB", "at most 150 MiB"],
         ],
     )

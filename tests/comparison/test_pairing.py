@@ -108,3 +108,20 @@ def test_two_names_for_the_same_values_get_a_warning(runs):
         assert "the same files or the same memory" in twinrun.compare(*sides).warnings[0]
     assert not twinrun.compare(X, X.clone()).warnings
     assert not twinrun.compare(a / "x.pt", X).warnings
+
+
+def test_only_a_file_given_directly_lends_its_name_and_only_to_arrays(runs):
+    a, b = runs
+    torch.save({"x": X}, a / "old.pt")
+    torch.save({"x": X}, b / "new.pt")
+    expected = {"new:x": "missing", "old:x": "missing"}
+    assert statuses(a / "old.pt", b) == statuses(a, b / "new.pt") == expected
+
+
+def test_an_unreadable_file_hides_rows_on_either_side_and_one_bad_tensor_hides_none(runs):
+    a, b = runs
+    torch.save({"x": X, "y": X}, a / "f.pt")
+    (b / "f.pt").write_bytes(b"")
+    assert statuses(a, b) == statuses(b, a) == {"f": "error"}
+    torch.save({"x": X.to("meta")}, b / "f.pt")
+    assert statuses(a, b) == {"f:x": "error", "f:y": "missing"}

@@ -6,7 +6,8 @@ import pytest
 
 import twinrun
 from twinrun.base.errors import TwinrunError
-from twinrun.contract import Rule, load_contract, make_criteria
+from twinrun.contract import Rule, load_contract, make_criteria, matches
+from twinrun.contract.globs import GlobIndex
 
 TOML = '[[rule]]\nmatch = "*a"\natol = 1e-3\n\n[[rule]]\nmatch = "b"\nrmse = 2\n'
 JSON = '{"rule": [\n{"match": "*a", "atol": 0.001},\n{"match": "b", "rmse": 2.0}]}'
@@ -120,3 +121,37 @@ def test_a_report_with_no_limits_or_no_scope_is_a_contract_too():
 def test_a_stored_contract_keeps_its_digest():
     contract = load_contract(Path(__file__).parents[1] / "samples/contract-v1.toml")
     assert contract.sha256 == "274dfabb09223fcf9d178a45035075d08c47cfa430d5052baeb8f6893f5289a9"
+
+
+def test_the_index_of_many_globs_finds_what_trying_each_would():
+    random = np.random.default_rng(0)
+
+    def texts(letters, count):
+        return ["".join(random.choice(list(letters), random.integers(7))) for _ in range(count)]
+
+    globs = texts("aab1**?[[]]!-", 600)
+    index = GlobIndex(globs)
+    for name in [*texts("aab1[]!-*", 200), *globs[:50]]:
+        assert index.fitting(name) == [at for at, glob in enumerate(globs) if matches(name, glob)]
+
+
+def test_judge_options_become_rules_with_the_globs_first():
+    rules = make_criteria(judge=["image", "*a=b*=mask"], atol=1).contract.rules
+    assert rules == (Rule(match="*a=b*", judge="mask"), Rule(judge="image", atol=1))
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"judge": "logit"}, "Did you mean 'logits'"),
+        ({"judge": ["mask", "image"]}, "both mask and image"),
+        ({"judge": "mask", "contract": {"scope": "x"}}, "both given"),
+        ({"contract": {"rule": [{"kl_max": 1}]}}, 'kl_max goes with judge = "logits" or'),
+        ({"contract": {"rule": [{"judge": "mask", "axes": "HW"}]}}, 'goes with judge = "image"'),
+        ({"contract": {"rule": [{"judge": "logits", "kl_max": float("inf")}]}}, "must be finite"),
+        ({"contract": {"rule": [{"reference_factor": 0}]}}, "reference_factor"),
+    ],
+)
+def test_a_key_that_would_be_ignored_is_refused(options, complaint):
+    with pytest.raises(TwinrunError, match=complaint):
+        make_criteria(**options)

@@ -1,6 +1,7 @@
 """Which pairs `include` and `exclude` leave, and the globs and rules that fit none."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from posixpath import splitext
 
 from twinrun.base.errors import TwinrunError
@@ -10,10 +11,14 @@ from twinrun.contract import Caution, Criteria, matches, may_match_inside
 
 def selected_pairs(pairs: list[Pair], criteria: Criteria) -> list[Pair]:
     """Apply `include` and `exclude`. Rules and includes must fit a row, or a typo would pass."""
-    for number, rule in enumerate(criteria.contract.rules, 1):
+    unseen = dict(enumerate(criteria.contract.rules))
+    for pair in takewhile(lambda _: unseen, pairs):
+        for index in criteria.contract.rules_fitting(pair.name):
+            unseen.pop(index, None)
+    for index, rule in unseen.items():
         if not any(_fits(pair, rule.match) for pair in pairs):
             raise TwinrunError(
-                f"rule {number} of the contract (match = '{rule.match}') fits no row. Rows are "
+                f"rule {index + 1} of the contract (match = '{rule.match}') fits no row. Rows are "
                 f"named like {_examples(pairs)}. Fix the pattern, or remove the rule."
             )
     for glob in criteria.include:

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,12 +15,18 @@ from twinrun.base.documents import Document
 from twinrun.base.errors import TwinrunError
 from twinrun.contract.classic import SECTIONS, ClassicContract
 from twinrun.contract.detections import DetectionRule
+from twinrun.contract.globs import GlobIndex
+from twinrun.contract.globs import matches as matches
+from twinrun.contract.globs import may_match_inside as may_match_inside
 from twinrun.contract.maps import MapEntry
 from twinrun.contract.rules import Rule as Rule
 from twinrun.contract.table import Table
 
+_FEW_RULES = 8
+"""Up to so many are quicker to try in turn than to look up."""
 
-class Contract(Table, frozen=True):
+
+class Contract(Table, frozen=True, dict=True):
     version: Literal[1] = 1
     scope: str | None = None
     rules: tuple[Rule, ...] = msgspec.field(default=(), name="rule")
@@ -48,7 +54,16 @@ class Contract(Table, frozen=True):
         return self.rule_at(self.rule_index(name))
 
     def rule_index(self, name: str) -> int | None:
-        return next((i for i, rule in enumerate(self.rules) if matches(name, rule.match)), None)
+        return next(iter(self.rules_fitting(name)), None)
+
+    def rules_fitting(self, name: str) -> Iterable[int]:
+        if len(self.rules) > _FEW_RULES:
+            return self._globs.fitting(name)
+        return (index for index, rule in enumerate(self.rules) if matches(name, rule.match))
+
+    @cached_property
+    def _globs(self) -> GlobIndex:
+        return GlobIndex([rule.match for rule in self.rules])
 
     def rule_at(self, index: int | None) -> Rule:
         return EXACT if index is None else self.rules[index]
@@ -178,13 +193,3 @@ def _load(source: ContractLike) -> tuple[Contract, list[Caution]]:
         rules = tuple(Document(rule, document.source).convert(Rule) for rule in classic.rules())
         return Contract(scope=classic.scope, rules=rules), cautions
     return document.convert(Contract), cautions
-
-
-def matches(name: str, glob: str) -> bool:
-    """Shell-style matching in which `*` crosses every separator. A name always fits itself."""
-    return name == glob or fnmatchcase(name, glob)
-
-
-def may_match_inside(stem: str, glob: str) -> bool:
-    """Whether some key of the file `stem` could make a name that fits."""
-    return any(fnmatchcase(f"{stem}:", glob[:end]) for end in range(1, len(glob) + 1))

@@ -1,6 +1,7 @@
 """`[[rule]]`: the limits, or the judge, for the rows that fit a glob."""
 
 import math
+from functools import cached_property
 from typing import Annotated, Literal
 
 import msgspec
@@ -59,7 +60,7 @@ class Rescale(Table, frozen=True):
         return low % 1 == high % 1 == 0 and high - low > 2
 
 
-class Rule(Table, frozen=True):
+class Rule(Table, frozen=True, dict=True):
     match: str = "*"
     kind: str | None = None
     atol: Limit | None = None
@@ -91,8 +92,8 @@ class Rule(Table, frozen=True):
             raise ValueError(
                 f"there is no judge '{self.judge}'. {table}{suggestion(self.judge, JUDGES)}"
             )
-        for key in self.__struct_fields__:
-            if isinstance(value := getattr(self, key), float) and not math.isfinite(value):
+        for key, value in msgspec.structs.asdict(self).items():
+            if isinstance(value, float) and not math.isfinite(value):
                 raise ValueError(f"{key} must be finite; to show without judging, use gate = false")
         for key in _JUDGES_KEYS:
             if getattr(self, key) is not None and key not in JUDGES.get(self.judge or "", ()):
@@ -101,7 +102,7 @@ class Rule(Table, frozen=True):
         if self.finite and self.equal_nan:
             raise ValueError("finite forbids the NaNs that equal_nan allows; keep one of the two")
 
-    @property
+    @cached_property
     def limits(self) -> dict[str, float]:
         """The limits on the raw difference. With none and no judge, values must be equal."""
         judges_own = JUDGES.get(self.judge or "", ())

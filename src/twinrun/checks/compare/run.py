@@ -109,7 +109,7 @@ def _share_their_memory(baseline: Collection, candidate: Collection) -> bool:
         ]
         for side in (baseline, candidate)
     )
-    return left == right and None not in left
+    return bool(left) and left == right and None not in left
 
 
 def _as_path(source: object) -> Path | None:
