@@ -288,3 +288,10 @@ def test_any_one_change_either_does_not_pass_or_is_named_in_the_first_line(all_f
         report = twinrun.compare("old", "new", all_files=all_files)
         assert not report.passed or key.partition(".")[0] in first_line(report), key
         shutil.rmtree("new")
+
+
+def test_two_runs_of_text_alone_are_not_taken_for_one():
+    for run in "ab":
+        os.remove(f"{run}/mean.npy")
+    write("answer.dat", "Paris", "Paris")
+    assert twinrun.compare("a", "b", all_files=True).caveats == []

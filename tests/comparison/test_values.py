@@ -10,7 +10,10 @@ import pytest
 import torch
 
 import twinrun
+from twinrun.comparison.compare import compare_collections
 from twinrun.comparison.metrics import block
+from twinrun.contract import Criteria
+from twinrun.sources import collect
 
 NAN, INF = math.nan, math.inf
 LEVELS = {"from": [0, 255], "to": [-1, 1]}
@@ -246,3 +249,12 @@ def test_a_modulus_beyond_float64_does_not_lift_the_limit(rule, passes):
 def test_the_smallest_difference_breaks_a_limit_of_zero():
     tiny = np.full(1, np.finfo(np.longdouble).smallest_subnormal)
     assert twinrun.compare(tiny * 0, tiny, max_abs=0).verdict == "fail"
+
+
+def test_nans_are_counted_on_each_side_and_the_caller_may_take_them_as_equal():
+    old, new = np.array([np.nan, np.nan, 1, 1]), np.array([np.nan, 1, np.nan, np.nan])
+    (row,) = twinrun.compare(old, new).rows
+    assert (row.baseline_nans, row.candidate_nans, row.broken[0].measured) == (2, 3, 4)
+    sides = collect(old), collect(old.copy())
+    assert compare_collections(*sides, Criteria()).verdict == "fail"
+    assert compare_collections(*sides, Criteria(equal_nan=True)).verdict == "pass"

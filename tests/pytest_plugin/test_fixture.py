@@ -134,3 +134,31 @@ def test_what_cannot_be_read_back_is_not_stored(checker, tmp_path, run, complain
     with pytest.raises(TwinrunError, match=complaint):
         checker(update=True).check(run, full=True)
     assert not (tmp_path / "twinrun_baselines").exists()
+
+
+def test_a_judge_or_a_reference_stores_every_value(checker):
+    logits = np.random.default_rng(0).standard_normal((4, 50))
+    checker(update=True).check(logits, judge="logits")
+    assert checker().check(logits + 7, judge="logits").rows[0].baseline_format == "safetensors"
+    with pytest.raises(AssertionError, match="top"):
+        checker().check(logits[::-1], judge="logits")
+
+    checker(update=True).check(VALUES + 1e-4, reference=VALUES)
+    assert checker().check(VALUES - 2e-4, reference=VALUES).passed
+    with pytest.raises(AssertionError, match="10x the baseline's error"):
+        checker().check(VALUES + 1e-3, reference=VALUES)
+
+
+def test_strings_are_held_by_a_snapshot_and_named_beside_a_full_baseline(checker):
+    old, new = ({"x": VALUES, "words": np.array(["a", word])} for word in "bc")
+    checker(update=True).check(old)
+    with pytest.raises(AssertionError, match="first at words"):
+        checker().check(new)
+    checker(update=True).check(old, full=True)
+    assert checker().check(new, full=True).caveats == ["words was not compared"]
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_rename_applies_to_the_candidate(checker, full):
+    checker(update=True).check({"x": VALUES}, full=full)
+    assert checker().check({"compiled.x": VALUES}, full=full, rename={"compiled.{k}": "{k}"}).passed
