@@ -1,8 +1,9 @@
-"""Virtual environments for programs whose requirements clash with ours, made once and kept."""
+"""Environments for programs whose requirements clash with ours, made once and kept."""
 
 import fcntl
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,18 +13,38 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "twin
 # Under NumPy 2 this Triton's Python backend returns empty outputs.
 TRITON = ("nvidia-pytriton==0.7.0", "onnxruntime", "numpy<2")
 MLSERVER = ("mlserver==1.7.1",)
+LLAMA_CPP = ("llama.cpp=*=cpu*",)
 
 
 def environment(requirements):
     """The folder of a virtual environment that holds `requirements`."""
+
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        pip = [folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile"]
+        subprocess.run([*pip, *requirements], check=True)
+
+    return _made_once(requirements, install)
+
+
+def conda_environment(requirements):
+    """The same, from conda-forge. It needs micromamba."""
+
+    def install(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        create = ["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge"]
+        subprocess.run([*create, "--prefix", folder, *requirements], check=True)
+
+    return _made_once(requirements, install)
+
+
+def _made_once(requirements, install):
     key = hashlib.sha256(repr((sys.version, sys.base_prefix, requirements)).encode()).hexdigest()
     folder = CACHE / f"{requirements[0].partition('=')[0]}-{key[:8]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "complete").exists():
-            subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-            pip = [folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile"]
-            subprocess.run([*pip, *requirements], check=True)
+            install(folder)
             (folder / "complete").touch()
     return folder

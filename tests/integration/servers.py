@@ -1,4 +1,4 @@
-"""Real KServe v2 servers, on loopback only.
+"""Real inference servers, on loopback only.
 
 To serve a Triton repository on ports 8000 and 8001: python -m tests.integration.servers FOLDER
 """
@@ -17,7 +17,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.integration.environments import MLSERVER, TRITON, environment
+from tests.integration.environments import (
+    LLAMA_CPP,
+    MLSERVER,
+    TRITON,
+    conda_environment,
+    environment,
+)
 
 LOOPBACK = "127.0.0.1"
 START_LIMIT = 180
@@ -68,7 +74,7 @@ def triton(repository, ports=None):
         "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
     }
-    return _serving(command, variables, repository, ports, ["health"])
+    return _serving(command, variables, repository, ports, ["v2/health/ready"])
 
 
 def mlserver(folder):
@@ -83,8 +89,19 @@ def mlserver(folder):
         "parallel_workers": 0,
     }
     (folder / "settings.json").write_text(json.dumps(settings))
-    models = [f"models/{path.parent.name}" for path in folder.glob("*/model-settings.json")]
+    models = [
+        f"v2/models/{path.parent.name}/ready" for path in folder.glob("*/model-settings.json")
+    ]
     return _serving([venv / "bin/mlserver", "start", folder], {}, folder, ports, models)
+
+
+def llama_server(arguments, folder):
+    """Start llama.cpp's server with these arguments, but on a free port."""
+    port, _ = _free_ports()
+    program = conda_environment(LLAMA_CPP) / "bin/llama-server"
+    # One thread: its threads spin while they wait, and other tests share the cores.
+    command = [program, *arguments, "--host", LOOPBACK, "--port", str(port), "--threads", "1"]
+    return _serving(command, {}, folder, (port, port), ["health"])
 
 
 @contextmanager
@@ -116,7 +133,7 @@ def _is_ready(server, part):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         socket.create_connection((LOOPBACK, server.grpc_port), 5).close()
-        direct.open(f"http://{LOOPBACK}:{server.http_port}/v2/{part}/ready", timeout=5).close()
+        direct.open(f"http://{LOOPBACK}:{server.http_port}/{part}", timeout=5).close()
     except OSError:
         return False
     return True

@@ -1,10 +1,12 @@
 """Builds that differ in precision or in names, and what to run once they disagree."""
 
+import shlex
 import shutil
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+from PIL import Image
 
 import twinrun
 from tests.checks.engine.engines import double, save_double, verdicts
@@ -134,3 +136,19 @@ def test_inputs_in_an_archive(samples, tmp_path, form):
     report = twinrun.engine(double, baseline=lambda x: x + x, inputs=archive)
     assert (report.passed, [frame.name for frame in report.engine.frames][-1]) == (True, "s5")
     assert report.engine.frames[0].path.startswith(archive)
+
+
+def test_the_locate_command_pastes_back(cli, tmp_path):
+    ports = [[(name, SINGLE, ["n", 3, 4, 2])] for name in "xy"]
+    for name, operation in (("old one", "Relu"), ("new", "Abs")):
+        node = helper.make_node(operation, ["x"], ["y"], name="activation")
+        save_graph(tmp_path / f"{name}.onnx", [node], *ports)
+    (tmp_path / "my photos").mkdir()
+    for number, level in enumerate([255, 0, 100]):
+        Image.new("RGB", (9, 7), (level,) * 3).save(tmp_path / f"my photos/{number}.png")
+    engines = ("new.onnx", "--baseline", "old one.onnx")
+    result = cli("engine", *engines, "--inputs", "my photos", "--size", "4x2", "--mean", "0.5")
+    program, *arguments = shlex.split(result.stdout.splitlines()[-1])
+    assert (result.returncode, program, arguments[-2:]) == (1, "twinrun", ["--frames", "1"])
+    located = cli(*arguments)
+    assert (located.returncode, "activation" in located.stdout) == (1, True), located.stderr
