@@ -4,6 +4,7 @@ from typing import Literal
 
 from twinrun.contract.table import Share, Table
 
+MIN_IOU, MAX_SCORE_DELTA = 0.9, 0.05
 _SEPARATE_KEYS = ("boxes", "box_format", "logits", "activation", "scores", "classes")
 
 
@@ -15,8 +16,8 @@ class DetectionRule(Table, frozen=True):
     scores: str | None = None
     classes: str | None = None
     min_score: Share = 0.5
-    min_iou: Share = 0.9
-    max_score_delta: Share = 0.05
+    min_iou: Share = MIN_IOU
+    max_score_delta: Share = MAX_SCORE_DELTA
     gate: bool = True
     background: Literal["first", "last"] | None = None
     """The class that means no object, under softmax. None is the last."""

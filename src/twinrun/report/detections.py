@@ -68,6 +68,8 @@ class FrameDetections(Struct, kw_only=True):
     only_reordered: bool = False
     """The two sides hold exactly the same rows, in another order."""
     gate: bool = True
+    widened: dict[str, float] = field(default_factory=dict)
+    """The limits that the baseline's own error against a reference loosened."""
     fault: str | None = None
     """Why the image fails with no objects compared: a NaN, say, or an output on one side only."""
     error: str | None = None

@@ -1,6 +1,7 @@
 """Pictures and video, judged by the SSIM of each frame."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -16,6 +17,8 @@ from twinrun.tensors.dtypes import Array
 from twinrun.tensors.tensor import Tensor
 
 _WINDOW = 7
+_AXES = re.compile(r"C?HN*T*W")
+"""In alphabetical order."""
 _CHANNELS = (3, 4, 1)
 """The sizes of a channel axis, the likeliest first."""
 
@@ -66,10 +69,11 @@ class ImageJudge(SimilarityJudge):
                 f"one side is {old.dtype} and the other {new.dtype}, so their levels have "
                 "different scales. Save both in one type."
             )
-        axes = rule.axes or _likely_axes(old.shape)
-        if len(axes) != len(old.shape):
+        axes = _likely_axes(old.shape) if rule.axes is None else rule.axes.upper()
+        if len(axes) != len(old.shape) or not _AXES.fullmatch("".join(sorted(axes))):
             raise UnreadableError(
-                f"axes = '{axes}' does not fit the shape {list(old.shape)}. Give a letter an axis."
+                f"axes = '{axes}' does not fit the shape {list(old.shape)}. Give each axis a "
+                "letter: H and W, C for the channels, and N or T for those that count frames."
             )
         if min(old.shape[axes.index("H")], old.shape[axes.index("W")]) < _WINDOW:
             step = f"It was read as {axes}; to read it otherwise, set axes in the rule. "

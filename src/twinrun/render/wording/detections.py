@@ -54,6 +54,9 @@ def detection_lines(
         yield Facts(
             [Fact("objects", object_counts(compared)), Fact("raw", raw_difference(compared))]
         )
+    if widened := next((frame.widened for frame in frames if frame.widened), None):
+        limits = ", ".join(f"{key} {figure(limit)}" for key, limit in widened.items())
+        yield f"loosened by the baseline's own error against the reference: {limits}"
     if detections_verdict(frames) == "inconclusive":
         yield Advice("Choose images with objects in them, or check activation and min_score.")
     yield from change_lines(frames, most)
@@ -119,7 +122,7 @@ def change_lines(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) 
     if shown := changes[: max(most - len(troubles), 0)]:
         yield Table([(frame.name, *_cells(match)) for frame, match in shown])
     if (hidden := len(troubles) + len(changes) - most) > 0:
-        yield More(f"and {hidden:,} more; --json and --html list them all", anchor="detections")
+        yield More(f"and {hidden:,} more", anchor="detections", elsewhere=True)
 
 
 def _cells(match: ObjectMatch) -> Iterator[str]:

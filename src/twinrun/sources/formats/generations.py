@@ -23,7 +23,6 @@ from twinrun.tensors.tensor import Tensor
 MASKED = -9999.0
 """Servers write this, or less, for a log-probability that they did not measure."""
 _Byte = Annotated[int, Meta(ge=0, le=255)]
-_LOG = re.compile(rb'"(choices|custom_id)"\s*:')
 _RANDOM_ID = re.compile(r"(chatcmpl-|cmpl-)?[0-9A-Za-z-]{24,}")
 _BETWEEN_RECORDS = re.compile(r"\s*")
 _TOKEN_ID = re.compile(r"token_id:(\d+)")
@@ -57,16 +56,9 @@ def unpack(array: Array) -> Answer:
     return msgspec.json.decode(array.tobytes(), type=Answer)
 
 
-def is_log(head: bytes) -> bool:
-    return bool(_LOG.search(head))
-
-
 def read(file: InputFile) -> list[Entry]:
     """One entry an answer, under its request's id; or `prompt-N`, where the server made the ids."""
-    try:
-        records = list(_records(file.source.stream().read().decode("utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise damaged(f"it is not UTF-8, at byte {error.start:,}") from None
+    records = list(_records(file.source.text()))
     if not records:
         raise Refusal("it holds no answers. Check that the job finished.")
     keys = _keys(records)

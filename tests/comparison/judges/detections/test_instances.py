@@ -103,3 +103,16 @@ def test_objects_that_cross_the_threshold_together_are_in_the_first_line(falling
     assert report.passed
     assert words in headline
     assert ("min_score" in headline) == bool(words)
+
+
+def test_a_reference_loosens_only_the_default_limits():
+    def scored(score):
+        return instances() | {"scores": np.array([score, 0.8, 0.1])}
+
+    def verdict(score, **limits):
+        table = {"detections": DECODED | limits}
+        options = {"contract": table, "reference": scored(0.9), "exclude": "masks"}
+        return twinrun.compare(scored(0.94), scored(score), **options).verdict
+
+    assert (verdict(0.86), verdict(0.7)) == ("pass", "fail")
+    assert verdict(0.86, max_score_delta=0.06) == "fail"

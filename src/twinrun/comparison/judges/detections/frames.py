@@ -20,12 +20,14 @@ from twinrun.report.detections import FrameDetections
 from twinrun.tensors.dtypes import Array
 
 
-def compare_group(group: Group, rule: DetectionRule) -> list[FrameDetections]:
+def compare_group(
+    group: Group, rule: DetectionRule, sides: tuple[str, str] = ("baseline", "candidate")
+) -> list[FrameDetections]:
     name = group.name or "image"
     try:
         if fault := _one_sided(group):
             return [FrameDetections(name=name, fault=fault)]
-        old, new = (_outputs(group, side, rule) for side in ("baseline", "candidate"))
+        old, new = (_outputs(group, side, rule) for side in sides)
         if fault := _unlike(old, new, rule):
             return [FrameDetections(name=name, fault=fault)]
         images = zip(_image_names(group.name, old), old, new, strict=True)

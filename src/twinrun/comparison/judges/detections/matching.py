@@ -67,8 +67,10 @@ def assign(old: Predictions, new: Predictions, rule: DetectionRule) -> tuple[Arr
                 old.scores[rows[band], None],
                 old.classes[rows[band], None] == classes,
             )
-            apart = np.maximum(np.abs(before), np.abs(after))
-            np.add(box_cost, np.where(same_class, np.abs(before - after), apart), out=cost[band])
+            distance = np.maximum(np.abs(before), np.abs(after), out=cost[band])
+            left, right = np.divmod(np.flatnonzero(same_class), len(columns))
+            distance[left, right] = np.abs(before[left, 0] - after[right])
+            distance += box_cost
         chosen = _cheapest(cost)
     else:
         chosen = _cheapest_lazily(old, new, rows, columns, cost)
