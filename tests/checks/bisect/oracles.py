@@ -4,7 +4,8 @@ import random
 from dataclasses import dataclass, field, replace
 
 from twinrun.checks.bisect.history import BARE, BARE_AGAIN, Tally
-from twinrun.checks.bisect.search import Answer, Question, next_step
+from twinrun.checks.bisect.question import Answer, Question
+from twinrun.checks.bisect.search import next_step
 from twinrun.launching.controls import catalogue
 
 EVERY_CANDIDATE = tuple(

@@ -4,7 +4,8 @@ import pytest
 
 from tests.checks.bisect.oracles import EVERY_CANDIDATE, Job, flaky_searches, search
 from twinrun.checks.bisect.history import BARE, BARE_AGAIN, Flakiness, SearchTrial, Tally
-from twinrun.checks.bisect.search import Question, Step, next_step
+from twinrun.checks.bisect.question import Question, Step
+from twinrun.checks.bisect.search import next_step
 
 LETTERS = tuple("abcdef")
 

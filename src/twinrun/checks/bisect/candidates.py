@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
 
-from twinrun.checks.bisect.search import Question
+from twinrun.checks.bisect.question import Question
 from twinrun.launching.controls import Control, catalogue
 from twinrun.launching.controls.receipts import NEEDS, Receipt, why_idle
 from twinrun.launching.journal import EDITION

@@ -2,7 +2,7 @@
 
 import shlex
 
-from twinrun.checks.bisect.search import Answer
+from twinrun.checks.bisect.question import Answer
 from twinrun.checks.bisect.trials import Trials, stage_spec
 from twinrun.launching.controls import catalogue
 from twinrun.launching.controls.injection import control_variables

@@ -10,8 +10,9 @@ from twinrun.checks.bisect.cure import describe_cure
 from twinrun.checks.bisect.history import BARE
 from twinrun.checks.bisect.leads import leads, set_aside, trace_command
 from twinrun.checks.bisect.plans import Plan
+from twinrun.checks.bisect.question import Answer, Question
 from twinrun.checks.bisect.request import DEFAULT_LAUNCHES
-from twinrun.checks.bisect.search import Answer, Question, next_step
+from twinrun.checks.bisect.search import next_step
 from twinrun.checks.bisect.suspects import choose_suspects
 from twinrun.checks.bisect.trials import Trials
 from twinrun.launching.session import open_session

@@ -5,10 +5,8 @@ the history cannot answer. A disagreement is proof, and an agreement only a samp
 launch refutes an agreement, the replay simply takes another path, and nothing needs undoing.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from itertools import accumulate
-from typing import Literal
 
 from twinrun.checks.bisect.history import (
     BARE,
@@ -19,7 +17,8 @@ from twinrun.checks.bisect.history import (
     SearchTrial,
     Tally,
 )
-from twinrun.launching.journal import EDITION
+from twinrun.checks.bisect.question import Answer, Question, Step
+from twinrun.checks.bisect.replay import JobBroke, PlanReplay, Replay, Unanswered, without
 
 CONFIRMING_LUCK = 0.02
 """The chance of luck that a winner must get under, for a job that has always differed."""
@@ -43,62 +42,17 @@ _SPLIT_BY_ONES = 0.6
 """Where agreement takes one launch and disagreement two, the longer list is the cheaper guess."""
 
 
-@dataclass(frozen=True)
-class Question:
-    launches: int
-    """How many must agree before the job, or its cure, is called repeatable."""
-    budget: int
-    candidates: Controls = ()
-    """In order of preference."""
-    own: Controls = ()
-    """The user's candidates. Unlike the catalogue's, one may itself make launches differ."""
-    clashes: frozenset[frozenset[str]] = frozenset()
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
-    """Candidates held back until another, the value, breaks the job."""
-    stages: tuple[SearchTrial, ...] = ()
-    """A plan's stages. With any, the candidates are not used."""
-    suspects: Controls = ()
-    """Candidates that the evidence points to. Each is tried alone before the rest."""
-    edition: int = EDITION
-
-
-@dataclass(frozen=True)
-class Step:
-    """Bring the trial up to so many launches, stopping at a disagreement or a fault."""
-
-    trial: SearchTrial
-    launches: int
-
-
-@dataclass(frozen=True)
-class Answer:
-    reason: Literal["repeatable", "no_cure", "broken", "budget"]
-    winner: SearchTrial | None = None
-    """The trial whose agreement shows the cure, or that none is needed."""
-    breakers: Mapping[str, SearchTrial] = field(default_factory=dict)
-    """Controls that were set aside, each with the trial that it broke."""
-
-
-class _Unanswered(Exception):
-    def __init__(self, step: Step) -> None:
-        self.step = step
-
-
-class _JobBroke(Exception):
-    """The job has stopped working even without controls."""
-
-
 def next_step(question: Question, history: History, crashes: tuple[str, ...] = ()) -> Step | Answer:
     """`crashes` names the launches that crashed or timed out since the last one that did not."""
-    replay = (_PlanReplay if question.stages else _CatalogueReplay)(question, history)
+    replay = (PlanReplay if question.stages else CatalogueReplay)(question, history)
     try:
         answer = replay.answer()
         if not question.stages and answer.reason != "broken":
             replay.rule_out_outage(crashes)
         return answer
-    except _JobBroke:
+    except JobBroke:
         return Answer("broken")
-    except _Unanswered as unanswered:
+    except Unanswered as unanswered:
         trial, wanted = unanswered.step.trial, unanswered.step.launches
     left = question.budget - sum(tally.launches for tally in history.values())
     affordable = history.get(trial, Tally()).launches + left
@@ -107,75 +61,7 @@ def next_step(question: Question, history: History, crashes: tuple[str, ...] = (
     return Step(trial, min(wanted, affordable))
 
 
-class _Replay:
-    def __init__(self, question: Question, history: History) -> None:
-        self.question = question
-        self.history = history
-        self.breakers = {name: t for t, tally in history.items() for name in tally.blamed}
-
-    def run(self, trial: SearchTrial, launches: int) -> Tally:
-        tally = self.history.get(trial, Tally())
-        if tally.state == "agreeing" and tally.launches < launches:
-            raise _Unanswered(Step(trial, launches))
-        return tally
-
-    def rule_out_outage(self, crashes: tuple[str, ...]) -> None:
-        """The search blames controls for crashes, but every launch crashes when a queue is down."""
-        if any(
-            t.purpose == "outage" and tally.state == "broke" for t, tally in self.history.items()
-        ):
-            raise _JobBroke
-        if crashes:
-            self.run(SearchTrial((), "outage", after=crashes), 1)
-
-    def refuted(self, controls: Controls, within: Controls) -> bool:
-        """Whether these failed, or launches differed under more of the controls `within`.
-
-        A crash says nothing of fewer controls, since one control may demand another.
-        """
-        return any(
-            set(controls) <= set(trial.controls) <= set(within)
-            if tally.state == "differed"
-            else set(controls) == set(trial.controls)
-            for trial, tally in self.history.items()
-            if tally.state != "agreeing"
-        )
-
-    def drop_each(self, winner: SearchTrial, within: Controls) -> SearchTrial:
-        """Drop controls until no single one can go."""
-        for name in winner.controls:
-            fewer = _without(winner.controls, name)
-            if not self.refuted(fewer, within) and (smaller := self.prove(fewer)):
-                return self.drop_each(smaller, within)
-        return winner
-
-    def prove(self, controls: Controls) -> SearchTrial | None:
-        raise NotImplementedError
-
-
-class _PlanReplay(_Replay):
-    """The stages in order, and then the first repeatable one without each of its controls."""
-
-    def answer(self) -> Answer:
-        for stage in self.question.stages:
-            state = self.run(stage, self.question.launches).state
-            if state == "agreeing":
-                return Answer("repeatable", self.drop_each(stage, within=()), self.breakers)
-            if state == "broke" and not stage.controls:
-                return Answer("broken")
-        differed = any(tally.state == "differed" for tally in self.history.values())
-        return Answer("no_cure" if differed else "broken", breakers=self.breakers)
-
-    def prove(self, controls: Controls) -> SearchTrial | None:
-        trial = SearchTrial(controls, "drop")
-        return trial if self.run(trial, self.question.launches).state == "agreeing" else None
-
-    def refuted(self, controls: Controls, within: Controls) -> bool:
-        # A plan's control may itself make launches differ, so nothing is inferred.
-        return super().refuted(controls, within=controls)
-
-
-class _CatalogueReplay(_Replay):
+class CatalogueReplay(Replay):
     """No controls, then each suspect, then all at once, then halving to find what is needed."""
 
     def __init__(self, question: Question, history: History) -> None:
@@ -210,7 +96,7 @@ class _CatalogueReplay(_Replay):
 
     def recheck(self) -> None:
         if self.run(BARE_AGAIN, 2).state == "broke":
-            raise _JobBroke
+            raise JobBroke
 
     def bundles(self) -> Iterator[Controls]:
         """Sets to try whole. Where two controls clash, the earlier in the list gets in."""
@@ -219,7 +105,7 @@ class _CatalogueReplay(_Replay):
         for name in candidates:
             if any(name in pair for pair in self.question.clashes):
                 yield (name, *candidates)
-        built_in = _without(candidates, *own)
+        built_in = without(candidates, *own)
         yield built_in
         for name in own:
             yield (name, *built_in)
@@ -289,8 +175,8 @@ class _CatalogueReplay(_Replay):
         trial = SearchTrial(starts[min(places, key=lambda i: abs(shares[i] - split))])
         launches = self.history.get(trial, Tally()).launches
         if self.flakiness.agreements:
-            raise _Unanswered(Step(trial, max(launches, 1) + 3))
-        raise _Unanswered(Step(trial, max(launches + 1, 1 if by_ones else 2)))
+            raise Unanswered(Step(trial, max(launches, 1) + 3))
+        raise Unanswered(Step(trial, max(launches + 1, 1 if by_ones else 2)))
 
     def likelihoods(self, suspects: list[str | None], bundle: Controls) -> list[float]:
         """If a control is needed, each agreement without it was luck. None stands for no cure."""
@@ -319,11 +205,7 @@ class _CatalogueReplay(_Replay):
         for number in range(2, 8):
             trial = SearchTrial((), "recheck", f"no_controls_again_{number}")
             if self.run(trial, _SAMPLE).state == "broke":
-                raise _JobBroke
+                raise JobBroke
 
     def in_order(self, *names: str) -> Controls:
         return tuple(name for name in self.question.candidates if name in names)
-
-
-def _without(controls: Controls, *names: str) -> Controls:
-    return tuple(name for name in controls if name not in names)
