@@ -1,7 +1,9 @@
 """What a stage's verdict does not say, for the report's first line and its warnings."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from twinrun.contract import Caution
 from twinrun.launching.controls.receipts import ControlStatus, saw_the_job
@@ -40,12 +42,22 @@ def about_launches(
             "Check that the job had input",
         )
     ran = [launch for launch in launches if not launch.failure]
+    if options.stdout and ran and _prints_nan(ran[0].place.stdout):
+        yield Caution(
+            "the job printed NaN",
+            f"the job printed NaN, which equals any other NaN. See {ran[0].place.stdout}",
+        )
     if options.shuffle_listings and not all(saw_the_job(launch.receipts) for launch in ran):
         yield Caution(
             "listings may not have been shuffled",
             "--shuffle-listings acts through the probe, and the job left no receipt. "
             "It reaches Python 3.9+ that heeds PYTHONPATH",
         )
+
+
+def _prints_nan(path: Path) -> bool:
+    with path.open("rb") as lines:
+        return any(map(re.compile(rb"(?i)\bnan\b").search, lines))
 
 
 def about_hardware(pair: LaunchPair) -> Iterator[Caution]:

@@ -13,15 +13,16 @@ import numpy as np
 import xxhash
 
 from twinrun.base.errors import UnreadableError
+from twinrun.comparison.evidence import is_excluded, with_text_rows
 from twinrun.comparison.pairing import Pair
 from twinrun.comparison.selection import is_selected
-from twinrun.contract import Criteria
+from twinrun.contract import Criteria, make_criteria
 from twinrun.launching.backends.supervisor import REQUEST
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.seal import require_unchanged
 from twinrun.sources import collect
-from twinrun.tensors.tensor import Collection, Tensor
+from twinrun.tensors.tensor import Collection, Tensor, row_name
 
 _BLOCK = 1 << 16
 
@@ -49,7 +50,7 @@ def collect_outputs(launch: Launch, options: LaunchOptions) -> Collection:
 def _with_printed(found: Collection, path: Path) -> Collection:
     if not path.is_file() or not path.stat().st_size:
         return found
-    printed = collect(path)
+    printed = with_text_rows(collect(path), make_criteria(all_files=True))  # Bytes, if not text.
     stem = "<stdout>" if any(tensor.stem == "stdout" for tensor in found.tensors) else "stdout"
     return replace(
         found,
@@ -62,7 +63,7 @@ def _with_printed(found: Collection, path: Path) -> Collection:
 
 def judged_outputs(launch: Launch, criteria: Criteria, options: LaunchOptions) -> Collection:
     """Raises TwinrunError if they are no longer those that the launch left."""
-    found = collect_outputs(launch, options)
+    found = with_text_rows(collect_outputs(launch, options), criteria)
     require_unchanged(launch.place, _files_of(t for t in found.tensors if criteria.selects(t.name)))
     return found
 
@@ -101,9 +102,16 @@ def check_outputs(
         digest.hexdigest(),
         status,
         has_nans=bool(problem),
-        unjudged={s.name: _digest(s.content) for s in found.skipped if criteria.selects(s.name)},
+        unjudged=_unjudged(found, criteria),
         only_numbers=bool(arrays) and not any(tensor.size for tensor in arrays),
     )
+
+
+def _unjudged(found: Collection, criteria: Criteria) -> dict[str, str | None]:
+    digests = {item.name: item.text or _digest(item.content) for item in found.skipped}
+    for path, stem in {tensor.path: tensor.stem for tensor in found.tensors}.items():
+        digests |= {row_name(stem, key): text for key, text in found.strings.get(path, {}).items()}
+    return {name: digest for name, digest in digests.items() if not is_excluded(name, criteria)}
 
 
 def _digest(content: Tensor | None) -> str | None:
@@ -204,7 +212,8 @@ def _scan(tensor: Tensor, digest: xxhash.xxh3_128) -> int | None:
     digest.update(ascii((tensor.name, tensor.dtype, tensor.shape)).encode())
     nans = None
     for block in tensor.values.blocks(0, tensor.size, _BLOCK):
-        digest.update(block.view(np.uint8).data)
+        is_text = block.dtype.hasobject
+        digest.update(ascii(block.tolist()).encode() if is_text else block.view(np.uint8).data)
         if "float" in block.dtype.name or block.dtype.kind == "c":
             nans = (nans or 0) + int(np.count_nonzero(np.isnan(block)))
     tensor.values.verify()

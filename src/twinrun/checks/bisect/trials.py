@@ -9,7 +9,7 @@ from twinrun.checks.bisect.history import BARE, BARE_AGAIN, SearchTrial, Tally
 from twinrun.checks.bisect.plans import Plan
 from twinrun.launching.controls import find_controls
 from twinrun.launching.controls.receipts import Receipt
-from twinrun.launching.outputs import collect_outputs
+from twinrun.launching.outputs import judged_outputs
 from twinrun.launching.session import Session
 from twinrun.launching.spec import StageSpec, digest_of
 from twinrun.launching.stage import StageResult
@@ -131,7 +131,7 @@ class Trials:
         if result.stage.problem or result.stage.distinct > 1 or not self.differed():
             return None
         rows = self.results[self.differed()[0]].comparison.rows
-        outputs = collect_outputs(result.launches[0], self.plan.options).tensors
+        outputs = judged_outputs(result.launches[0], self.plan.criteria, self.plan.options).tensors
         written = {tensor.name for tensor in outputs if self.plan.criteria.selects(tensor.name)}
         # Names that vary by themselves, or that a control changes, are no loss.
         if any(row.status == "missing" for row in rows) or written - {row.name for row in rows}:

@@ -5,10 +5,11 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from twinrun.render.blocks import Advice, Block, Fact, Facts, Paste, Section, Table, TextOnly
+from twinrun.render.wording.evidence import skipped_lines
 from twinrun.render.wording.phrases import counted, figure, listed
 from twinrun.render.wording.stages import duration, launch_count, log_lines, outcome, proof_lines
 from twinrun.report.bisect import BisectFindings, Cure, Movement
-from twinrun.report.document import Report
+from twinrun.report.document import Report, amend
 from twinrun.report.stages import Stage
 
 _NOISE_IN_TIMINGS = 0.1
@@ -42,6 +43,8 @@ def details(report: Report) -> Iterator[Block]:
         yield from proof_lines(report.stages[-1])
     elif report.status == "budget_exhausted":
         yield from _best_so_far(report, findings)
+    if report.passed and any(item.differs for item in report.skipped):
+        yield from skipped_lines(amend(report, not_compared=[]))
     stages = Table([(stage.name, _stage_outcome(stage)) for stage in report.stages])
     yield TextOnly([Section(f"stages, in {findings.directory}", [stages])])
     yield from _unexplained_logs(report, findings)
