@@ -4,17 +4,15 @@ Only inputs that differ are followed, and only to the writes that they still hol
 that never reaches the output, such as a weight that is later overwritten, is never met.
 """
 
-import heapq
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cache
-from itertools import count
 
 from twinrun.checks.trace import matching, roots
+from twinrun.checks.trace.frontier import Frontier, Marks, Roots
 from twinrun.checks.trace.roots import Reason, Root, StepPair, detail_of, differ, output_differs
 from twinrun.checks.trace.traces import At, LaunchTraces, Trace
-from twinrun.checks.trace.writers import Write, last_write, live_writes, plain_writers
+from twinrun.checks.trace.writers import Write, last_write, live_writes
 
 _VIEWS_LOOKED_BACK = 5000
 _DESCENT_BUDGET = 200_000
@@ -30,43 +28,30 @@ class Search:
         self.launches = first, second
         self.unreached: set[int] = set()
         """Ranks that sent values on the way, and whose part is not in the traces."""
-        self._roots: dict[tuple[Reason, int, int | None], Root] = {}
-        self._waiting: list[tuple[int, int, StepPair, int]] = []
-        self._order = count()
-        self._followed, self._walked = _Marks(), _Marks()
+        self._roots, self._frontier, self._walked = Roots(), Frontier(), Marks()
         self._meetings: set[tuple[Trace, int, int]] = set()
-        self._timed: dict[int, bool] = {}
         self._descents_left = _DESCENT_BUDGET
         self.differing_numbers = cache(matching.differing_numbers)
         self._draws = cache(matching.Draws)
 
     def finish(self) -> list[Root]:
         """The earliest root at each site, best first."""
-        while self._waiting:
-            _, _, pair, slot = heapq.heappop(self._waiting)
-            if writers := plain_writers(*pair):
-                for writer in writers:
-                    if not self._followed.mark(writer[0]):
-                        self._queue(writer, 0)
-            elif pair[0].site.kind == "collective":
+        for pair, slot in self._frontier:
+            if pair[0].site.kind == "collective":
                 self._visit_collective(pair, slot)
             else:
                 self._visit(pair)
-        return sorted(self._roots.values(), key=lambda root: root.priority)
+        return self._roots.best_first()
 
     def follow(self, pair: StepPair, slot: int = 0, reader: InputRead | None = None) -> None:
         """Follow two steps whose outputs differ."""
         kind = pair[0].site.kind
         if kind == "empty":
-            self._add(Root("blank", *pair, related=reader and reader[0]))
+            self._roots.add(Root("blank", *pair, related=reader and reader[0]))
         elif kind in ("entry", "unseen"):
             self._came_from_outside(pair, reader)
-        elif kind == "collective" or not self._followed.mark(pair[0]):
-            self._queue(pair, slot)
-
-    def _queue(self, pair: StepPair, slot: int) -> None:
-        """Latest first, which keeps the queue as short as the graph is wide."""
-        heapq.heappush(self._waiting, (-pair[0].number, next(self._order), pair, slot))
+        else:
+            self._frontier.add(pair, slot)
 
     def follow_extra(self, start: At, other: Trace) -> None:
         """Follow a step that the process `other` never ran, and find the first such before it."""
@@ -87,11 +72,11 @@ class Search:
         if earliest and not other.cut:  # Or it may have run there too, unrecorded.
             runs = len(other.runs_of(earliest.site.key))
             decided = self._follow_branch(earliest, other)
-            self._add(Root("extra", earliest, None, other_runs=runs, doubtful=decided))
+            self._roots.add(Root("extra", earliest, None, other_runs=runs, doubtful=decided))
 
     def _visit(self, pair: StepPair) -> None:
         if pair[0].site.kind == "loader" and roots.differing_arguments(pair):
-            self._add(Root("batch_order", *pair))
+            self._roots.add(Root("batch_order", *pair))
             return
         positions = matching.differing_operands(pair)
         for position in positions:
@@ -109,10 +94,10 @@ class Search:
         if any(self._explain_view((pair, position)) for position in roots.restrided_inputs(pair)):
             return
         if roots.has_unread_inputs(pair):
-            self._add(Root("race_on_unread", *pair))
+            self._roots.add(Root("race_on_unread", *pair))
         else:
             blanks = (matching.is_blank_buffer(pair[0], n) for n in roots.differing_inputs(pair))
-            self._add(Root("race_on_blank" if any(blanks) else "race", *pair))
+            self._roots.add(Root("race_on_blank" if any(blanks) else "race", *pair))
 
     def _visit_collective(self, pair: StepPair, slot: int) -> None:
         """A rank that only received a difference is not its cause: go to those that sent it."""
@@ -123,7 +108,7 @@ class Search:
             return
         self._meetings.add(meeting)
         if not self._explain_senders(pair, senders):
-            self._add(Root("collective", *pair))
+            self._roots.add(Root("collective", *pair))
 
     def _explain_senders(self, pair: StepPair, ranks: Iterable[int]) -> bool:
         explained = False
@@ -145,13 +130,13 @@ class Search:
     def _explain_config(self, pair: StepPair) -> bool:
         differs = detail_of(pair[0]).config != detail_of(pair[1]).config
         if differs:
-            self._add(Root("tuning", *pair))
+            self._roots.add(Root("tuning", *pair))
         return differs
 
     def _explain_input(self, reader: InputRead) -> None:
         pair, position = reader
         first, second = (
-            live_writes(at.trace, at.step.inputs[position], self._followed.has) for at in pair
+            live_writes(at.trace, at.step.inputs[position], self._frontier.seen.has) for at in pair
         )
         for writes in (first, second):  # Parts may be written in any order.
             writes.sort(key=lambda write: (write.output.offset, write.at.number))
@@ -161,7 +146,7 @@ class Search:
             explained = [self._mismatch(first, second, reader)]
         pending = any(write.at.site.kind == "collective" for write in first)
         if not (any(explained) or self._explain_view(reader) or pending):
-            self._add(Root("unseen", *pair, position=position))
+            self._roots.add(Root("unseen", *pair, position=position))
 
     def _compare(self, first: Write, second: Write, reader: InputRead) -> bool:
         """Follow two writes if they may differ. Says whether they surely explain the input."""
@@ -182,7 +167,7 @@ class Search:
         """The input was written by steps that are not counterparts."""
         pair, position = reader
         if any(write.at.site.kind == "unseen" for write in (*first, *second)):
-            self._add(Root("unseen", *pair, position=position))
+            self._roots.add(Root("unseen", *pair, position=position))
             return True
         extra = followed = False
         for writes, other in ((first, pair[1].trace), (second, pair[0].trace)):
@@ -197,7 +182,7 @@ class Search:
         if not extra and (len(first) == len(second) or not followed):
             reordered = followed and first[0].at.site.key != second[0].at.site.key
             related = (first[0].at, second[0].at) if first and second else None
-            self._add(Root("order" if reordered else "choice", *pair, related, position))
+            self._roots.add(Root("order" if reordered else "choice", *pair, related, position))
         return True
 
     def _descend_to_race(self, pair: StepPair, slot: int) -> bool:
@@ -213,7 +198,7 @@ class Search:
                 unlike = roots.differing_arguments(pair) or roots.drew_differently(pair)
                 if unlike or not alike or roots.has_unread_inputs(pair):
                     break
-                self._add(Root("race", *pair))
+                self._roots.add(Root("race", *pair))
                 return True
             first, second = (last_write(at.trace, at.step.inputs[positions[0]]) for at in pair)
             if first is None or second is None:
@@ -230,14 +215,14 @@ class Search:
                 return
         reason: Reason = "entry" if pair[0].site.kind == "entry" else "unseen"
         if reader is None or (reason == "entry" and reader[0][0].site.kind in ("exit", "save")):
-            self._add(Root(reason, *pair))
+            self._roots.add(Root(reason, *pair))
         else:
-            self._add(Root(reason, *reader[0], related=pair, position=reader[1]))
+            self._roots.add(Root(reason, *reader[0], related=pair, position=reader[1]))
 
     def _explain_arguments(self, pair: StepPair) -> bool:
         differing = roots.differing_arguments(pair)
         if differing and not self._follow_number(pair):
-            self._add(Root("argument", *pair))
+            self._roots.add(Root("argument", *pair))
         return bool(differing)
 
     def _explain_view(self, reader: InputRead) -> bool:
@@ -257,7 +242,9 @@ class Search:
         # A `view` is no step, so its arguments show only as the shape that was read.
         lengths = matching.differing_lengths(*layouts)
         if not (any(map(self._follow_number, cuts)) or self._follow_words(pair, lengths)):
-            self._add(Root("view", *pair, related=cuts[0] if cuts else None, position=position))
+            self._roots.add(
+                Root("view", *pair, related=cuts[0] if cuts else None, position=position)
+            )
         return True
 
     def _follow_number(self, pair: StepPair) -> bool:
@@ -289,7 +276,7 @@ class Search:
         if not roots.drew_differently(pair):
             return False
         if (seed := detail_of(pair[0]).seed) != detail_of(pair[1]).seed:
-            self._add(Root("seed", *pair))
+            self._roots.add(Root("seed", *pair))
             return True
         for at, other in (pair, pair[::-1]):
             if extra := self._draws(at.trace, other.trace, seed).first_extra(at):
@@ -301,7 +288,7 @@ class Search:
         if last and twin and roots.given_differently((last, twin)):
             self.follow((last, twin))
         else:
-            self._add(Root("stream", *pair))
+            self._roots.add(Root("stream", *pair))
         return True
 
     def _explain_count(self, pair: StepPair) -> bool:
@@ -319,31 +306,3 @@ class Search:
 
     def _in_order(self, at: At, twin: At) -> StepPair:
         return (at, twin) if at.trace in self.launches[0].traces else (twin, at)
-
-    def _is_being_timed(self, at: At) -> bool:
-        if at.site.key not in self._timed:
-            self._timed[at.site.key] = matching.is_being_timed(at)
-        return self._timed[at.site.key]
-
-    def _add(self, root: Root) -> None:
-        if root.reason in ("argument", "extra", "order") and self._is_being_timed(root.at):
-            root = replace(root, reason="tuning", related=None)
-        key = root.reason, root.at.site.key, root.at.trace.rank
-        if key not in self._roots or root.priority < self._roots[key].priority:
-            self._roots[key] = root
-
-
-class _Marks(dict[Trace, bytearray]):
-    """A set of steps, at one byte each."""
-
-    def __missing__(self, trace: Trace) -> bytearray:
-        return self.setdefault(trace, bytearray(len(trace)))
-
-    def has(self, at: At) -> bool:
-        return bool(self[at.trace][at.number])
-
-    def mark(self, at: At) -> bool:
-        """Whether the step was marked already."""
-        marks = self[at.trace]
-        was, marks[at.number] = marks[at.number], 1
-        return bool(was)
