@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from twinrun.base.errors import TwinrunError
-from twinrun.checks.locate.values import Values
+from twinrun.checks.locate.store import TensorStore
 from twinrun.tensors.dtypes import Array
 
 
@@ -51,7 +51,7 @@ Replay = Callable[[Op, Sequence[Array]], Sequence[Array]]
 class Recording:
     ops: list[Op]
     """In order of execution."""
-    values: Values
+    values: TensorStore
     """A tensor that no op wrote is an input or a weight. One that an op wrote may be missing."""
     inputs: dict[str, str]
     outputs: dict[str, str]
@@ -79,7 +79,7 @@ class Recording:
         return found
 
     def layer(self, end: str, cuts: Container[str]) -> tuple[list[Op], list[str]]:
-        """The ops that lead from the nearest `cuts` to `end`, and the tensors that they start at."""
+        """The ops from the nearest `cuts` to `end`, and the tensors that they start at."""
         ops: set[Op] = set()
         starts: dict[str, None] = {}
         waiting = [self.writer[end]] if end in self.writer else []
@@ -99,5 +99,5 @@ class Recording:
 class Recordable(Protocol):
     """A build that can show its inner tensors."""
 
-    def record(self, inputs: Mapping[str, Array], values: Values) -> Recording:
+    def record(self, inputs: Mapping[str, Array], values: TensorStore) -> Recording:
         """Run once, and add every tensor to `values`."""

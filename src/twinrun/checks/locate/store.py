@@ -56,7 +56,7 @@ class _Held:
     read: Callable[[], Array]
 
 
-class Values(Mapping[str, Array]):
+class TensorStore(Mapping[str, Array]):
     """Arrays by key. Nobody may change one once it is added."""
 
     def __init__(self, spill: Spill) -> None:
