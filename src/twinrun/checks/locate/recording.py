@@ -60,6 +60,10 @@ class Recording:
     """Only the baseline needs one."""
     unseen: list[str] = field(default_factory=list)
     """A sentence for each part that could not be looked into."""
+    gaps: list[str] = field(default_factory=list)
+    """A sentence for each part that is missing altogether. With any, nothing passes."""
+    hidden: set[str] = field(default_factory=set)
+    """Tensors that must not pair, since the build never really holds these values."""
 
     @cached_property
     def writer(self) -> dict[str, Op]:

@@ -1,0 +1,62 @@
+"""How far apart two tensors are."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from twinrun.tensors.dtypes import Array, dtype_name
+
+MASKED = -5e3
+"""Attention masks are -10,000, a type's least value or -inf. Any of them would swamp a norm."""
+
+
+@cache
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype_name(dtype)
+
+
+def widened(array: Array) -> Array:
+    """Flat and in float64. A complex number becomes two."""
+    flat = array.reshape(-1)
+    return (
+        flat.astype(np.complex128).view(np.float64)
+        if flat.dtype.kind == "c"
+        else flat.astype(float)
+    )
+
+
+def relative_error(candidate: Array, baseline: Array) -> float:
+    """Relative L2, leaving out what both sides mask. An inf or NaN on one side only gives inf."""
+    if candidate.size != baseline.size:
+        return math.inf
+    if baseline.dtype.kind in "OSU":
+        return 0.0 if np.array_equal(candidate, baseline) else math.inf
+    ours, theirs = widened(candidate), widened(baseline)
+    with np.errstate(all="ignore"):
+        if not (theirs.min(initial=0) > MASKED and theirs.max(initial=0) < math.inf):
+            masked = (ours < MASKED) & (theirs < MASKED)
+            alike = np.isposinf(ours) & np.isposinf(theirs) | np.isnan(ours) & np.isnan(theirs)
+            # Large negative values are masks only beside small ones, or where they cannot be data.
+            if masked.all() and (np.abs(theirs) < 6e4).all():
+                masked[:] = False
+            kept = ~(masked | alike)
+            ours, theirs = ours[kept], theirs[kept]
+        gap = ours - theirs
+        distance = math.sqrt(gap @ gap)
+        if not math.isfinite(distance):
+            return math.inf
+        return distance and distance / math.sqrt(theirs @ theirs or ours @ ours)
+
+
+def same_bits(left: Array, right: Array) -> bool:
+    return (
+        left.dtype == right.dtype
+        and left.shape == right.shape
+        and left.tobytes() == right.tobytes()
+    )
+
+
+def finite_or_none(error: float) -> float | None:
+    return error if math.isfinite(error) else None
