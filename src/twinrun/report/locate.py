@@ -18,7 +18,6 @@ LocateOutcome = Literal[
     "unchecked",
     "hidden_by_recording",
     "baseline_varies",
-    "candidate_varies",
 ]
 
 
@@ -40,7 +39,11 @@ class LayerOp(Struct, frozen=True):
     op: str
     node: str | None
     module: str | None
+    file: str | None
+    line: int | None
     attributes: dict[str, str]
+    unmatched: bool = False
+    """The other build's layer has no such op."""
 
 
 class AttributeChange(Struct, frozen=True):

@@ -33,6 +33,8 @@ class Op:
     module: str | None = None
     file: str | None = None
     line: int | None = None
+    branch: str | None = None
+    """Inside a graph's `If`, the branch that was taken."""
     inner_dtypes: tuple[str, ...] = ()
     """Types that it rounds activations to, which its tensors do not show: `tfloat32`, `int8`."""
     weight_bits: int | None = None
@@ -58,6 +60,8 @@ class Recording:
     """Keys, by the names that the engine gives them."""
     replay: Replay | None = None
     """Only the baseline needs one."""
+    to_onnx: Callable[[Sequence[Op], Sequence[str], str], bytes] | None = None
+    """Makes a model of some ops, given the tensors that are to be its inputs and its output."""
     unseen: list[str] = field(default_factory=list)
     """A sentence for each part that could not be looked into."""
     gaps: list[str] = field(default_factory=list)

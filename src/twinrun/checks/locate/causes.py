@@ -1,0 +1,202 @@
+"""What differs in a layer that is to blame, and which of its ops to name."""
+
+import linecache
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrun.checks.locate.errors import is_float
+from twinrun.checks.locate.families import family
+from twinrun.checks.locate.overflow import find_clipping
+from twinrun.checks.locate.recording import Op, OpRole, Recording
+from twinrun.checks.locate.rounding import SMALL, unit_of
+from twinrun.checks.locate.scoring import HARMLESS, Cuts, Score
+from twinrun.checks.locate.weights import changed_weights, weights_of
+from twinrun.report.locate import AttributeChange, Fault, Layer, LayerOp, Overflow
+from twinrun.report.trace import Cause, Divergence, SourceLine
+from twinrun.tensors.dtypes import Array, numpy_dtype
+
+_SAME_ATTRIBUTE = {"eps": "epsilon"}
+_MOST_OPS = 40
+_AROUND = 2
+
+
+@dataclass(frozen=True)
+class LayerSides:
+    """One layer in both builds."""
+
+    cuts: Cuts
+    key: str
+    """The baseline's tensor that ends it."""
+    baseline: list[Op]
+    candidate: list[Op]
+
+    @classmethod
+    def at(cls, cuts: Cuts, key: str) -> "LayerSides":
+        theirs = cuts.candidate.layer(cuts.partners[key].key, cuts.taken)[0]
+        return cls(cuts, key, cuts.baseline.layer(key, cuts.partners)[0], theirs)
+
+    @property
+    def last_op(self) -> Op | None:
+        """The candidate's last op that does real work."""
+        return next(reversed(_work(self.cuts.candidate, self.candidate)), None)
+
+
+def explain(
+    sides: LayerSides,
+    layer: Layer,
+    score: Score,
+    overflow: tuple[Op, Overflow] | None = None,
+    narrowed: tuple[Op, str] | None = None,
+) -> Fault:
+    """`overflow` and `narrowed` are causes that are known already."""
+    baseline, candidate = sides.cuts.baseline, sides.cuts.candidate
+    ours, theirs = _work(baseline, sides.baseline), _work(candidate, sides.candidate)
+    extra = _unmatched(theirs, ours)
+    fault = Fault(
+        layer=layer,
+        place=place_of(next(iter(extra), sides.last_op), layer.name, "operation"),
+        rounding_error=score.rounding,
+        ops=_shown(theirs, extra),
+        baseline_ops=_shown(ours, _unmatched(ours, theirs)),
+    )
+
+    def caused_by(op: Op | None, cause: Cause) -> Fault:
+        fault.place = place_of(op or sides.last_op, layer.name, cause)
+        return fault
+
+    if overflow := overflow or find_clipping(candidate, sides.candidate):
+        op, fault.overflow = overflow
+        return caused_by(op, "overflow")
+    if narrowed:
+        op, fault.rounded_to = narrowed
+        return caused_by(op, "precision")
+    if ours and theirs and len({ours[-1].branch, theirs[-1].branch} - {None}) > 1:
+        fault.attributes = [AttributeChange("branch", ours[-1].branch, theirs[-1].branch)]
+        return caused_by(theirs[-1], "control_flow")
+    if changes := [*_changed_attributes(ours, theirs, score)]:
+        fault.attributes = [change for _, change in changes]
+        return caused_by(changes[0][0], "operation")
+    if dtype := _rounded_to(candidate.values[layer.name], baseline.values[sides.key], score.error):
+        fault.rounded_to = dtype
+        return caused_by(None, "precision")
+    # Folding a normalisation into its convolution changes every weight, and does no harm.
+    if sum("batchnorm" in map(family, ops) for ops in (ours, theirs)) != 1 and (
+        weights := changed_weights(
+            weights_of(baseline, sides.baseline, sides.cuts.partners),
+            weights_of(candidate, sides.candidate, sides.cuts.taken),
+            score.precision,
+        )
+    ):
+        fault.weights = [change for change, _, _ in weights]
+        change, original, changed = weights[0]
+        if changed and change.error:
+            fault.rounded_to = _rounded_to(changed.values, original.values, change.error)
+        return caused_by(changed and changed.reader, "precision" if fault.rounded_to else "weights")
+    moves = [
+        [op for op in ops if op.role is OpRole.MOVE] for ops in (sides.baseline, sides.candidate)
+    ]
+    if not extra and (changes := [*_changed_attributes(*moves, score)]):
+        fault.attributes = [change for _, change in changes]
+        return caused_by(changes[0][0], "operation")
+    return fault
+
+
+def place_of(op: Op | None, tensor: str, cause: Cause | None) -> Divergence:
+    """With no op, `tensor` is one of the model's inputs or weights."""
+    if op is None:
+        return Divergence(
+            op="input", file=None, line=None, module=None, rank=None, cause=cause, tensor=tensor
+        )
+    source = []
+    if op.file and op.line:
+        linecache.checkcache(op.file)
+        numbers = range(max(1, op.line - _AROUND), op.line + _AROUND + 1)
+        lines = ((number, linecache.getline(op.file, number)) for number in numbers)
+        source = [SourceLine(number, text.rstrip().expandtabs()) for number, text in lines if text]
+    return Divergence(
+        op=op.kind,
+        file=op.file,
+        line=op.line,
+        module=op.module,
+        rank=None,
+        cause=cause,
+        node=op.node,
+        tensor=op.outputs[0],
+        source=source,
+    )
+
+
+def shown_op(op: Op, *, unmatched: bool = False) -> LayerOp:
+    return LayerOp(op.kind, op.node, op.module, op.file, op.line, dict(op.attributes), unmatched)
+
+
+def _shown(ops: Sequence[Op], unmatched: Sequence[Op]) -> list[LayerOp]:
+    return [shown_op(op, unmatched=op in unmatched) for op in ops[-_MOST_OPS:]]
+
+
+def _work(build: Recording, ops: Sequence[Op]) -> list[Op]:
+    """The ops that compute on activations; failing those, any that compute, or any at all."""
+    computing = [op for op in ops if op.role is OpRole.COMPUTE]
+    active = [op for op in computing if not build.activations.isdisjoint(op.outputs)]
+    return active or computing or list(ops)
+
+
+def _unmatched(ops: Sequence[Op], others: Sequence[Op]) -> list[Op]:
+    left = Counter(map(family, others))
+    # Integer products come with ops that only quantise and rescale.
+    rescaled = any(family(op) == "quantize" for op in ops)
+    unmatched = []
+    for op in ops:
+        left[family(op)] -= 1
+        if left[family(op)] < 0 and not (rescaled and family(op) in ("quantize", "mul")):
+            unmatched.append(op)
+    return unmatched
+
+
+def _changed_attributes(
+    baseline: Sequence[Op], candidate: Sequence[Op], score: Score
+) -> Iterator[tuple[Op, AttributeChange]]:
+    families: dict[str, tuple[list[Op], list[Op]]] = defaultdict(lambda: ([], []))
+    for side, ops in enumerate([baseline, candidate]):
+        for op in ops:
+            families[family(op)][side].append(op)
+    for name, (ours, theirs) in families.items():
+        if len(ours) != len(theirs) or name in ("cast", "tocopy", "quantize"):
+            continue
+        for old, new in zip(ours, theirs, strict=True):
+            before, after = (
+                {_SAME_ATTRIBUTE.get(name, name): value for name, value in op.attributes.items()}
+                for op in (old, new)
+            )
+            # Two frameworks describe one op with other settings, so only shared ones compare.
+            names = before | after if old.kind == new.kind else before.keys() & after.keys()
+            for name in sorted(names):
+                if not _same_setting(before.get(name), after.get(name), score.precision.unit):
+                    yield new, AttributeChange(name, before.get(name), after.get(name))
+
+
+def _same_setting(baseline: str | None, candidate: str | None, unit: float) -> bool:
+    try:
+        return math.isclose(
+            float(baseline or ""), float(candidate or ""), rel_tol=max(2 * unit, 1e-6)
+        )
+    except ValueError:
+        return baseline == candidate
+
+
+def _rounded_to(candidate: Array, baseline: Array, error: float) -> str | None:
+    """A narrower type that explains the error, and that holds the candidate's values exactly."""
+    if not is_float(candidate.dtype) or candidate.size < SMALL:
+        return None
+    for dtype in ("float16", "bfloat16", "float8_e4m3fn"):
+        with np.errstate(all="ignore"):
+            fits = [
+                (each.astype(numpy_dtype(dtype)) == each).all() for each in (candidate, baseline)
+            ]
+        if fits == [True, False] and error <= HARMLESS * unit_of(dtype):
+            return dtype
+    return None

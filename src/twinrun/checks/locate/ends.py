@@ -1,0 +1,27 @@
+"""Pairing the inputs and the outputs of two builds."""
+
+from collections.abc import Mapping
+
+from twinrun.checks.locate.errors import relative_error
+from twinrun.checks.locate.likeness import UNLIKE
+from twinrun.tensors.dtypes import Array
+
+
+def pair_names(baseline: Mapping[str, Array], candidate: Mapping[str, Array]) -> dict[str, str]:
+    """The candidate's name for each of the baseline's: the same, the most alike, or the next."""
+    names = {name: name for name in baseline if name in candidate}
+    ours = [name for name in baseline if name not in names]
+    theirs = [name for name in candidate if name not in names]
+    errors = [
+        (relative_error(candidate[other], baseline[name]), name, other)
+        for name in ours
+        for other in theirs
+    ]
+    for error, name, other in sorted(errors, key=lambda each: each[0]):
+        if error < UNLIKE and name in ours and other in theirs:
+            names[name] = other
+            ours.remove(name)
+            theirs.remove(other)
+    if len(ours) == len(theirs):
+        names.update(zip(ours, theirs, strict=True))
+    return names

@@ -1,0 +1,204 @@
+"""Summing up the samples into one answer."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from twinrun.checks.locate.ends import pair_names
+from twinrun.checks.locate.errors import finite_or_none, relative_error
+from twinrun.checks.locate.families import family
+from twinrun.checks.locate.recording import OpRole, Recording, ReplayError
+from twinrun.checks.locate.rounding import unit_of
+from twinrun.checks.locate.sample import MOST_FAULTS, SampleResult, judge_sample
+from twinrun.checks.locate.saving import require_empty, save_layer
+from twinrun.checks.locate.scoring import HARMLESS
+from twinrun.contract import Criteria
+from twinrun.report.document import Report, amend, new_report
+from twinrun.report.locate import BuildSide, Fault, LayerOp, LocateFindings, LocateOutcome
+from twinrun.tensors.dtypes import Array, dtype_name
+
+Outputs = Mapping[str, Array]
+Route = tuple[int, int]
+"""For each build, a hash of the ops that it ran."""
+
+_NAMED_SAMPLES = 8
+_GRAVITY = {"identical": 0, "rounding": 0, "unchecked": 1, "doubtful": 2, "blamed": 3}
+_FULL_PRECISION_ERROR = 1e-5
+"""What a whole float32 model may lose through rounding alone."""
+
+
+class Tally:
+    """Keeps the worst sample's layers and each fault once, so it does not grow with the samples."""
+
+    def __init__(
+        self, save: Path | None = None, wanted: Callable[[str], bool] = lambda name: True
+    ) -> None:
+        if save:
+            require_empty(save)
+        self._save, self._wanted = save, wanted
+        self._count = 0
+        self._worst: tuple[str, SampleResult] = "", SampleResult(too_little_paired=True)
+        self._faults: dict[str, tuple[Fault, Route]] = {}
+        self._clean: list[str] = []
+        self._clean_routes: set[Route] = set()
+        self._output_error = 0.0
+        self._changed: dict[BuildSide, float] = {}
+        self._unseen: dict[str, None] = {}
+        self._gaps: dict[str, None] = {}
+        self._too_little = self._hidden = False
+
+    def add(
+        self,
+        sample: str,
+        baseline: Recording,
+        candidate: Recording,
+        plain: tuple[Outputs, Outputs] | None = None,
+    ) -> None:
+        """`plain` holds each build's outputs from a run that was not recorded."""
+        result = judge_sample(baseline, candidate, self._wanted)
+        route = _route(baseline), _route(candidate)
+        for fault, sides in result.faults:
+            known = self._faults.get(fault.layer.name, (None,))[0]
+            if known is None or _GRAVITY[fault.layer.status] > _GRAVITY[known.layer.status]:
+                known, self._faults[fault.layer.name] = fault, (fault, route)
+                if self._save and sides and fault.layer.status == "blamed":
+                    number = 1 + sum(bool(each.saved) for each, _ in self._faults.values())
+                    with suppress(ReplayError):
+                        fault.saved = save_layer(sides, self._save / f"layer_{number}")
+            known.sample_count += 1
+            known.samples = [*known.samples, sample][:_NAMED_SAMPLES]
+        if not result.faults:
+            self._clean = [*self._clean, sample][:_NAMED_SAMPLES]
+            self._clean_routes.add(route)
+        result.faults = []  # They lead to the recordings.
+        if not self._count or _gravity(result) > _gravity(self._worst[1]):
+            self._worst = sample, result
+        self._count += 1
+        self._too_little |= result.too_little_paired
+        self._unseen |= dict.fromkeys([*baseline.unseen, *candidate.unseen])
+        self._gaps |= dict.fromkeys(result.gaps)
+        error = result.output_error
+        if plain:
+            error = self._check_recording(plain, (baseline, candidate), error)
+        self._output_error = error if math.isnan(error) else max(self._output_error, error)
+
+    def changed(self, side: BuildSide, error: float) -> None:
+        """Note that recording moved a side's output."""
+        if error:
+            self._changed[side] = max(self._changed.get(side, 0), error)
+
+    def _check_recording(
+        self, plain: tuple[Outputs, Outputs], recordings: tuple[Recording, Recording], seen: float
+    ) -> float:
+        """Returns the output's real error. `seen` is the one that the layers account for."""
+        sides: tuple[BuildSide, BuildSide] = "baseline", "candidate"
+        for side, outputs, recording in zip(sides, plain, recordings, strict=True):
+            recorded = {name: recording.values[key] for name, key in recording.outputs.items()}
+            self.changed(side, output_error(outputs, recorded))
+        error = output_error(*plain, self._wanted)
+        unit = max(unit_of(dtype_name(each.dtype)) for side in plain for each in side.values())
+        self._hidden |= error > max(HARMLESS * max(seen, unit), _FULL_PRECISION_ERROR)
+        return error
+
+    @property
+    def outcome(self) -> LocateOutcome:
+        layers = {layer.status for layer in self._worst[1].layers}
+        if "blamed" in layers:
+            return "blamed"
+        if self._too_little or not self._count:
+            return "too_little_paired"
+        if "doubtful" in layers:
+            return "doubtful"
+        if self._hidden:
+            return "hidden_by_recording"
+        if self._gaps or "unchecked" in layers:
+            return "unchecked"
+        return "rounding" if self._output_error or self._worst[1].first_difference else "identical"
+
+    def report(
+        self,
+        criteria: Criteria,
+        *,
+        baseline_repeats: bool = True,
+        varying_op: LayerOp | None = None,
+        optimised: bool = False,
+        outputs: Report | None = None,
+        **fields: Any,
+    ) -> Report:
+        """`outputs` is the comparison of the two builds' outputs, if limits were given."""
+        sample, worst = self._worst
+        faults = self._ordered_faults() if baseline_repeats else []
+        suspects = {layer.name for layer in worst.layers if layer.status in ("blamed", "doubtful")}
+        findings = LocateFindings(
+            outcome=self.outcome if baseline_repeats else "baseline_varies",
+            samples=self._count,
+            sample=sample,
+            output_error=finite_or_none(self._output_error),
+            paired=worst.paired,
+            baseline_tensors=worst.baseline_tensors,
+            candidate_tensors=worst.candidate_tensors,
+            faults=faults[:MOST_FAULTS],
+            more_faults=max(0, len(suspects | self._faults.keys()) - MOST_FAULTS) if faults else 0,
+            clean_samples=self._clean,
+            smallest_visible={name: median(each) for name, each in worst.visible.items()},
+            recording_changed={side: finite_or_none(each) for side, each in self._changed.items()},
+            varying_op=varying_op,
+            optimised=optimised,
+            unseen=list(self._unseen),
+            gaps=list(self._gaps),
+        )
+        first = worst.first_difference
+        for fault in faults:
+            if first and first.tensor in (fault.layer.name, fault.place.tensor):
+                first = fault.place
+        fields |= {
+            "locate": findings,
+            "layers": worst.layers,
+            "first_difference": first,
+            "first_divergence": faults[0].place if findings.outcome == "blamed" else None,
+        }
+        if outputs is None:
+            return new_report("locate", criteria, **fields)
+        for name in ("warnings", "errors"):
+            fields[name] = [*dict.fromkeys([*fields.get(name, ()), *getattr(outputs, name)])]
+        return amend(outputs, command="locate", **fields)
+
+    def _ordered_faults(self) -> list[Fault]:
+        for fault, route in self._faults.values():
+            # One build ran as it did on a clean sample, and the other did not.
+            parted = route not in self._clean_routes and any(
+                route[0] == clean[0] or route[1] == clean[1] for clean in self._clean_routes
+            )
+            if parted and fault.place.cause in ("operation", "weights"):
+                fault.place.cause = "control_flow"
+        order = {layer.name: index for index, layer in enumerate(self._worst[1].layers)}
+        return sorted(
+            (fault for fault, _ in self._faults.values()),
+            key=lambda fault: (
+                fault.layer.status != "blamed",
+                order.get(fault.layer.name, math.inf),
+            ),
+        )
+
+
+def output_error(
+    baseline: Outputs, candidate: Outputs, wanted: Callable[[str], bool] = lambda name: True
+) -> float:
+    names = pair_names(baseline, candidate)
+    errors = (
+        relative_error(candidate[names[name]], baseline[name]) for name in filter(wanted, names)
+    )
+    return max(errors, default=math.nan)
+
+
+def _route(build: Recording) -> int:
+    computing = (op for op in build.ops if op.role is OpRole.COMPUTE)
+    return hash(frozenset((family(op), op.node, op.module, op.line) for op in computing))
+
+
+def _gravity(result: SampleResult) -> tuple[int, float, bool]:
+    status = max((_GRAVITY[layer.status] for layer in result.layers), default=0)
+    return status, result.output_error, result.first_difference is not None

@@ -1,0 +1,1 @@
+"""Recording builds that are graphs: ONNX, OpenVINO and TensorRT."""

@@ -1,0 +1,176 @@
+"""Judging every layer on one sample."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from twinrun.checks.locate.causes import LayerSides, explain, place_of
+from twinrun.checks.locate.ends import pair_names
+from twinrun.checks.locate.errors import finite_or_none, relative_error
+from twinrun.checks.locate.healing import heal
+from twinrun.checks.locate.overflow import all_finite, find_overflow
+from twinrun.checks.locate.pairing import PairedLayers, pair_layers
+from twinrun.checks.locate.recording import Op, OpRole, Recording
+from twinrun.checks.locate.rounding import activation_dtype, unit_of
+from twinrun.checks.locate.scoring import GUILTY, HARMLESS, Score
+from twinrun.report.locate import Fault, Layer, LayerStatus
+from twinrun.report.trace import Divergence
+from twinrun.tensors.dtypes import Array, dtype_name
+
+MOST_FAULTS = 10
+_WIDE = 40
+"""A layer of more ops than this, and of half the model, tells too little about any of them."""
+_LONE = 8
+"""Layers in a lower precision stand out when they lie within one part in so many."""
+
+
+@dataclass
+class SampleResult:
+    layers: list[Layer] = field(default_factory=list)
+    faults: list[tuple[Fault, LayerSides | None]] = field(default_factory=list)
+    """The blamed before the doubtful, up to `MOST_FAULTS`."""
+    first_difference: Divergence | None = None
+    output_error: float = 0
+    visible: dict[str, list[float]] = field(default_factory=dict)
+    """By precision, the own error that each layer could have had and still passed."""
+    too_little_paired: bool = False
+    paired: int = 0
+    baseline_tensors: int = 0
+    candidate_tensors: int = 0
+    gaps: list[str] = field(default_factory=list)
+
+
+def judge_sample(
+    baseline: Recording, candidate: Recording, wanted: Callable[[str], bool]
+) -> SampleResult:
+    """`wanted` picks outputs by name."""
+    result = SampleResult(gaps=[*baseline.gaps, *candidate.gaps])
+    ours, theirs = (_named(each, each.outputs) for each in (baseline, candidate))
+    names = pair_names(ours, theirs)
+    result.gaps += [
+        f"The baseline's output '{name}' has no partner. Leave it out with --exclude, if you meant to."
+        for name in ours
+        if name not in names and wanted(name)
+    ]
+    names = {name: other for name, other in names.items() if wanted(name)}
+    if not names:
+        result.too_little_paired, result.output_error = True, math.nan
+        return result
+    result.output_error = max(relative_error(theirs[names[name]], ours[name]) for name in names)
+    inputs = pair_names(*(_named(each, each.inputs) for each in (baseline, candidate)))
+    paired = pair_layers(
+        baseline,
+        candidate,
+        {baseline.inputs[name]: candidate.inputs[other] for name, other in inputs.items()},
+        {baseline.outputs[name]: candidate.outputs[other] for name, other in names.items()},
+    )
+    heal(paired)
+    result.paired = len(paired.scores)
+    result.baseline_tensors, result.candidate_tensors = (
+        paired.baseline_tensors,
+        paired.candidate_tensors,
+    )
+    _judge_inputs(baseline, candidate, inputs, result)
+    _judge_layers(paired, result)
+    return result
+
+
+def _named(build: Recording, keys: dict[str, str]) -> dict[str, Array]:
+    return {name: build.values[key] for name, key in keys.items()}
+
+
+def _judge_inputs(
+    baseline: Recording, candidate: Recording, names: dict[str, str], result: SampleResult
+) -> None:
+    for name, other in names.items():
+        ours, theirs = (
+            baseline.values[baseline.inputs[name]],
+            candidate.values[candidate.inputs[other]],
+        )
+        dtype = max(dtype_name(ours.dtype), dtype_name(theirs.dtype), key=unit_of)
+        if (error := relative_error(theirs, ours)) > HARMLESS * unit_of(dtype):
+            shown = finite_or_none(error)
+            layer = Layer(other, name, shown, shown, "blamed", dtype)
+            place = place_of(None, other, "outside_input")
+            fault = Fault(
+                layer=layer, place=place, rounding_error=unit_of(dtype), ops=[], baseline_ops=[]
+            )
+            result.layers.append(layer)
+            result.faults.append((fault, None))
+            result.first_difference = result.first_difference or place
+
+
+def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
+    cuts = paired.cuts
+    baseline, candidate = cuts.baseline, cuts.candidate
+    layers = [LayerSides.at(cuts, key) for key in paired.scores]
+    layers.sort(key=lambda each: candidate.position[each.candidate[-1]] if each.candidate else -1)
+    narrowed = _lone_low_precision(layers)
+    widest = max(_WIDE, len({op for each in layers for op in _active(baseline, each.baseline)}) / 2)
+    overflowed = False
+    suspects = []
+    for sides in layers:
+        score, partner = paired.scores[sides.key], cuts.partners[sides.key]
+        accumulated = relative_error(partner.read(candidate), baseline.values[sides.key])
+        overflow = find_overflow(candidate, sides.candidate, baseline, sides.baseline)
+        status = _status(score)
+        if len(_active(baseline, sides.baseline)) > widest and score.error:
+            result.too_little_paired = True
+            status = "doubtful" if status == "blamed" else status
+        if overflow or sides.key in narrowed:
+            status = "blamed"
+        elif overflowed and not all_finite(candidate, candidate.layer(partner.key, cuts.taken)[1]):
+            status = "unchecked"
+        overflowed |= overflow is not None or math.isinf(score.error)
+        op = sides.last_op
+        layer = Layer(
+            partner.key,
+            sides.key,
+            finite_or_none(score.error),
+            finite_or_none(accumulated),
+            status,
+            score.precision.name,
+            op.module if op else None,
+        )
+        result.layers.append(layer)
+        if status in ("doubtful", "blamed"):
+            suspects.append((sides, layer, score, overflow, narrowed.get(sides.key)))
+        elif status == "rounding":
+            result.visible.setdefault(layer.precision, []).append(HARMLESS * score.rounding)
+        if accumulated and not result.first_difference:
+            result.first_difference = place_of(op, partner.key, None)
+    suspects.sort(key=lambda suspect: suspect[1].status != "blamed")
+    result.faults += [(explain(*suspect), suspect[0]) for suspect in suspects[:MOST_FAULTS]]
+
+
+def _status(score: Score) -> LayerStatus:
+    if math.isnan(score.error):
+        return "unchecked"
+    if score.harmless:
+        return "rounding" if score.error else "identical"
+    return "blamed" if score.ratio > GUILTY else "doubtful"
+
+
+def _active(build: Recording, ops: list[Op]) -> list[Op]:
+    return [op for op in ops if op.role is OpRole.COMPUTE and op.outputs[0] in build.activations]
+
+
+def _lone_low_precision(layers: list[LayerSides]) -> dict[str, tuple[Op, str]]:
+    """The layer that narrows its activations, if it and its neighbours alone do so."""
+    lower = {}
+    for index, sides in enumerate(layers):
+        dtype = activation_dtype(sides.cuts.candidate, sides.candidate)
+        if unit_of(dtype) > unit_of(activation_dtype(sides.cuts.baseline, sides.baseline)):
+            lower[index] = dtype
+    if not lower or (max(lower) - min(lower) + 1) * _LONE > len(layers):
+        return {}
+    sides, dtype = layers[min(lower)], lower[min(lower)]
+    build = sides.cuts.candidate
+    for op in sides.candidate:
+        read = [key for key in build.activations.intersection(op.inputs) if key in build.values]
+        finer = any(
+            0 < unit_of(dtype_name(build.values.dtype(key))) < unit_of(dtype) for key in read
+        )
+        if finer and activation_dtype(build, [op]) == dtype:
+            return {sides.key: (op, dtype)}
+    return {}
