@@ -1,6 +1,7 @@
 """Every tensor of a recording, in memory up to a budget and on disk past it."""
 
 import math
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,17 @@ import numpy as np
 
 from twinrun.base.errors import TwinrunError
 from twinrun.tensors.dtypes import Array
+
+DEFAULT_MAX_MEMORY = "2GB"
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes, from a count or from text such as `512MB` or `2GiB`."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not found:
+        raise TwinrunError(f"--max-memory is '{size}'. Give a size such as 512MB or 2GB.")
+    power = " kmgt".index(found[2] or " ")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
 
 
 class Spill:

@@ -12,7 +12,9 @@ from typing import Any
 import onnx
 from onnx import helper, inliner, numpy_helper
 
+from twinrun.checks.locate.graphs.names import module_of, scopes_of
 from twinrun.checks.locate.recording import OpRole
+from twinrun.runners import Declared
 from twinrun.tensors.dtypes import Array
 
 _MOVES = """Cast CastLike DepthToSpace Expand Flatten Identity Reshape Slice SpaceToDepth Split Squeeze
@@ -73,10 +75,17 @@ class OnnxFile:
         self.ir_version = max(model.ir_version, 4)
         self.opsets = {each.domain: each.version for each in model.opset_import}
         self.graph = self._read(model.graph)
+        self.inputs = tuple(
+            Declared(
+                each.name, helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type).name
+            )
+            for each in model.graph.input
+            if each.name not in self.graph.weights
+        )
 
     def _read(self, graph: Any) -> OnnxGraph:
         weights = {each.name: self._array(each) for each in graph.initializer}
-        scopes = {scope for node in graph.node for scope in _scopes(node.name)}
+        scopes = {scope for node in graph.node for scope in scopes_of(node.name)}
         steps = []
         sequences: dict[str, list[Any]] = {}
         for original in _in_order(graph.node):
@@ -176,10 +185,6 @@ def _in_order(nodes: Sequence[Any]) -> Iterator[Any]:
         yield nodes[index]
 
 
-def _scopes(name: str) -> list[str]:
-    return name.split("/")[1:-1] if name.startswith("/") else []
-
-
 def _origin(node: Any, known_scopes: set[str]) -> tuple[str | None, str | None, int | None]:
     """The module, file and line that torch's exporters leave in a node's metadata or its name."""
     notes = {each.key: each.value for each in node.metadata_props}
@@ -189,10 +194,5 @@ def _origin(node: Any, known_scopes: set[str]) -> tuple[str | None, str | None, 
         own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame[0])]
         file, line = (own or frames or [(None, 0)])[-1]
         return (modules[-1] if modules else None) or None, file, int(line) or None
-    path: list[str] = []
-    for scope in _scopes(node.name) or _scopes(node.output[0]):
-        first_call = re.sub(r"_\d+$", "", scope)  # A second call of `rope` is `rope_1`.
-        if path and scope.startswith(f"{path[-1]}."):  # `blocks/blocks.0`, for a Sequential.
-            path.pop()
-        path.append(first_call if first_call in known_scopes else scope)
-    return ".".join(path) or None, None, None
+    name = node.name if scopes_of(node.name) else node.output[0]
+    return module_of(name, known_scopes), None, None

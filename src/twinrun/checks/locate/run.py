@@ -1,0 +1,202 @@
+"""Locating between two engines."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from twinrun.base.errors import TwinrunError
+from twinrun.checks.engine.trials import for_output_names
+from twinrun.checks.locate.builds import Build
+from twinrun.checks.locate.causes import shown_op
+from twinrun.checks.locate.ends import pair_names
+from twinrun.checks.locate.errors import relative_error
+from twinrun.checks.locate.findings import Tally, output_error
+from twinrun.checks.locate.recording import Recordable, Recording
+from twinrun.checks.locate.saving import require_empty
+from twinrun.checks.locate.store import Spill, TensorStore
+from twinrun.comparison.compare import compare_collections
+from twinrun.contract import Criteria
+from twinrun.report.document import Report, amend, new_report
+from twinrun.report.locate import LayerOp
+from twinrun.runners import Runner
+from twinrun.runners.feeding import fit_inputs
+from twinrun.runners.guard import one_line
+from twinrun.runners.inputs import Inputs, Sample
+from twinrun.runners.setup import EngineSetup
+from twinrun.sources import collect
+from twinrun.tensors.dtypes import Array
+
+Progress = Callable[[int, int], None]
+
+
+class PlainRuns:
+    """One engine's outputs for every sample, kept on disk so that the engine can be let go."""
+
+    def __init__(self, setup: EngineSetup, runner: Runner, spill: Spill) -> None:
+        self.signature = runner.signature
+        self._setup, self._spill = setup, spill
+        self.outputs: dict[int, TensorStore] = {}
+        self.varies_on: Sample | None = None
+
+    def feed(self, sample: Sample) -> Mapping[str, Array]:
+        return fit_inputs(sample.arrays, self.signature.inputs, cast=self._setup.cast_inputs)
+
+    def run(self, runner: Runner, samples: Inputs, *, twice: bool = False) -> None:
+        for sample in samples:
+            outputs = runner.run(self.feed(sample))
+            if (
+                twice
+                and not self.varies_on
+                and output_error(outputs, runner.run(self.feed(sample)))
+            ):
+                self.varies_on = sample
+            kept = self.outputs[sample.index] = TensorStore(self._spill)
+            for name, array in outputs.items():
+                kept.add(name, array)
+
+
+def locate_engines(
+    setup: EngineSetup,
+    criteria: Criteria,
+    *,
+    save: Path | None,
+    max_memory: int,
+    progress: Progress = lambda done, total: None,
+) -> Report:
+    assert setup.baseline is not None
+    builds = (
+        Build.of(setup, setup.baseline, "baseline"),
+        Build.of(setup, setup.candidate, "candidate"),
+    )
+    if save:
+        require_empty(save)
+    selecting = for_output_names(criteria)
+    with closing(Spill(0)) as disk:
+        samples, runs = _run_plainly(setup, builds, disk)
+        fields: dict[str, Any] = {
+            "baseline": builds[0].name,
+            "candidate": builds[1].name,
+            "warnings": [*dict.fromkeys(each for run in runs for each in run.signature.warnings)],
+        }
+        if builds[0].spec == builds[1].spec:
+            fields["warnings"].insert(
+                0, f"{builds[0].name} is compared with itself, which proves nothing"
+            )
+        baseline = _open(builds[0], runs[0])
+        if sample := runs[0].varies_on:
+            op = _varying_op(baseline, builds[0], runs[0].feed(sample), max_memory)
+            return Tally().report(criteria, baseline_repeats=False, varying_op=op, **fields)
+        if criteria.contract.has_limits or setup.reference:
+            fields["outputs"] = _judge_outputs(samples, runs, criteria)
+
+        def search(candidate: Build) -> Tally:
+            tally = Tally(save, selecting.selects)
+            recordables = baseline, _open(candidate, runs[1])
+            for done, sample in enumerate(samples):
+                progress(done, len(runs[0].outputs))
+                with closing(Spill(max_memory)) as spill:
+                    ours, theirs = (
+                        _record(recordable, build, run.feed(sample), spill)
+                        for recordable, build, run in zip(recordables, builds, runs, strict=False)
+                    )
+                    plain = runs[0].outputs[sample.index], runs[1].outputs[sample.index]
+                    tally.add(sample.name, ours, theirs, plain)
+            return tally
+
+        tally = search(builds[1])
+        if tally.outcome == "hidden_by_recording" and builds[1].kind == "onnx":
+            with suppress(TwinrunError), _optimised(builds[1]) as optimised:
+                tally, fields["optimised"] = search(optimised), True
+        return tally.report(criteria, **fields)
+
+
+def _run_plainly(
+    setup: EngineSetup, builds: tuple[Build, Build], disk: Spill
+) -> tuple[Inputs, list[PlainRuns]]:
+    """The baseline's, the candidate's, and those of the reference if there is one."""
+    openers: list[Callable[[], Runner]] = [build.open_runner for build in builds]
+    if (reference := setup.reference) is not None:
+        openers.append(lambda: setup.open(reference))
+    runs: list[PlainRuns] = []
+    for open_runner in openers:
+        with closing(open_runner()) as runner:
+            if not runs:
+                required = [each.name for each in runner.signature.inputs if not each.optional]
+                samples = setup.samples(required)
+            runs.append(PlainRuns(setup, runner, disk))
+            runs[-1].run(runner, samples, twice=len(runs) == 1)
+    return samples, runs
+
+
+@contextmanager
+def _as_refusal(build: Build) -> Iterator[None]:
+    try:
+        yield
+    except TwinrunError:
+        raise
+    except Exception as error:
+        raise TwinrunError(
+            f"cannot look inside {build.name}: {one_line(error).removesuffix('.')}. "
+            "Compare its outputs with twinrun engine."
+        ) from error
+
+
+def _open(build: Build, runs: PlainRuns) -> Recordable:
+    with _as_refusal(build):
+        return build.open_recordable(runs.signature)
+
+
+def _record(
+    recordable: Recordable, build: Build, inputs: Mapping[str, Array], spill: Spill
+) -> Recording:
+    with _as_refusal(build):
+        return recordable.record(inputs, TensorStore(spill))
+
+
+@contextmanager
+def _optimised(build: Build) -> Iterator[Build]:
+    from twinrun.checks.locate.graphs.onnx_runtime import write_optimised
+
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "optimised.onnx")
+        with _as_refusal(build):
+            write_optimised(build.path, build.device, build.setup.provider_options or {}, path)
+        yield replace(build, path=path)
+
+
+def _varying_op(
+    recordable: Recordable, build: Build, inputs: Mapping[str, Array], max_memory: int
+) -> LayerOp | None:
+    with closing(Spill(max_memory)) as spill:
+        first, second = (_record(recordable, build, inputs, spill) for _ in range(2))
+        for op in first.ops:
+            keys = (key for key in op.outputs if key in first.values and key in second.values)
+            if any(relative_error(second.values[key], first.values[key]) for key in keys):
+                return shown_op(op)
+    return None
+
+
+def _judge_outputs(samples: Inputs, runs: list[PlainRuns], criteria: Criteria) -> Report:
+    """By the user's limits, judges and reference. Builds may differ in their outputs' types."""
+    judging = replace(for_output_names(criteria), allow_dtype_change=True)
+    rows, detections, warnings = [], [], {}
+    for sample in samples:
+        baseline, *others = (run.outputs[sample.index] for run in runs)
+        candidate, *reference = (
+            collect({name: outputs[other] for name, other in pair_names(baseline, outputs).items()})
+            for outputs in others
+        )
+        report = compare_collections(
+            collect(dict(baseline)), candidate, judging, reference=next(iter(reference), None)
+        )
+        rows += [
+            amend(row, name=f"{sample.name}:{row.name}", step=sample.index) for row in report.rows
+        ]
+        detections += [amend(frame, name=sample.name) for frame in report.detections]
+        warnings |= dict.fromkeys(report.warnings)
+    return new_report(
+        "compare", criteria, rows=rows, detections=detections, warnings=list(warnings)
+    )
