@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from twinrun.api.bisect import bisect
     from twinrun.api.compare import assert_matches, compare, load
     from twinrun.api.engine import engine
+    from twinrun.api.locate import locate
     from twinrun.api.repeat import repeat
     from twinrun.api.trace import trace
     from twinrun.base.errors import TwinrunError
@@ -23,6 +24,7 @@ __all__ = [
     "compare",
     "engine",
     "load",
+    "locate",
     "repeat",
     "trace",
 ]
@@ -36,6 +38,7 @@ _HOMES = {
     "compare": "api.compare",
     "engine": "api.engine",
     "load": "api.compare",
+    "locate": "api.locate",
     "repeat": "api.repeat",
     "trace": "api.trace",
 }

@@ -15,6 +15,7 @@ from twinrun.cli.console import complain, explain
 COMMANDS = (
     "compare",
     "engine",
+    "locate",
     "repeat",
     "bisect",
     "trace",

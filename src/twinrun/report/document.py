@@ -18,6 +18,7 @@ from twinrun.report.bisect import BISECT_VERDICTS, BisectFindings, BisectStatus
 from twinrun.report.detections import FrameDetections, detections_verdict
 from twinrun.report.engine import EngineFindings
 from twinrun.report.evidence import SkippedItem
+from twinrun.report.locate import Layer, LocateFindings
 from twinrun.report.maps import SuggestedMap
 from twinrun.report.noise import NoiseFindings
 from twinrun.report.rows import Row, Summary
@@ -26,7 +27,7 @@ from twinrun.report.trace import Divergence, TraceFindings
 from twinrun.report.verdict import Verdict, gravest
 
 SCHEMA_VERSION = 1
-Command = Literal["compare", "engine", "repeat", "bisect", "trace"]
+Command = Literal["compare", "engine", "repeat", "bisect", "trace", "locate"]
 
 
 class SettingChange(Struct, frozen=True):
@@ -82,15 +83,21 @@ class Report(Struct, kw_only=True):
     bisect: BisectFindings | None = None
     first_divergence: Divergence | None = None
     trace: TraceFindings | None = None
+    first_difference: Divergence | None = None
+    layers: list[Layer] = field(default_factory=list)
+    locate: LocateFindings | None = None
 
     def __post_init__(self) -> None:
         self.summary = Summary.of(self.rows)
         self.verdict = gravest([*self._verdicts(), "error" if self.errors else None])
 
     def _verdicts(self) -> list[Verdict | None]:
+        outputs = [*(row.verdict for row in self.rows), detections_verdict(self.detections)]
         match self.command:
             case "compare":
-                return [*(row.verdict for row in self.rows), detections_verdict(self.detections)]
+                return outputs
+            case "locate":
+                return [self.locate.verdict, *outputs] if self.locate else []
             case "engine":
                 return [self.engine.verdict if self.engine else None]
             case "repeat":
@@ -138,7 +145,7 @@ def new_report(command: Command, criteria: Criteria, **findings: Any) -> Report:
 def has_only_errors(report: Report) -> bool:
     """Whether the command stopped before it found anything."""
     findings = report.rows or report.stages or report.engine or report.bisect or report.trace
-    return bool(report.errors) and not findings
+    return bool(report.errors) and not (findings or report.locate)
 
 
 S = TypeVar("S", bound=Struct)
