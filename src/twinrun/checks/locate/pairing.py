@@ -162,7 +162,7 @@ class _Walk:
             and self._is_free(other)
             and other not in self._spoken_for
             and candidate.activations.intersection(candidate.layer(other, self.cuts.taken)[1])
-            == sources
+            <= sources
         ]
         return Partner(fitting[0]) if len(fitting) == 1 else None
 
