@@ -84,7 +84,7 @@ class Fault(Struct, kw_only=True):
     rounded_to: str | None = None
     """For the cause `precision`, the type whose rounding the error matches."""
     samples: list[str] = field(default_factory=list)
-    """The first few that show it. The figures are those of the first."""
+    """The first few that show it."""
     sample_count: int = 0
     saved: list[str] = field(default_factory=list)
     """The files that `--save` wrote."""

@@ -1,6 +1,7 @@
 """Opening an engine in order to run it plainly, or to look inside it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -20,6 +21,14 @@ _SEALED = {
         (".engine", ".plan", ".trt"), "Give its source as tensorrt:model.onnx, to build it anew."
     ),
 }
+
+
+def refuse_engine(*commands: Sequence[str]) -> None:
+    """A command that is really an engine means that the inputs were forgotten."""
+    for word in (command[0] for command in commands if command):
+        named = word.startswith(("python:", "openvino:", "tensorrt:"))
+        if named or file_and_device(word)[0].suffix.lower() in (*_BY_SUFFIX, *_SEALED):
+            raise TwinrunError(f"{word} is an engine, so it needs samples. Add --inputs PATH.")
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class Build:
         if not (kind := runtimes.get(prefix) or _BY_SUFFIX.get(path.suffix.lower())):
             raise TwinrunError(
                 f"cannot tell what kind of build '{text}' is. Give a file (.onnx, .pt2, .xml), "
-                "openvino:FILE, tensorrt:FILE or python:MODULE:NAME. For two scripts, drop --inputs."
+                "openvino:FILE, tensorrt:FILE or python:MODULE:NAME. Scripts take no --inputs."
             )
         if side == "baseline" and kind in runtimes:
             raise TwinrunError(
@@ -61,6 +70,10 @@ class Build:
         return engine_name(self.spec)
 
     def open_runner(self) -> Runner:
+        if self.kind == "torch":
+            from twinrun.checks.locate.modules import watch_compiling
+
+            watch_compiling()
         if self.kind != "tensorrt":
             return self.setup.open(self.spec)
         import_extra("onnx", "onnx", "reading an ONNX model")

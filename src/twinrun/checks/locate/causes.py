@@ -40,6 +40,11 @@ class LayerSides:
         return cls(cuts, key, cuts.baseline.layer(key, cuts.partners)[0], theirs)
 
     @property
+    def work(self) -> set[str]:
+        """The tensors that the candidate computes here."""
+        return {op.outputs[0] for op in _work(self.cuts.candidate, self.candidate)}
+
+    @property
     def last_op(self) -> Op | None:
         """The candidate's last op that does real work."""
         return next(reversed(_work(self.cuts.candidate, self.candidate)), None)

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from twinrun.checks.locate.causes import LayerSides
 from twinrun.checks.locate.ends import pair_names
 from twinrun.checks.locate.errors import finite_or_none, relative_error
 from twinrun.checks.locate.families import family
@@ -30,6 +32,14 @@ _FULL_PRECISION_ERROR = 1e-5
 """What a whole float32 model may lose through rounding alone."""
 
 
+@dataclass
+class _KnownFault:
+    fault: Fault
+    span: set[str]
+    """The tensors that its layer computes in the candidate."""
+    route: Route
+
+
 class Tally:
     """Keeps the worst sample's layers and each fault once, so it does not grow with the samples."""
 
@@ -41,7 +51,7 @@ class Tally:
         self._save, self._wanted = save, wanted
         self._count = 0
         self._worst: tuple[str, SampleResult] = "", SampleResult(too_little_paired=True)
-        self._faults: dict[str, tuple[Fault, Route]] = {}
+        self._faults: list[_KnownFault] = []
         self._clean: list[str] = []
         self._clean_routes: set[Route] = set()
         self._output_error = 0.0
@@ -61,15 +71,7 @@ class Tally:
         result = judge_sample(baseline, candidate, self._wanted)
         route = _route(baseline), _route(candidate)
         for fault, sides in result.faults:
-            known = self._faults.get(fault.layer.name, (None,))[0]
-            if known is None or _GRAVITY[fault.layer.status] > _GRAVITY[known.layer.status]:
-                known, self._faults[fault.layer.name] = fault, (fault, route)
-                if self._save and sides and fault.layer.status == "blamed":
-                    number = 1 + sum(bool(each.saved) for each, _ in self._faults.values())
-                    with suppress(ReplayError):
-                        fault.saved = save_layer(sides, self._save / f"layer_{number}")
-            known.sample_count += 1
-            known.samples = [*known.samples, sample][:_NAMED_SAMPLES]
+            self._note(fault, sides, sample, route)
         if not result.faults:
             self._clean = [*self._clean, sample][:_NAMED_SAMPLES]
             self._clean_routes.add(route)
@@ -84,6 +86,22 @@ class Tally:
         if plain:
             error = self._check_recording(plain, (baseline, candidate), error)
         self._output_error = error if math.isnan(error) else max(self._output_error, error)
+
+    def _note(self, fault: Fault, sides: LayerSides | None, sample: str, route: Route) -> None:
+        """Samples may pair differently, so faults that share an op are one. The surest is kept."""
+        span = sides.work if sides and sides.work else {fault.layer.name}
+        known = next((each for each in self._faults if not each.span.isdisjoint(span)), None)
+        if known is None:
+            self._faults.append(known := _KnownFault(fault, span, route))
+        elif not known.fault.saved and _surety(fault, span) > _surety(known.fault, known.span):
+            fault.samples, fault.sample_count = known.fault.samples, known.fault.sample_count
+            known.fault, known.span, known.route = fault, span, route
+        known.fault.sample_count += 1
+        known.fault.samples = [*known.fault.samples, sample][:_NAMED_SAMPLES]
+        if self._save and sides and known.fault is fault and fault.layer.status == "blamed":
+            number = 1 + sum(bool(each.fault.saved) for each in self._faults)
+            with suppress(ReplayError):
+                fault.saved = save_layer(sides, self._save / f"layer_{number}")
 
     def changed(self, side: BuildSide, error: float) -> None:
         """Note that recording moved a side's output."""
@@ -131,7 +149,7 @@ class Tally:
         """`outputs` is the comparison of the two builds' outputs, if limits were given."""
         sample, worst = self._worst
         faults = self._ordered_faults() if baseline_repeats else []
-        suspects = {layer.name for layer in worst.layers if layer.status in ("blamed", "doubtful")}
+        suspects = sum(layer.status in ("blamed", "doubtful") for layer in worst.layers)
         findings = LocateFindings(
             outcome=self.outcome if baseline_repeats else "baseline_varies",
             samples=self._count,
@@ -141,7 +159,7 @@ class Tally:
             baseline_tensors=worst.baseline_tensors,
             candidate_tensors=worst.candidate_tensors,
             faults=faults[:MOST_FAULTS],
-            more_faults=max(0, len(suspects | self._faults.keys()) - MOST_FAULTS) if faults else 0,
+            more_faults=max(0, suspects - MOST_FAULTS, len(faults) - MOST_FAULTS),
             clean_samples=self._clean,
             smallest_visible={name: median(each) for name, each in worst.visible.items()},
             recording_changed={side: finite_or_none(each) for side, each in self._changed.items()},
@@ -167,21 +185,25 @@ class Tally:
         return amend(outputs, command="locate", **fields)
 
     def _ordered_faults(self) -> list[Fault]:
-        for fault, route in self._faults.values():
+        for known in self._faults:
             # One build ran as it did on a clean sample, and the other did not.
-            parted = route not in self._clean_routes and any(
-                route[0] == clean[0] or route[1] == clean[1] for clean in self._clean_routes
+            parted = known.route not in self._clean_routes and any(
+                known.route[0] == ours or known.route[1] == theirs
+                for ours, theirs in self._clean_routes
             )
-            if parted and fault.place.cause in ("operation", "weights"):
-                fault.place.cause = "control_flow"
+            if parted and known.fault.place.cause in ("operation", "weights"):
+                known.fault.place.cause = "control_flow"
         order = {layer.name: index for index, layer in enumerate(self._worst[1].layers)}
-        return sorted(
-            (fault for fault, _ in self._faults.values()),
-            key=lambda fault: (
-                fault.layer.status != "blamed",
-                order.get(fault.layer.name, math.inf),
-            ),
-        )
+
+        def rank(known: _KnownFault) -> tuple[bool, float]:
+            places = (order[key] for key in (known.fault.layer.name, *known.span) if key in order)
+            return known.fault.layer.status != "blamed", min(places, default=math.inf)
+
+        return [known.fault for known in sorted(self._faults, key=rank)]
+
+
+def _surety(fault: Fault, span: set[str]) -> tuple[int, int]:
+    return _GRAVITY[fault.layer.status], -len(span)
 
 
 def output_error(

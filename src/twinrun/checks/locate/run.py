@@ -64,7 +64,7 @@ def locate_engines(
     *,
     save: Path | None,
     max_memory: int,
-    progress: Progress = lambda done, total: None,
+    progress: Progress | None = None,
 ) -> Report:
     assert setup.baseline is not None
     builds = (
@@ -96,7 +96,8 @@ def locate_engines(
             tally = Tally(save, selecting.selects)
             recordables = baseline, _open(candidate, runs[1])
             for done, sample in enumerate(samples):
-                progress(done, len(runs[0].outputs))
+                if progress:
+                    progress(done, len(runs[0].outputs))
                 with closing(Spill(max_memory)) as spill:
                     ours, theirs = (
                         _record(recordable, build, run.feed(sample), spill)

@@ -12,11 +12,13 @@ import numpy as np
 from twinrun.base.errors import TwinrunError
 from twinrun.tensors.dtypes import Array
 
-DEFAULT_MAX_MEMORY = "2GB"
+_DEFAULT_MAX_MEMORY = 2 * 10**9
 
 
-def parse_size(size: int | str) -> int:
+def parse_size(size: int | str | None) -> int:
     """Bytes, from a count or from text such as `512MB` or `2GiB`."""
+    if size is None:
+        return _DEFAULT_MAX_MEMORY
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", str(size).strip().lower())
     if not found:
         raise TwinrunError(f"--max-memory is '{size}'. Give a size such as 512MB or 2GB.")
@@ -72,12 +74,12 @@ class TensorStore(Mapping[str, Array]):
     """Arrays by key. Nobody may change one once it is added."""
 
     def __init__(self, spill: Spill) -> None:
-        self._spill = spill
+        self.spill = spill
         self._held: dict[str, _Held] = {}
 
     def add(self, key: str, array: Array) -> None:
         """An activation, which counts against the budget."""
-        self.add_lazy(key, array.shape, array.dtype, self._spill.keep(array))
+        self.add_lazy(key, array.shape, array.dtype, self.spill.keep(array))
 
     def add_weight(self, key: str, array: Array) -> None:
         """Memory that the model holds anyway."""

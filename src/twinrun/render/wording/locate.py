@@ -1,0 +1,254 @@
+"""Which layer is to blame, or that rounding explains them all."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from twinrun.render.blocks import (
+    Block,
+    Chart,
+    Coverage,
+    Fact,
+    Facts,
+    PageOnly,
+    Point,
+    Section,
+    Subjects,
+    Table,
+)
+from twinrun.render.wording import compare
+from twinrun.render.wording.phrases import counted, figure, listed
+from twinrun.render.wording.stages import log_lines
+from twinrun.render.wording.trace import excerpt, file_and_line
+from twinrun.report.document import Report
+from twinrun.report.locate import Fault, Layer, LayerOp, LayerStatus, LocateFindings, WeightChange
+from twinrun.report.rows import Status
+from twinrun.report.trace import Cause, Divergence
+from twinrun.report.verdict import Verdict
+
+_CAUSES: dict[Cause | None, tuple[str, str]] = {
+    "operation": ("another operation", "Give the op the baseline's settings, or rebuild it."),
+    "weights": ("other weights", "Check how this weight is loaded, converted or quantised."),
+    "overflow": ("an overflow", "Keep this op and those that read it in a wider type."),
+    "precision": ("a lower precision than the rest", "Look for a stray cast or autocast."),
+    "outside_input": ("other inputs", "Check the seed and the preprocessing on both sides."),
+    "control_flow": (
+        "another branch",
+        "An export keeps only the branch that its example took. Write the choice with "
+        "torch.cond or torch.where, or export once for each branch.",
+    ),
+}
+_UNDECIDED = {
+    "too_little_paired": (
+        "too little was paired to judge the layers",
+        "Compare two builds that are fewer steps apart, such as before and after one pass.",
+    ),
+    "doubtful": (
+        "a layer loses more than rounding explains, but too little to blame",
+        "Add samples, or compare builds in a higher precision, where a real fault stands out.",
+    ),
+    "unchecked": ("no layer is to blame, but not all could be checked", ""),
+    "hidden_by_recording": (
+        "the difference vanishes when the layers are recorded",
+        "It comes from a fusion that recording turns off. Turn the runtime's optimisations off "
+        "one at a time, and compare with twinrun engine.",
+    ),
+    "baseline_varies": (
+        "the baseline does not repeat, so no layer can be judged against it",
+        "Make it repeat first: call .eval(), fix its seeds, or run twinrun bisect.",
+    ),
+}
+_MARKS: dict[LayerStatus, Status | Verdict] = {"blamed": "differs", "doubtful": "inconclusive"}
+_FAULTS_IN_FULL = 3
+_OPS_SHOWN = 6
+_LOSSES_SHOWN = 5
+
+
+def headline(report: Report) -> str:
+    found = report.locate
+    assert found is not None
+    if found.outcome == "blamed":
+        others = (
+            sum(fault.layer.status == "blamed" for fault in found.faults[1:]) + found.more_faults
+        )
+        more = f", and {counted(others, 'more layer')}" if others else ""
+        return _summary(report, found.faults[0]) + more
+    if found.outcome in _UNDECIDED:
+        said = _UNDECIDED[found.outcome][0]
+    elif found.outcome == "identical":
+        said = f"the builds are bit-identical in all {counted(found.paired, 'layer')}"
+    else:
+        said = f"only rounding, which adds up to {figure(found.output_error)} at the output"
+    return f"the output breaks its limits; {said}" if report.verdict == "fail" else said
+
+
+def details(report: Report) -> Iterator[Block]:
+    found = report.locate
+    assert found is not None
+    sides = {"baseline": report.baseline, "candidate": report.candidate}
+    yield PageOnly("", [Subjects([Fact(side, name) for side, name in sides.items() if name])])
+    for number, fault in enumerate(found.faults[:_FAULTS_IN_FULL]):
+        blocks = [*excerpt(report, fault.place), Facts([*_fault_facts(report, fault)], wrap=True)]
+        if fault.layer.status == "doubtful":
+            yield Section("Doubtful", blocks, _where(report, fault.place))
+        elif number:
+            yield Section("Also to blame", blocks, _summary(report, fault))
+        else:
+            yield from blocks
+    if rest := [_summary(report, fault) for fault in found.faults[_FAULTS_IN_FULL:]]:
+        more = [f"and {found.more_faults:,} more"] if found.more_faults else []
+        yield Section("Further layers", [*rest, *more])
+    facts = Facts([*_model_facts(report, found)], wrap=True)
+    yield Section("The whole model", [facts]) if found.faults else facts
+    if found.outcome != "blamed":
+        yield from _losses(report.layers)
+    if report.rows:
+        yield Section("Against the limits", [*compare.details(report)], compare.headline(report))
+    for stage in report.stages:
+        yield from log_lines(stage)
+    if report.layers:
+        yield PageOnly("Error by layer", [_chart(report.layers, found.sample)])
+        unchecked = [layer.name for layer in report.layers if layer.status == "unchecked"]
+        judged = counted(len(report.layers) - len(unchecked), "layer")
+        yield Coverage(
+            {judged: "own error against rounding"}, {"unchecked": unchecked} if unchecked else {}
+        )
+
+
+def _summary(report: Report, fault: Fault) -> str:
+    cause = _CAUSES[fault.place.cause][0] if fault.layer.status == "blamed" else "doubtful"
+    return f"{cause}: {_where(report, fault.place)}"
+
+
+def _where(report: Report, op: Divergence | LayerOp) -> str:
+    if op.node:
+        return f"{op.op} '{op.node}'"
+    inside = f" in {op.module}" if op.module else ""
+    if op.file:
+        return f"{op.op}{inside} at {file_and_line(report, op.file, op.line)}"
+    unnamed = isinstance(op, Divergence) and not inside
+    return f"{op.op} '{op.tensor}'" if isinstance(op, Divergence) and unnamed else op.op + inside
+
+
+def _fault_facts(report: Report, fault: Fault) -> Iterator[Fact]:
+    layer, found = fault.layer, report.locate
+    assert found is not None
+    if fault.place.cause == "outside_input":
+        yield Fact("error", f"{figure(layer.own_error)} before the first layer")
+    elif overflow := fault.overflow:
+        needed = f", and {figure(overflow.needed)} is needed" if overflow.needed else ""
+        yield Fact("range", f"{overflow.dtype} ends at {figure(overflow.limit)} here{needed}")
+    elif fault.rounded_to:
+        yield Fact("error", f"{figure(layer.own_error)}, as from rounding to {fault.rounded_to}")
+    else:
+        explained = f"{layer.precision} rounding explains {figure(fault.rounding_error, 2)}"
+        yield Fact("error", f"{figure(layer.own_error)} in this layer alone, where {explained}")
+    for change in fault.attributes:
+        before, after = change.baseline or "not set", change.candidate or "not set"
+        yield Fact("setting", f"{change.name} is {after}; the baseline's is {before}")
+    yield from (Fact("weight", _weight_text(change)) for change in fault.weights)
+    if fault.place.node and fault.place.module:
+        yield Fact("module", fault.place.module)
+    for side, ops in (("candidate", fault.ops), ("baseline", fault.baseline_ops)):
+        if ops:
+            yield Fact(side, [*_op_lines(report, ops)])
+    if 0 < fault.sample_count < found.samples:
+        share = f"{fault.sample_count:,} of {found.samples:,}: {listed(fault.samples, 8)}"
+        clean = f". Not {listed(found.clean_samples, 8)}" if found.clean_samples else ""
+        yield Fact("samples", share + clean)
+    if fault.saved:
+        yield Fact("saved", fault.saved)
+    if layer.status == "blamed":
+        yield Fact("advice", _CAUSES[fault.place.cause][1])
+
+
+def _weight_text(change: WeightChange) -> str:
+    if change.candidate is None:
+        return f"the baseline's {change.baseline} is missing"
+    other = "" if change.baseline == change.candidate else f" {change.baseline}"
+    if change.transposed:
+        return f"{change.candidate} is the baseline's{other}, transposed"
+    return f"{change.candidate} is {figure(change.error)} from the baseline's{other}"
+
+
+def _op_lines(report: Report, ops: Sequence[LayerOp]) -> Iterator[str]:
+    """Those with no counterpart come first into the few that are shown."""
+    shown = sorted(range(len(ops)), key=lambda index: not ops[index].unmatched)[:_OPS_SHOWN]
+    for op in (ops[index] for index in sorted(shown)):
+        settings = ", ".join(f"{name}={value}" for name, value in op.attributes.items())
+        yield _where(report, op) + (f" ({settings})" if settings else "")
+    if len(ops) > _OPS_SHOWN:
+        yield f"and {len(ops) - _OPS_SHOWN} more"
+
+
+def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
+    if found.varying_op:
+        yield Fact("varies from", _where(report, found.varying_op))
+    if report.layers:
+        worst = f"the worst of {found.samples:,} samples" if found.samples > 1 else "on 1 sample"
+        yield Fact("output error", f"{figure(found.output_error)} (relative L2, {worst})")
+        share = f"{found.paired / found.baseline_tensors:.0%}"
+        total = f"{found.baseline_tensors:,} tensors, and of the candidate's {found.candidate_tensors:,}"
+        yield Fact("paired", f"{found.paired:,} ({share}) of the baseline's {total}")
+    if report.first_difference:
+        yield Fact("first differs", _where(report, report.first_difference))
+    if found.smallest_visible and found.outcome != "blamed":
+        limits = (f"{figure(error, 1)} in {name}" for name, error in found.smallest_visible.items())
+        text = f"A fault that moves its layer by less than about {' or '.join(limits)}."
+        if set(found.smallest_visible) != {"float32"}:
+            text += " A wrong epsilon or an approximate GELU is often that small."
+        yield Fact("cannot see", text)
+    for side, error in found.recording_changed.items():
+        yield Fact("recording", f"It moved the {side}'s output by {figure(error, 2)}.")
+    if found.optimised:
+        yield Fact(
+            "graph",
+            "The file as written is sound. These are the nodes that ONNX Runtime makes of it.",
+        )
+    yield from (Fact("not seen", sentence) for sentence in (*found.gaps, *found.unseen))
+    if unchecked := [layer.name for layer in report.layers if layer.status == "unchecked"]:
+        why = "their inputs hold inf or NaN, or their ops cannot be run again"
+        yield Fact("unchecked", f"{listed(unchecked, 3)}: {why}")
+    if advice := _UNDECIDED.get(found.outcome, ("", ""))[1]:
+        yield Fact("next", advice)
+    elif found.outcome == "rounding" and not report.rows:
+        yield Fact(
+            "next",
+            "Only rounding is not the same as fine. To judge the output, add limits, --judge or --reference.",
+        )
+
+
+def _losses(layers: Sequence[Layer]) -> Iterator[Block]:
+    losing = [layer for layer in layers if layer.own_error != 0 and layer.status != "unchecked"]
+    losing.sort(key=lambda layer: -_number(layer.own_error))
+    rows = [
+        (
+            layer.name,
+            layer.precision,
+            figure(layer.own_error, 2),
+            figure(layer.accumulated_error, 2),
+        )
+        for layer in losing[:_LOSSES_SHOWN]
+    ]
+    if rows:
+        yield Section(
+            "Layers that lose most", [Table(rows, ("layer", "type", "own error", "accumulated"))]
+        )
+
+
+def _chart(layers: Sequence[Layer], sample: str) -> Chart:
+    checked = [(x, layer) for x, layer in enumerate(layers) if layer.status != "unchecked"]
+    own = [
+        Point(x, _number(each.own_error), each.name, _MARKS.get(each.status)) for x, each in checked
+    ]
+    accumulated = [
+        Point(x, _number(each.accumulated_error), each.name) for x, each in enumerate(layers)
+    ]
+    return Chart(
+        f"Relative L2 in order of execution, on sample {sample}",
+        {"own error": own, "accumulated error": accumulated},
+        "Own error is that of the layer alone, on the candidate's inputs.",
+    )
+
+
+def _number(error: float | None) -> float:
+    return math.inf if error is None else error
