@@ -41,8 +41,10 @@ class LayerSides:
 
     @property
     def work(self) -> set[str]:
-        """The tensors that the candidate computes here."""
-        return {op.outputs[0] for op in _work(self.cuts.candidate, self.candidate)}
+        """What the candidate computes here: its tensors, and the line of source that ends it."""
+        ops = _work(self.cuts.candidate, self.candidate)
+        lines = (f"{op.module} {op.kind} {op.file}:{op.line}" for op in ops[-1:] if op.file)
+        return {*(op.outputs[0] for op in ops), *lines} or {self.key}
 
     @property
     def last_op(self) -> Op | None:
@@ -73,7 +75,7 @@ def explain(
         fault.place = place_of(op or sides.last_op, layer.name, cause)
         return fault
 
-    if overflow := overflow or find_clipping(candidate, sides.candidate):
+    if overflow:
         op, fault.overflow = overflow
         return caused_by(op, "overflow")
     if narrowed:
@@ -101,6 +103,9 @@ def explain(
         if changed and change.error:
             fault.rounded_to = _rounded_to(changed.values, original.values, change.error)
         return caused_by(changed and changed.reader, "precision" if fault.rounded_to else "weights")
+    if clipping := find_clipping(candidate, sides.candidate):
+        op, fault.overflow = clipping
+        return caused_by(op, "overflow")
     moves = [
         [op for op in ops if op.role is OpRole.MOVE] for ops in (sides.baseline, sides.candidate)
     ]

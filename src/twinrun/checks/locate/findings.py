@@ -50,7 +50,7 @@ class Tally:
             require_empty(save)
         self._save, self._wanted = save, wanted
         self._count = 0
-        self._worst: tuple[str, SampleResult] = "", SampleResult(too_little_paired=True)
+        self._worst: tuple[str, SampleResult] = "", SampleResult()
         self._faults: list[_KnownFault] = []
         self._clean: list[str] = []
         self._clean_routes: set[Route] = set()
@@ -89,7 +89,7 @@ class Tally:
 
     def _note(self, fault: Fault, sides: LayerSides | None, sample: str, route: Route) -> None:
         """Samples may pair differently, so faults that share an op are one. The surest is kept."""
-        span = sides.work if sides and sides.work else {fault.layer.name}
+        span = sides.work if sides else {fault.layer.name}
         known = next((each for each in self._faults if not each.span.isdisjoint(span)), None)
         if known is None:
             self._faults.append(known := _KnownFault(fault, span, route))
@@ -107,6 +107,14 @@ class Tally:
         """Note that recording moved a side's output."""
         if error:
             self._changed[side] = max(self._changed.get(side, 0), error)
+
+    def gap(self, sentence: str) -> None:
+        """Note something that is missing altogether, and so forbids a pass."""
+        self._gaps[sentence] = None
+
+    def note_output(self, error: float) -> None:
+        """Count an output that no recording holds."""
+        self._output_error = max(self._output_error, error)
 
     def _check_recording(
         self, plain: tuple[Outputs, Outputs], recordings: tuple[Recording, Recording], seen: float
@@ -126,13 +134,13 @@ class Tally:
         layers = {layer.status for layer in self._worst[1].layers}
         if "blamed" in layers:
             return "blamed"
-        if self._too_little or not self._count:
+        if self._too_little:
             return "too_little_paired"
         if "doubtful" in layers:
             return "doubtful"
         if self._hidden:
             return "hidden_by_recording"
-        if self._gaps or "unchecked" in layers:
+        if self._gaps or not self._count or "unchecked" in layers:
             return "unchecked"
         return "rounding" if self._output_error or self._worst[1].first_difference else "identical"
 
@@ -149,7 +157,6 @@ class Tally:
         """`outputs` is the comparison of the two builds' outputs, if limits were given."""
         sample, worst = self._worst
         faults = self._ordered_faults() if baseline_repeats else []
-        suspects = sum(layer.status in ("blamed", "doubtful") for layer in worst.layers)
         findings = LocateFindings(
             outcome=self.outcome if baseline_repeats else "baseline_varies",
             samples=self._count,
@@ -159,7 +166,7 @@ class Tally:
             baseline_tensors=worst.baseline_tensors,
             candidate_tensors=worst.candidate_tensors,
             faults=faults[:MOST_FAULTS],
-            more_faults=max(0, suspects - MOST_FAULTS, len(faults) - MOST_FAULTS),
+            more_faults=max(worst.more_faults, len(faults) - MOST_FAULTS),
             clean_samples=self._clean,
             smallest_visible={name: median(each) for name, each in worst.visible.items()},
             recording_changed={side: finite_or_none(each) for side, each in self._changed.items()},

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from twinrun.checks.locate.errors import is_float, relative_error
 from twinrun.checks.locate.families import family
 from twinrun.checks.locate.pairing import PairedLayers
+from twinrun.checks.locate.recording import OpRole
 from twinrun.checks.locate.scoring import Cuts, Partner
 
 _REACH = 6
@@ -25,7 +26,8 @@ def heal(layers: PairedLayers) -> None:
         (key for key, score in layers.scores.items() if score.suspect and key not in cleared), None
     ):
         cleared.add(key)
-        if cuts := _undone_at(layers, key) or _unread(layers, key) or _shifted(layers, key):
+        trials = (repair(layers, key) for repair in (_undone_at, _fused, _unread, _shifted))
+        if cuts := next(filter(None, trials), None):
             _adopt(layers, cuts)
 
 
@@ -39,7 +41,8 @@ def _adopt(layers: PairedLayers, cuts: Cuts) -> None:
         for key, partner in cuts.partners.items()
         if key in layers.scores or key in moved
     }
-    layers.cuts, layers.scores = cuts, scores
+    order = sorted(scores, key=cuts.baseline.written_at)
+    layers.cuts, layers.scores = cuts, {key: scores[key] for key in order}
 
 
 def _undone_at(layers: PairedLayers, key: str) -> Cuts | None:
@@ -64,12 +67,43 @@ def _undone_at(layers: PairedLayers, key: str) -> Cuts | None:
     return None
 
 
+def _fused(layers: PairedLayers, key: str) -> Cuts | None:
+    """With the partner given to a later tensor, whose op the candidate has fused into this one."""
+    cuts, baseline = layers.cuts, layers.cuts.baseline
+    if key in layers.fixed:
+        return None
+    readers = _readers(layers, key)
+    later = {
+        op.outputs[0]: None
+        for reader in readers
+        for op in baseline.layer(reader, cuts.partners)[0]
+        if op.role is OpRole.COMPUTE
+        and op.outputs[0] != reader
+        and baseline.values.size(op.outputs[0]) == baseline.values.size(key)
+        and key in cuts.starts(op.outputs[0])
+    }
+    spoiled = [reader for reader in readers if layers.scores[reader].suspect]
+    for other in [*later][:_REACH]:
+        trial = cuts.without([key])
+        trial.add(other, cuts.partners[key])
+        if trial.score(other, cuts.partners[key]).harmless:
+            return trial
+        # The fused op may be at fault itself. Its readers still tell where it ends.
+        if spoiled and all(trial.score(each, cuts.partners[each]).harmless for each in spoiled):
+            return trial
+    return None
+
+
+def _readers(layers: PairedLayers, key: str) -> list[str]:
+    return [each for each in layers.scores if key in layers.cuts.starts(each)]
+
+
 def _unread(layers: PairedLayers, key: str) -> Cuts | None:
     """Without this pair, if the layers that read it then agree better."""
     cuts = layers.cuts
     if key in layers.fixed:
         return None
-    readers = [each for each in layers.scores if key in cuts.starts(each)]
+    readers = _readers(layers, key)
     trial = cuts.without([key])
     scores = [trial.score(each, cuts.partners[each]) for each in readers]
     if not readers or not all(score.harmless for score in scores):

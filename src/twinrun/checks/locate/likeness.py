@@ -81,7 +81,7 @@ class Likeness:
     def nearest(self, key: str, value: Array, free: Callable[[str], bool]) -> Partner | None:
         """The free tensor most like `value`, unless a later one of the baseline's has more right."""
         partners, distances = self._against(key, value)
-        here = self._baseline.position[self._baseline.writer[key]]
+        here = self._baseline.written_at(key)
         close: list[Partner] = []
         reach = UNLIKE
         for index in np.argsort(distances, kind="stable"):
@@ -89,7 +89,7 @@ class Likeness:
             if distance > reach or value.size < _FEWEST_TO_TELL:
                 break
             claimant, claim = self._claims.get(partner.key, (key, math.inf))
-            later = self._baseline.position[self._baseline.writer[claimant]] > here
+            later = self._baseline.written_at(claimant) > here
             if free(partner.key) and not (later and distance >= claim / 2):
                 close.append(partner)
                 reach = min(reach, 1.1 * distance)
@@ -120,9 +120,13 @@ class Likeness:
         for module, keys in _module_ends(self._baseline, ends).items():
             if len(keys) == len(theirs.get(module, ())):
                 named.update(zip(keys, theirs[module], strict=True))
-        # A module's last tensor says more than an equal key, which may only count its ops.
-        known = set(self.candidate_ends) - set(named.values())
-        return {key: key for key in ends if key in known} | named
+        known = set(self.candidate_ends)
+        equal = {key: key for key in ends if key in known}
+        # A graph's names are given for good. Those of eager ops only count them.
+        graph = any(op.node for op in self._baseline.ops)
+        surer, other = (equal, named) if graph else (named, equal)
+        used = set(surer.values())
+        return {key: name for key, name in other.items() if name not in used} | surer
 
     def _propose(self, ends: list[str]) -> None:
         """Equal names, unless values speak clearly against them; then mutual nearest neighbours."""

@@ -11,9 +11,6 @@ from twinrun.checks.locate.recording import Op, Recording
 from twinrun.report.locate import Overflow
 from twinrun.tensors.dtypes import Array, dtype_name
 
-_CLIPPED = 1.5
-"""Calibration trims the rarest values. Further past its range than this, it is wrong."""
-
 
 def _floats(build: Recording, keys: Iterable[str]) -> list[Array]:
     known = (key for key in keys if key in build.values and is_float(build.values.dtype(key)))
@@ -55,7 +52,7 @@ def _largest(array: Array) -> float:
 
 
 def find_clipping(build: Recording, ops: Sequence[Op]) -> tuple[Op, Overflow] | None:
-    """The first activation that lies far past the range that it is quantised to."""
+    """The first activation that lies past the range that it is quantised to."""
     for op in ops:
         if op.kind != "QuantizeLinear" or not all(key in build.values for key in op.inputs):
             continue
@@ -63,6 +60,6 @@ def find_clipping(build: Recording, ops: Sequence[Op]) -> tuple[Op, Overflow] | 
         dtype = zero[0].dtype if zero else np.dtype(np.uint8)
         if dtype.kind in "iu" and scale.size == 1:
             top = (np.iinfo(dtype).max - (int(zero[0].item()) if zero else 0)) * float(scale.item())
-            if (needed := float(values.max())) > _CLIPPED * top > 0:
+            if (needed := float(values.max())) > 1.05 * top > 0:
                 return op, Overflow(dtype_name(dtype), top, needed)
     return None

@@ -86,6 +86,9 @@ class Recording:
                 found.update(op.outputs)
         return found
 
+    def written_at(self, key: str) -> int:
+        return self.position[self.writer[key]] if key in self.writer else -1
+
     def layer(self, end: str, cuts: Container[str]) -> tuple[list[Op], list[str]]:
         """The ops from the nearest `cuts` to `end`, and the tensors that they start at."""
         ops: set[Op] = set()

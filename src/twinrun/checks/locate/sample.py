@@ -8,7 +8,7 @@ from twinrun.checks.locate.causes import LayerSides, explain, place_of
 from twinrun.checks.locate.ends import pair_names
 from twinrun.checks.locate.errors import finite_or_none, relative_error
 from twinrun.checks.locate.healing import heal
-from twinrun.checks.locate.overflow import all_finite, find_overflow
+from twinrun.checks.locate.overflow import all_finite, find_clipping, find_overflow
 from twinrun.checks.locate.pairing import PairedLayers, pair_layers
 from twinrun.checks.locate.recording import Op, OpRole, Recording
 from twinrun.checks.locate.rounding import activation_dtype, unit_of
@@ -29,6 +29,7 @@ class SampleResult:
     layers: list[Layer] = field(default_factory=list)
     faults: list[tuple[Fault, LayerSides | None]] = field(default_factory=list)
     """The blamed before the doubtful, up to `MOST_FAULTS`."""
+    more_faults: int = 0
     first_difference: Divergence | None = None
     output_error: float = 0
     visible: dict[str, list[float]] = field(default_factory=dict)
@@ -104,10 +105,10 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
     cuts = paired.cuts
     baseline, candidate = cuts.baseline, cuts.candidate
     layers = [LayerSides.at(cuts, key) for key in paired.scores]
-    layers.sort(key=lambda each: candidate.position[each.candidate[-1]] if each.candidate else -1)
+    layers.sort(key=lambda each: candidate.written_at(cuts.partners[each.key].key))
     narrowed = _lone_low_precision(layers)
     widest = max(_WIDE, len({op for each in layers for op in _active(baseline, each.baseline)}) / 2)
-    overflowed = False
+    blamed = overflowed = False
     suspects = []
     for sides in layers:
         score, partner = paired.scores[sides.key], cuts.partners[sides.key]
@@ -121,6 +122,9 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
             status = "blamed"
         elif overflowed and not all_finite(candidate, candidate.layer(partner.key, cuts.taken)[1]):
             status = "unchecked"
+        elif status == "blamed" and blamed and find_clipping(candidate, sides.candidate):
+            status = "unchecked"  # The earlier fault has pushed it out of its calibrated range.
+        blamed |= status == "blamed"
         overflowed |= overflow is not None or math.isinf(score.error)
         op = sides.last_op
         layer = Layer(
@@ -139,8 +143,15 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
             result.visible.setdefault(layer.precision, []).append(HARMLESS * score.rounding)
         if accumulated and not result.first_difference:
             result.first_difference = place_of(op, partner.key, None)
-    suspects.sort(key=lambda suspect: suspect[1].status != "blamed")
-    result.faults += [(explain(*suspect), suspect[0]) for suspect in suspects[:MOST_FAULTS]]
+    seen: set[str] = set()
+    for suspect in sorted(suspects, key=lambda suspect: suspect[1].status != "blamed"):
+        # A module that is called again shows the same fault again.
+        if seen.isdisjoint(work := suspect[0].work):
+            seen |= work
+            if len(result.faults) < MOST_FAULTS:
+                result.faults.append((explain(*suspect), suspect[0]))
+            else:
+                result.more_faults += 1
 
 
 def _status(score: Score) -> LayerStatus:

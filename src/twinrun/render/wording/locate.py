@@ -206,7 +206,7 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
         )
     yield from (Fact("not seen", sentence) for sentence in (*found.gaps, *found.unseen))
     if unchecked := [layer.name for layer in report.layers if layer.status == "unchecked"]:
-        why = "their inputs hold inf or NaN, or their ops cannot be run again"
+        why = "an earlier fault put their inputs out of range, or their ops cannot run again"
         yield Fact("unchecked", f"{listed(unchecked, 3)}: {why}")
     if advice := _UNDECIDED.get(found.outcome, ("", ""))[1]:
         yield Fact("next", advice)

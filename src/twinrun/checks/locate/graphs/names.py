@@ -4,6 +4,7 @@ import re
 
 
 def scopes_of(name: str) -> list[str]:
+    name = re.sub(r"/\w*Fusion.*", "", name)  # ONNX Runtime adds this to a node that it fuses.
     return name.split("/")[1:-1] if name.startswith("/") else []
 
 
