@@ -5,6 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,14 +53,17 @@ class LayerSides:
         return next(reversed(_work(self.cuts.candidate, self.candidate)), None)
 
 
-def explain(
-    sides: LayerSides,
-    layer: Layer,
-    score: Score,
-    overflow: tuple[Op, Overflow] | None = None,
-    narrowed: tuple[Op, str] | None = None,
-) -> Fault:
-    """`overflow` and `narrowed` are causes that are known already."""
+class SuspectLayer(NamedTuple):
+    sides: LayerSides
+    layer: Layer
+    score: Score
+    overflow: tuple[Op, Overflow] | None
+    narrowed: tuple[Op, str] | None
+    """The op that rounds to a lower precision than the rest of the model, and its type."""
+
+
+def explain(suspect: SuspectLayer) -> Fault:
+    sides, layer, score, overflow, narrowed = suspect
     baseline, candidate = sides.cuts.baseline, sides.cuts.candidate
     ours, theirs = _work(baseline, sides.baseline), _work(candidate, sides.candidate)
     extra = _unmatched(theirs, ours)

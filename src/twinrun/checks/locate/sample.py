@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from twinrun.checks.locate.causes import LayerSides, explain, place_of
+from twinrun.checks.locate.causes import LayerSides, SuspectLayer, explain, place_of
 from twinrun.checks.locate.ends import pair_names
 from twinrun.checks.locate.errors import finite_or_none, relative_error
 from twinrun.checks.locate.healing import heal
@@ -138,20 +138,31 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
         )
         result.layers.append(layer)
         if status in ("doubtful", "blamed"):
-            suspects.append((sides, layer, score, overflow, narrowed.get(sides.key)))
+            suspects.append(SuspectLayer(sides, layer, score, overflow, narrowed.get(sides.key)))
         elif status == "rounding":
             result.visible.setdefault(layer.precision, []).append(HARMLESS * score.rounding)
         if accumulated and not result.first_difference:
             result.first_difference = place_of(op, partner.key, None)
+    _list_faults(sorted(suspects, key=lambda suspect: suspect.layer.status != "blamed"), result)
+
+
+def _list_faults(suspects: list[SuspectLayer], result: SampleResult) -> None:
+    """Each once, though its module may be called again, or its weight be read again."""
     seen: set[str] = set()
-    for suspect in sorted(suspects, key=lambda suspect: suspect[1].status != "blamed"):
-        # A module that is called again shows the same fault again.
-        if seen.isdisjoint(work := suspect[0].work):
-            seen |= work
-            if len(result.faults) < MOST_FAULTS:
-                result.faults.append((explain(*suspect), suspect[0]))
-            else:
-                result.more_faults += 1
+    for suspect in suspects:
+        if not seen.isdisjoint(work := suspect.sides.work):
+            continue
+        seen |= work
+        if len(result.faults) >= MOST_FAULTS:
+            result.more_faults += 1
+            continue
+        fault = explain(suspect)
+        weights = {f"weight {change.baseline}" for change in fault.weights}
+        if weights and fault.place.module:
+            weights.add(f"weights of {fault.place.module}")
+        if seen.isdisjoint(weights):
+            result.faults.append((fault, suspect.sides))
+        seen |= weights
 
 
 def _status(score: Score) -> LayerStatus:

@@ -1,0 +1,105 @@
+"""Missing evidence is never a pass, and never a guess."""
+
+import numpy as np
+import pytest
+
+from tests.checks.locate.networks import WIDTH, Network, transformer, with_attributes, with_weight
+from twinrun.checks.locate.findings import Tally
+from twinrun.checks.locate.recording import Op, Recording, ReplayError
+from twinrun.checks.locate.store import Spill, TensorStore
+from twinrun.contract import Criteria
+
+SLIGHTLY_OFF = {"0.scale": with_weight(lambda scale: scale * 1.002)}
+
+
+def test_a_score_between_harmless_and_guilty(locate, candidate):
+    report = locate(transformer(candidate, "float16", SLIGHTLY_OFF))
+    assert (report.verdict, report.locate.outcome) == ("inconclusive", "doubtful")
+    assert report.first_divergence is None
+    assert report.locate.faults[0].place.node == "0.scale"
+
+
+def test_a_clear_fault_outranks_an_earlier_doubt(locate, candidate):
+    change = SLIGHTLY_OFF | {"2.softmax": with_attributes(axis=1)}
+    report = locate(transformer(candidate, "float16", change))
+    assert report.first_divergence.node == "2.softmax"
+    assert [fault.layer.status for fault in report.locate.faults] == ["blamed", "doubtful"]
+
+
+def test_a_baseline_that_does_not_repeat(locate, tmp_path, candidate):
+    def noisy(network, kind, name, x):
+        noise = network.op("RandomNormalLike", "breath", x)
+        return network.op(kind, name, network.op("Add", "noised", x, noise))
+
+    baseline = transformer(tmp_path / "random.onnx", change={"1.gelu": noisy})
+    report = locate(transformer(candidate), baseline=baseline)
+    assert (report.verdict, report.locate.outcome) == ("inconclusive", "baseline_varies")
+    assert report.locate.varying_op.node == "breath"
+
+
+def test_an_output_that_the_candidate_lacks(locate, tmp_path, candidate):
+    network = Network()
+    outputs = network.op("Tanh", "y", "x"), network.op("Exp", "extra", "x")
+    baseline = network.save(tmp_path / "two.onnx", *outputs)
+    report = locate(network.save(candidate, "y"), baseline=baseline)
+    assert report.verdict == "inconclusive"
+    assert "'extra'" in report.locate.gaps[0]
+    assert locate(candidate, baseline=baseline, exclude="extra").verdict == "pass"
+
+
+def chain(steps, last_factor=1.0, *, shown=True, replay=True):
+    """A recording of `steps` multiplications, made by hand."""
+    values, ops = TensorStore(Spill(10**6)), []
+    x = np.random.default_rng(0).normal(size=WIDTH).astype(np.float32)
+    values.add("0", x)
+    for step in range(1, steps + 1):
+        x = x * np.float32(-1.25 * (last_factor if step == steps else 1))
+        ops.append(Op("Mul", (str(step - 1),), (str(step),)))
+        if shown or step == steps:
+            values.add(str(step), x)
+
+    def run(op, arrays):
+        if not replay:
+            raise ReplayError("it needs a GPU")
+        return [arrays[0] * np.float32(-1.25)]
+
+    return Recording(ops, values, {"x": "0"}, {"y": str(steps)}, run)
+
+
+def outcome(baseline, candidate, plain=None):
+    tally = Tally()
+    tally.add("0", baseline, candidate, plain)
+    report = tally.report(Criteria())
+    return report.verdict, report.locate.outcome
+
+
+@pytest.mark.parametrize("factor", [1 + 1e-7, 1.1])
+def test_a_candidate_that_shows_almost_nothing(factor):
+    assert outcome(chain(50), chain(50, factor, shown=False)) == ("inconclusive", "too_little_paired")
+    assert outcome(chain(50), chain(50, factor))[0] == ("fail" if factor == 1.1 else "pass")
+
+
+def test_a_layer_that_cannot_run_again():
+    assert outcome(chain(3, replay=False), chain(3, 1.1)) == ("inconclusive", "unchecked")
+    assert outcome(chain(3, replay=False), chain(3)) == ("pass", "identical")
+
+
+def test_a_difference_that_recording_hides():
+    baseline, candidate = chain(3), chain(3)
+    plain = {"y": baseline.values["3"]}, {"y": baseline.values["3"] * np.float32(1.01)}
+    assert outcome(baseline, candidate, plain) == ("inconclusive", "hidden_by_recording")
+
+
+def test_no_samples():
+    assert Tally().report(Criteria()).verdict == "inconclusive"
+
+
+def test_other_inputs_are_blamed_before_any_layer():
+    baseline, candidate = chain(3), chain(3)
+    for key in list(candidate.values):
+        candidate.values.add(key, candidate.values[key] * np.float32(2))
+    tally = Tally()
+    tally.add("0", baseline, candidate)
+    report = tally.report(Criteria())
+    assert [fault.place.cause for fault in report.locate.faults] == ["outside_input"]
+    assert report.verdict == "fail"
