@@ -5,12 +5,12 @@ tensors on the way differ, and so does the later layer where the routes meet aga
 is never undone in that way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container
 
-from twinrun.checks.locate.errors import is_float, relative_error
 from twinrun.checks.locate.families import family
+from twinrun.checks.locate.likeness import can_end_layer
 from twinrun.checks.locate.pairing import PairedLayers
-from twinrun.checks.locate.recording import OpRole
+from twinrun.checks.locate.recording import Recording
 from twinrun.checks.locate.scoring import Cuts, Partner
 
 _REACH = 6
@@ -68,30 +68,46 @@ def _undone_at(layers: PairedLayers, key: str) -> Cuts | None:
 
 
 def _fused(layers: PairedLayers, key: str) -> Cuts | None:
-    """With the partner given to a later tensor, whose op the candidate has fused into this one."""
-    cuts, baseline = layers.cuts, layers.cuts.baseline
+    """With one side's end moved later, since the other has fused the next op into this one."""
     if key in layers.fixed:
         return None
     readers = _readers(layers, key)
-    later = {
-        op.outputs[0]: None
-        for reader in readers
-        for op in baseline.layer(reader, cuts.partners)[0]
-        if op.role is OpRole.COMPUTE
-        and op.outputs[0] != reader
-        and baseline.values.size(op.outputs[0]) == baseline.values.size(key)
-        and key in cuts.starts(op.outputs[0])
-    }
     spoiled = [reader for reader in readers if layers.scores[reader].suspect]
-    for other in [*later][:_REACH]:
-        trial = cuts.without([key])
-        trial.add(other, cuts.partners[key])
-        if trial.score(other, cuts.partners[key]).harmless:
+    before = sum(layers.scores[reader].error for reader in spoiled)
+    for ours, theirs in _later_pairs(layers.cuts, key, readers):
+        trial = layers.cuts.without([key])
+        trial.add(ours, theirs)
+        if trial.score(ours, theirs).harmless:
             return trial
         # The fused op may be at fault itself. Its readers still tell where it ends.
-        if spoiled and all(trial.score(each, cuts.partners[each]).harmless for each in spoiled):
+        if sum(trial.score(each, trial.partners[each]).error for each in spoiled) < before / 3:
             return trial
     return None
+
+
+def _later_pairs(cuts: Cuts, key: str, readers: list[str]) -> list[tuple[str, Partner]]:
+    """The pairs that lie a little further on than that of `key`, on one side or the other."""
+    partner = cuts.partners[key]
+    ours = _following(cuts.baseline, key, readers, cuts.partners)
+    ends = [cuts.partners[reader].key for reader in readers]
+    theirs = _following(cuts.candidate, partner.key, ends, cuts.taken)
+    return [(later, partner) for later in ours] + [
+        (key, partner._replace(key=later)) for later in theirs
+    ]
+
+
+def _following(build: Recording, key: str, ends: list[str], cuts: Container[str]) -> list[str]:
+    """The unpaired tensors of the same shape between `key` and `ends`."""
+    found = {
+        later: None
+        for end in ends
+        for op in build.layer(end, cuts)[0]
+        if can_end_layer(build, later := op.outputs[0])
+        and later not in cuts
+        and build.values.shape(later) == build.values.shape(key)
+        and key in build.layer(later, cuts)[1]
+    }
+    return [*found][:_MOST_TRIED]
 
 
 def _readers(layers: PairedLayers, key: str) -> list[str]:
@@ -120,36 +136,12 @@ def _shifted(layers: PairedLayers, key: str) -> Cuts | None:
     for start in cuts.starts(key):
         if start in layers.fixed or cuts.partners[start].key == start:
             continue
-        for ours, theirs in _twins(cuts, key, start):
+        for ours, theirs in _later_pairs(cuts, start, [key]):
             trial = cuts.without([start])
-            if trial.score(ours, theirs).harmless:
+            moved = trial.score(ours, theirs)
+            if moved.harmless and moved.error < _TWIN:
                 trial.add(ours, theirs)
                 score = trial.score(key, cuts.partners[key])
                 if score.harmless and score.error < layers.scores[key].error / 10:
                     return trial
     return None
-
-
-def _twins(cuts: Cuts, key: str, start: str) -> Iterator[tuple[str, Partner]]:
-    """The pairs one op further on than `start`, on either side."""
-    partner = cuts.partners[start]
-    sides = [
-        (cuts.baseline, start, key, cuts.partners),
-        (cuts.candidate, partner.key, cuts.partners[key].key, cuts.taken),
-    ]
-    for build, first, end, known in sides:
-        for op in build.layer(end, known)[0]:
-            twin = op.outputs[0]
-            if (
-                first in op.inputs
-                and twin != end
-                and twin in build.values
-                and twin not in build.hidden
-                and is_float(build.values.dtype(twin))
-                and relative_error(build.values[twin], build.values[first]) < _TWIN
-            ):
-                yield (
-                    (twin, partner)
-                    if build is cuts.baseline
-                    else (start, Partner(twin, partner.axes))
-                )

@@ -20,18 +20,19 @@ _SKETCH = 512
 _FEWEST_TO_TELL = 4
 
 
-def layer_ends(build: Recording) -> list[str]:
-    """The tensors that may pair: float results of real work."""
-    return [
-        key
-        for op in build.ops
-        if op.role is OpRole.COMPUTE
-        for key in op.outputs
-        if key in build.values
+def can_end_layer(build: Recording, key: str) -> bool:
+    """Only the float results of real work pair."""
+    return (
+        build.writer[key].role is OpRole.COMPUTE
+        and key in build.values
         and key not in build.hidden
         and is_float(build.values.dtype(key))
         and build.values.size(key) >= (1 if key in build.activations else _FEWEST_TO_TELL)
-    ]
+    )
+
+
+def layer_ends(build: Recording) -> list[str]:
+    return [key for key in build.writer if can_end_layer(build, key)]
 
 
 @cache
