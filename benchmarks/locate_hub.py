@@ -149,7 +149,9 @@ class Graph:
 
     def shifted_padding(self):
         def padded(node):
-            return any(each.name == "pads" and list(each.ints) == [1] * 4 for each in node.attribute)
+            return any(
+                each.name == "pads" and list(each.ints) == [1] * 4 for each in node.attribute
+            )
 
         if node := self.pick(padded):
             set_attribute(node, "pads", [0, 0, 2, 2])

@@ -32,7 +32,9 @@ class Network:
             return helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
 
         weights = [numpy_helper.from_array(array, name) for name, array in self.weights.items()]
-        graph = helper.make_graph(self.nodes, "g", [declared("x")], [*map(declared, outputs)], weights)
+        graph = helper.make_graph(
+            self.nodes, "g", [declared("x")], [*map(declared, outputs)], weights
+        )
         opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ours", 1)]
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path, **options)
         return path
@@ -54,7 +56,9 @@ def transformer(path, dtype="float32", change=None, **options):
     for block in range(BLOCKS):
         y = op("LayerNormalization", f"{block}.norm", x, random.normal(1, 0.1, WIDTH))
         q, k, v = (linear(f"{block}.{part}", y) for part in "qkv")
-        scores = op("MatMul", f"{block}.scores", q, op("Transpose", f"{block}.t", k, perm=[0, 2, 1]))
+        scores = op(
+            "MatMul", f"{block}.scores", q, op("Transpose", f"{block}.t", k, perm=[0, 2, 1])
+        )
         scores = op("Add", f"{block}.mask", op("Mul", f"{block}.scale", scores, 0.25), mask)
         mixed = op("MatMul", f"{block}.mix", op("Softmax", f"{block}.softmax", scores), v)
         x = op("Add", f"{block}.attended", x, mixed)

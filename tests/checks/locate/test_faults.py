@@ -72,14 +72,18 @@ def test_int8_noise_does_not_hide_a_small_fault_in_float32(locate, candidate):
     harmless = locate(transformer(candidate, change=INT8))
     assert harmless.verdict == "pass"
     assert max(harmless.layers, key=lambda layer: layer.own_error).precision == "int8"
-    report = locate(transformer(candidate, change=INT8 | {"1.gelu": with_attributes(approximate="tanh")}))
+    report = locate(
+        transformer(candidate, change=INT8 | {"1.gelu": with_attributes(approximate="tanh")})
+    )
     assert blamed(report) == [("1.gelu", "operation")]
     assert report.locate.faults[0].layer.own_error < harmless.locate.output_error / 10
 
 
 def test_clipped_int8_weights(locate, candidate):
     clipped = quantised(weight_change=lambda weight: weight.clip(-0.1, 0.1))
-    assert blamed(locate(transformer(candidate, change=INT8 | {"1.up": clipped}))) == [("1.up", "weights")]
+    assert blamed(locate(transformer(candidate, change=INT8 | {"1.up": clipped}))) == [
+        ("1.up", "weights")
+    ]
 
 
 def test_a_calibrated_range_that_is_too_small_is_an_overflow(locate, candidate):
@@ -97,7 +101,9 @@ def rms_norm(path, dtype):
 
 
 def test_an_overflow_is_blamed_even_where_the_runtime_hides_it(locate, tmp_path, candidate):
-    report = locate(rms_norm(candidate, "float16"), baseline=rms_norm(tmp_path / "b.onnx", "float32"))
+    report = locate(
+        rms_norm(candidate, "float16"), baseline=rms_norm(tmp_path / "b.onnx", "float32")
+    )
     assert blamed(report) == [("square", "overflow")]
     assert report.locate.faults[0].overflow.needed > report.locate.faults[0].overflow.limit == 65504
     assert report.locate.output_error < 0.01 < report.locate.recording_changed["candidate"]
@@ -129,7 +135,9 @@ def branching(path, threshold):
 
     network = Network()
     network.op("MatMul", "hidden", "x", np.random.default_rng(0).normal(size=(WIDTH, WIDTH)))
-    large = network.op("Greater", "large", network.op("ReduceMax", "top", "x", keepdims=0), threshold)
+    large = network.op(
+        "Greater", "large", network.op("ReduceMax", "top", "x", keepdims=0), threshold
+    )
     network.op("If", "choice", large, then_branch=branch("Tanh"), else_branch=branch("Softsign"))
     return network.save(path, network.op("Neg", "y", "choice"))
 

@@ -31,7 +31,10 @@ def looping(path, turns):
         return helper.make_tensor_value_info(name, kind, None if kind == TensorProto.FLOAT else [])
 
     body = helper.make_graph(
-        [helper.make_node("Add", ["total", "hidden"], ["more"]), helper.make_node("Identity", ["go"], ["on"])],
+        [
+            helper.make_node("Add", ["total", "hidden"], ["more"]),
+            helper.make_node("Identity", ["go"], ["on"]),
+        ],
         "body",
         [declared("turn", TensorProto.INT64), declared("go", TensorProto.BOOL), declared("total")],
         [declared("on", TensorProto.BOOL), declared("more")],
@@ -50,13 +53,17 @@ def test_a_loop_is_one_op_and_says_so(locate, tmp_path, candidate):
     assert report.locate.unseen == ["The Loop node 'loop' counts as one op."]
 
 
-def test_a_difference_that_only_a_fusion_makes_is_sought_in_the_optimised_graph(locate, tmp_path, candidate):
+def test_a_difference_that_only_a_fusion_makes_is_sought_in_the_optimised_graph(
+    locate, tmp_path, candidate
+):
     """ONNX Runtime fuses 4-bit weights into a product that also rounds its inputs to 8 bits."""
     codes = np.random.default_rng(0).integers(-8, 8, (WIDTH, WIDTH))
     plain, packed = Network(), Network()
     plain.op("MatMul", "y", "x", codes / 8)
     scales = np.full((1, WIDTH), 1 / 8)
-    weight = packed.op("DequantizeLinear", "w", codes.astype(ml_dtypes.int4), scales, axis=0, block_size=WIDTH)
+    weight = packed.op(
+        "DequantizeLinear", "w", codes.astype(ml_dtypes.int4), scales, axis=0, block_size=WIDTH
+    )
     packed.op("MatMul", "y", "x", weight)
     report = locate(packed.save(candidate, "y"), baseline=plain.save(tmp_path / "b.onnx", "y"))
     assert (report.locate.optimised, report.locate.outcome) == (True, "rounding")
@@ -64,7 +71,9 @@ def test_a_difference_that_only_a_fusion_makes_is_sought_in_the_optimised_graph(
 
 
 def test_a_custom_op_is_refused_by_name(locate, candidate):
-    transformer(candidate, change={"1.gelu": lambda net, _, *node: net.op("Swirl", *node, domain="ours")})
+    transformer(
+        candidate, change={"1.gelu": lambda net, _, *node: net.op("Swirl", *node, domain="ours")}
+    )
     with pytest.raises(TwinrunError, match="Swirl"):
         locate(candidate)
 

@@ -7,7 +7,13 @@ import onnxruntime
 import pytest
 from click.testing import CliRunner
 
-from tests.checks.locate.networks import Network, transformer, with_attributes, with_weight, write_samples
+from tests.checks.locate.networks import (
+    Network,
+    transformer,
+    with_attributes,
+    with_weight,
+    write_samples,
+)
 from twinrun import TwinrunError
 from twinrun.checks.locate.store import parse_size
 from twinrun.cli.locate import command
@@ -26,7 +32,9 @@ def test_the_saved_model_reproduces_each_fault(locate, candidate, tmp_path):
         assert [node.op_type for node in model.graph.node] == [kind]
         session = onnxruntime.InferenceSession(folder / "layer.onnx")
         (result,) = session.run(None, dict(np.load(folder / "inputs.npz")))
-        (actual,), (expected,) = (np.load(folder / f"{name}.npz").values() for name in ("actual", "expected"))
+        (actual,), (expected,) = (
+            np.load(folder / f"{name}.npz").values() for name in ("actual", "expected")
+        )
         np.testing.assert_allclose(result, actual, atol=1e-2)
         assert np.abs(result - expected).max() > 0.05
     with pytest.raises(TwinrunError, match="not an empty folder"):
@@ -37,7 +45,9 @@ def test_activations_past_the_budget_leave_memory(locate, tmp_path):
     def long_chain(path, last):
         network, x = Network(), "x"
         for step in range(60):
-            x = network.op("Sin" if step != 40 else last, f"n{step}", network.op("Mul", f"m{step}", x, 1.7))
+            x = network.op(
+                "Sin" if step != 40 else last, f"n{step}", network.op("Mul", f"m{step}", x, 1.7)
+            )
         return network.save(path, x)
 
     inputs = write_samples(tmp_path / "large", 2, (1, 25_000))
@@ -53,7 +63,9 @@ def test_activations_past_the_budget_leave_memory(locate, tmp_path):
     assert peak < 8e6  # The activations of one sample are 24 MB.
 
 
-@pytest.mark.parametrize(("text", "size"), [("512MB", 512e6), ("1.5 gib", 1.5 * 2**30), ("2g", 2e9), (0, 0)])
+@pytest.mark.parametrize(
+    ("text", "size"), [("512MB", 512e6), ("1.5 gib", 1.5 * 2**30), ("2g", 2e9), (0, 0)]
+)
 def test_sizes(text, size):
     assert parse_size(text) == size
 
@@ -62,7 +74,11 @@ def test_limits_decide_too_but_never_excuse_a_layer(locate, candidate):
     transformer(candidate, "float16")
     assert locate(candidate, relative_l2=0.05).verdict == "pass"
     strict = locate(candidate, relative_l2=1e-6)
-    assert (strict.verdict, strict.locate.outcome, strict.first_divergence) == ("fail", "rounding", None)
+    assert (strict.verdict, strict.locate.outcome, strict.first_divergence) == (
+        "fail",
+        "rounding",
+        None,
+    )
     assert "breaks its limits" in render(strict, "text")
     lax = locate(transformer(candidate, change=WRONG), relative_l2=10)
     assert (lax.verdict, lax.rows[0].verdict) == ("fail", "pass")

@@ -75,7 +75,10 @@ def outcome(baseline, candidate, plain=None):
 
 @pytest.mark.parametrize("factor", [1 + 1e-7, 1.1])
 def test_a_candidate_that_shows_almost_nothing(factor):
-    assert outcome(chain(50), chain(50, factor, shown=False)) == ("inconclusive", "too_little_paired")
+    assert outcome(chain(50), chain(50, factor, shown=False)) == (
+        "inconclusive",
+        "too_little_paired",
+    )
     assert outcome(chain(50), chain(50, factor))[0] == ("fail" if factor == 1.1 else "pass")
 
 
