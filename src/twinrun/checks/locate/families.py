@@ -8,7 +8,7 @@ from twinrun.checks.locate.recording import Op
 # The first pattern that fits the start of a name, in lower case and without underscores.
 _FAMILIES = {
     "attention": r".*attention",
-    "matmul": r".*(matmul|gemm|linear$(?<!izelinear)(?<!bilinear)|fullyconnected)|b?a?d*b?mm$|einsum",
+    "matmul": r".*(matmul|gemm|fullyconnected)|linear|(add|badd|scaled|int)?b?mm$|einsum",
     "conv": r"(?!convert).*conv",
     "quantize": r"(dynamic|de|fake)?quantize",
     "softmax": r"(safe)?softmax",

@@ -80,7 +80,7 @@ class Likeness:
         self._propose(ends)
 
     def nearest(self, key: str, value: Array, free: Callable[[str], bool]) -> Partner | None:
-        """The free tensor most like `value`, unless a later one of the baseline's has more right."""
+        """The free tensor most like `value`, unless a later tensor has a better claim to it."""
         partners, distances = self._against(key, value)
         here = self._baseline.written_at(key)
         close: list[Partner] = []

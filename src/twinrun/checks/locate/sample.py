@@ -49,7 +49,7 @@ def judge_sample(
     ours, theirs = (_named(each, each.outputs) for each in (baseline, candidate))
     names = pair_names(ours, theirs)
     result.gaps += [
-        f"The baseline's output '{name}' has no partner. Leave it out with --exclude, if you meant to."
+        f"The baseline's output '{name}' has no partner. If that is meant, --exclude it."
         for name in ours
         if name not in names and wanted(name)
     ]

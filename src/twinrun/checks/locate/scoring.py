@@ -43,7 +43,7 @@ class Score:
     error: float
     """NaN if the layer could not be run again."""
     rounding: float
-    """The error that rounding explains. Of a harmless layer, only enough is worked out to say so."""
+    """The error that rounding explains. For a harmless layer it is only a lower bound."""
     precision: Precision
 
     @property

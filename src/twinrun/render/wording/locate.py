@@ -187,7 +187,7 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
         worst = f"the worst of {found.samples:,} samples" if found.samples > 1 else "on 1 sample"
         yield Fact("output error", f"{figure(found.output_error)} (relative L2, {worst})")
         share = f"{found.paired / found.baseline_tensors:.0%}"
-        total = f"{found.baseline_tensors:,} tensors, and of the candidate's {found.candidate_tensors:,}"
+        total = f"{found.baseline_tensors:,} tensors; the candidate has {found.candidate_tensors:,}"
         yield Fact("paired", f"{found.paired:,} ({share}) of the baseline's {total}")
     if report.first_difference:
         yield Fact("first differs", _where(report, report.first_difference))
@@ -213,7 +213,8 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
     elif found.outcome == "rounding" and not report.rows:
         yield Fact(
             "next",
-            "Only rounding is not the same as fine. To judge the output, add limits, --judge or --reference.",
+            "Only rounding is not the same as fine. "
+            "To judge the output, add limits, --judge or --reference.",
         )
 
 

@@ -83,7 +83,7 @@ class OnnxBuild:
                 run(step, reads)
                 if step.node.op_type in ("Loop", "Scan"):
                     recording.unseen.append(
-                        f"The {step.node.op_type} node '{step.node.name or step.writes[0]}' counts as one op."
+                        f"The {step} counts as one op."
                     )
                 continue
             taken = "then_branch" if values[reads[0]].item() else "else_branch"
@@ -119,8 +119,7 @@ class OnnxBuild:
             return self._loaded[signature](fed)
         except Exception as error:
             raise ReplayError(
-                f"{self._name}: cannot run the {step.node.op_type} node "
-                f"'{step.node.name or step.writes[0]}' alone ({one_line(error)}). "
+                f"{self._name}: cannot run the {step} alone ({one_line(error)}). "
                 "Compare the outputs with twinrun engine."
             ) from error
 

@@ -17,8 +17,9 @@ from twinrun.checks.locate.recording import OpRole
 from twinrun.runners import Declared
 from twinrun.tensors.dtypes import Array
 
-_MOVES = """Cast CastLike DepthToSpace Expand Flatten Identity Reshape Slice SpaceToDepth Split Squeeze
-Tile Transpose Unsqueeze SequenceAt ReorderInput ReorderOutput MemcpyFromHost MemcpyToHost If"""
+_MOVES = """Cast CastLike DepthToSpace Expand Flatten Identity Reshape Slice SpaceToDepth Split
+Squeeze Tile Transpose Unsqueeze SequenceAt ReorderInput ReorderOutput MemcpyFromHost MemcpyToHost
+"""
 _ROLES = dict.fromkeys(_MOVES.split(), OpRole.MOVE) | {"Shape": OpRole.SHAPE, "Size": OpRole.SHAPE}
 _SEQUENCE_MAKERS = re.compile(
     r"SplitToSequence|Sequence(Construct|Empty|Insert|Erase|Map)|Optional$"
@@ -39,6 +40,9 @@ class GraphStep:
     file: str | None = None
     line: int | None = None
     branches: dict[str, "OnnxGraph"] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.node.op_type} node '{self.node.name or self.writes[0]}'"
 
     @property
     def node(self) -> Any:
