@@ -9,7 +9,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.base.threads import thread_limit
 from twinrun.checks.locate.run import locate_engines
 from twinrun.checks.locate.store import parse_size
-from twinrun.contract import ContractLike, make_criteria
+from twinrun.contract import ContractLike, Renames, make_criteria
 from twinrun.launching.options import CommandLike, LaunchArguments, make_launch_options
 from twinrun.report.document import Report
 from twinrun.runners import EngineSpec
@@ -30,6 +30,7 @@ def locate(
     preprocess: Preprocess | Mapping[str, Any] | None = None,
     provider_options: Mapping[str, str] | None = None,
     cast_inputs: bool = False,
+    batch_axis: Mapping[str, int] | None = None,
     controls: str | Iterable[str] = (),
     contract: ContractLike | None = None,
     atol: float | None = None,
@@ -40,6 +41,9 @@ def locate(
     include: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     allow_dtype_change: bool = False,
+    judge: str | Iterable[str] = (),
+    all_files: bool = False,
+    rename: Renames = (),
     jobs: int | None = None,
     **launching: Unpack[LaunchArguments],
 ) -> Report:
@@ -59,6 +63,9 @@ def locate(
         include=include,
         exclude=exclude,
         allow_dtype_change=allow_dtype_change,
+        judge=judge,
+        all_files=all_files,
+        rename=rename,
     )
     folder, budget = None if save is None else Path(save).expanduser(), parse_size(max_memory)
     options = make_launch_options(**launching)
@@ -70,6 +77,7 @@ def locate(
         "fps": fps,
         "preprocess": preprocess,
         "provider_options": provider_options,
+        "batch_axis": batch_axis,
         "cast_inputs": cast_inputs or None,
     }
     given = {name: value for name, value in for_engines.items() if value is not None}

@@ -61,7 +61,7 @@ class WeightChange(Struct, frozen=True):
     """The two agree once one is transposed."""
 
 
-class Overflow(Struct, frozen=True):
+class OutOfRange(Struct, frozen=True):
     dtype: str
     limit: float
     """The largest value that the type, or the quantised range, holds."""
@@ -80,7 +80,7 @@ class Fault(Struct, kw_only=True):
     baseline_ops: list[LayerOp]
     attributes: list[AttributeChange] = field(default_factory=list)
     weights: list[WeightChange] = field(default_factory=list)
-    overflow: Overflow | None = None
+    overflow: OutOfRange | None = None
     rounded_to: str | None = None
     """For the cause `precision`, the type whose rounding the error matches."""
     samples: list[str] = field(default_factory=list)

@@ -91,7 +91,7 @@ class Build:
             case "onnx":
                 from twinrun.checks.locate.graphs.onnx_runtime import open_onnx
 
-                return open_onnx(self.path, self.device, self.setup.provider_options or {})
+                return open_onnx(self.path, self.device, self.setup.provider_options)
             case "openvino":
                 from twinrun.checks.locate.graphs.openvino import OpenVinoBuild
 

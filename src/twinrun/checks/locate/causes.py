@@ -16,7 +16,7 @@ from twinrun.checks.locate.recording import Op, OpRole, Recording
 from twinrun.checks.locate.rounding import SMALL, unit_of
 from twinrun.checks.locate.scoring import HARMLESS, Cuts, Score
 from twinrun.checks.locate.weights import changed_weights, weights_of
-from twinrun.report.locate import AttributeChange, Fault, Layer, LayerOp, Overflow
+from twinrun.report.locate import AttributeChange, Fault, Layer, LayerOp, OutOfRange
 from twinrun.report.trace import Cause, Divergence, SourceLine
 from twinrun.tensors.dtypes import Array, numpy_dtype
 
@@ -57,7 +57,7 @@ class SuspectLayer(NamedTuple):
     sides: LayerSides
     layer: Layer
     score: Score
-    overflow: tuple[Op, Overflow] | None
+    overflow: tuple[Op, OutOfRange] | None
     narrowed: tuple[Op, str] | None
     """The op that rounds to a lower precision than the rest of the model, and its type."""
 

@@ -187,7 +187,7 @@ class Tally:
         }
         if outputs is None:
             return new_report("locate", criteria, **fields)
-        for name in ("warnings", "errors"):
+        for name in ("warnings", "caveats", "errors"):
             fields[name] = [*dict.fromkeys([*fields.get(name, ()), *getattr(outputs, name)])]
         return amend(outputs, command="locate", **fields)
 

@@ -8,7 +8,7 @@ import numpy as np
 from twinrun.checks.locate.errors import MASKED, is_float
 from twinrun.checks.locate.families import PRODUCTS, family
 from twinrun.checks.locate.recording import Op, Recording
-from twinrun.report.locate import Overflow
+from twinrun.report.locate import OutOfRange
 from twinrun.tensors.dtypes import Array, dtype_name
 
 
@@ -23,7 +23,7 @@ def all_finite(build: Recording, keys: Iterable[str]) -> bool:
 
 def find_overflow(
     candidate: Recording, ops: Sequence[Op], baseline: Recording, baseline_ops: Sequence[Op]
-) -> tuple[Op, Overflow] | None:
+) -> tuple[Op, OutOfRange] | None:
     """The first op that turns finite values into inf, where the baseline's layer stays finite."""
     for op in ops:
         keys = candidate.activations.intersection(op.outputs) - candidate.hidden
@@ -35,7 +35,7 @@ def find_overflow(
                 continue
             limit = float(ml_dtypes.finfo(result.dtype).max)
             needed = max((_largest(each) for each in theirs), default=0)
-            return op, Overflow(dtype_name(result.dtype), limit, needed if needed > limit else None)
+            return op, OutOfRange(dtype_name(result.dtype), limit, needed if needed > limit else None)
     return None
 
 
@@ -51,7 +51,7 @@ def _largest(array: Array) -> float:
     return float(np.abs(array[np.isfinite(array)].astype(float)).max(initial=0))
 
 
-def find_clipping(build: Recording, ops: Sequence[Op]) -> tuple[Op, Overflow] | None:
+def find_clipping(build: Recording, ops: Sequence[Op]) -> tuple[Op, OutOfRange] | None:
     """The first activation that lies past the range that it is quantised to."""
     for op in ops:
         if op.kind != "QuantizeLinear" or not all(key in build.values for key in op.inputs):
@@ -61,5 +61,5 @@ def find_clipping(build: Recording, ops: Sequence[Op]) -> tuple[Op, Overflow] | 
         if dtype.kind in "iu" and scale.size == 1:
             top = (np.iinfo(dtype).max - (int(zero[0].item()) if zero else 0)) * float(scale.item())
             if (needed := float(values.max())) > 1.05 * top > 0:
-                return op, Overflow(dtype_name(dtype), top, needed)
+                return op, OutOfRange(dtype_name(dtype), top, needed)
     return None

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
-from twinrun.checks.engine.trials import for_output_names
+from twinrun.checks.engine.trials import Case, Trials, for_output_names, mapped
 from twinrun.checks.locate.builds import Build
 from twinrun.checks.locate.causes import shown_op
 from twinrun.checks.locate.ends import pair_names
@@ -17,16 +17,14 @@ from twinrun.checks.locate.findings import Tally, output_error
 from twinrun.checks.locate.recording import Recordable, Recording
 from twinrun.checks.locate.saving import require_empty
 from twinrun.checks.locate.store import Spill, TensorStore
-from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
-from twinrun.report.document import Report, amend, new_report
+from twinrun.report.document import Report, new_report
 from twinrun.report.locate import LayerOp
-from twinrun.runners import Runner
+from twinrun.runners import Runner, engine_name
 from twinrun.runners.feeding import fit_inputs
 from twinrun.runners.guard import one_line
 from twinrun.runners.inputs import Inputs, Sample
 from twinrun.runners.setup import EngineSetup
-from twinrun.sources import collect
 from twinrun.tensors.dtypes import Array
 
 Progress = Callable[[int, int], None]
@@ -79,6 +77,7 @@ def locate_engines(
         fields: dict[str, Any] = {
             "baseline": builds[0].name,
             "candidate": builds[1].name,
+            "reference": None if setup.reference is None else engine_name(setup.reference),
             "warnings": [*dict.fromkeys(each for run in runs for each in run.signature.warnings)],
         }
         if builds[0].spec == builds[1].spec:
@@ -89,7 +88,7 @@ def locate_engines(
         if sample := runs[0].varies_on:
             op = _varying_op(baseline, builds[0], runs[0].feed(sample), max_memory)
             return Tally().report(criteria, baseline_repeats=False, varying_op=op, **fields)
-        if criteria.contract.has_limits or setup.reference:
+        if criteria.contract.has_limits or setup.reference is not None:
             fields["outputs"] = _judge_outputs(samples, runs, criteria)
 
         def search(candidate: Build) -> Tally:
@@ -164,7 +163,7 @@ def _optimised(build: Build) -> Iterator[Build]:
     with TemporaryDirectory() as folder:
         path = Path(folder, "optimised.onnx")
         with _as_refusal(build):
-            write_optimised(build.path, build.device, build.setup.provider_options or {}, path)
+            write_optimised(build.path, build.device, build.setup.provider_options, path)
         yield replace(build, path=path)
 
 
@@ -182,22 +181,18 @@ def _varying_op(
 
 def _judge_outputs(samples: Inputs, runs: list[PlainRuns], criteria: Criteria) -> Report:
     """By the user's limits, judges and reference. Builds may differ in their outputs' types."""
-    judging = replace(for_output_names(criteria), allow_dtype_change=True)
-    rows, detections, warnings = [], [], {}
+    trials = Trials(replace(for_output_names(criteria), allow_dtype_change=True))
+    detections = []
     for sample in samples:
-        baseline, *others = (run.outputs[sample.index] for run in runs)
-        candidate, *reference = (
-            collect({name: outputs[other] for name, other in pair_names(baseline, outputs).items()})
+        baseline, *others = (
+            mapped(dict(run.outputs[sample.index]), criteria.contract, side)
+            for run, side in zip(runs, ("baseline", "candidate", "reference"), strict=False)
+        )
+        renamed = (
+            {name: outputs[other] for name, other in pair_names(baseline, outputs).items()}
             for outputs in others
         )
-        report = compare_collections(
-            collect(dict(baseline)), candidate, judging, reference=next(iter(reference), None)
-        )
-        rows += [
-            amend(row, name=f"{sample.name}:{row.name}", step=sample.index) for row in report.rows
-        ]
-        detections += [amend(frame, name=sample.name) for frame in report.detections]
-        warnings |= dict.fromkeys(report.warnings)
-    return new_report(
-        "compare", criteria, rows=rows, detections=detections, warnings=list(warnings)
-    )
+        (comparison,) = trials.compare_all([Case(baseline, *renamed)])
+        detections += trials.record(sample.name, sample.index, comparison).detections
+    notes = {"warnings": list(trials.warnings), "caveats": list(trials.caveats)}
+    return new_report("compare", criteria, rows=trials.rows, detections=detections, **notes)
