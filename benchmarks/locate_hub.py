@@ -31,9 +31,14 @@ class LastHiddenState(torch.nn.Module):
             MODELS[kind], dtype=torch.float32, attn_implementation="eager"
         ).eval()
         self.model.config.use_cache = False
+        self.causal = kind == "decoder"
 
     def forward(self, x):
-        return self.model(x).last_hidden_state
+        if not self.causal:
+            return self.model(x).last_hidden_state
+        # The library's own way to make this mask cannot be traced.
+        mask = torch.full((x.shape[1], x.shape[1]), -1e4).triu(1)[None, None]
+        return self.model(x, attention_mask=mask).last_hidden_state
 
 
 def picture(photo):
