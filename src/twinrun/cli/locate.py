@@ -13,7 +13,7 @@ from click.core import ParameterSource
 from twinrun.cli.console import progress_bar
 from twinrun.cli.engine_options import build_options, input_options, take_setup
 from twinrun.cli.launch_options import launch_options
-from twinrun.cli.options import PATH, Judging, judging_options
+from twinrun.cli.options import PATH, Judging, judging_options, rename_option
 from twinrun.launching.options import LaunchArguments, LaunchOptions
 
 _FOR_SCRIPTS = {*LaunchArguments.__annotations__, "controls"}
@@ -45,6 +45,7 @@ _FOR_SCRIPTS = {*LaunchArguments.__annotations__, "controls"}
 )
 @launch_options
 @judging_options
+@rename_option
 def command(
     judging: Judging,
     launching: LaunchOptions,
