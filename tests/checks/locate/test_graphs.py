@@ -6,7 +6,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 from polygraphy import constants
-from polygraphy.backend.onnx import BytesFromOnnx, ModifyOutputs, OnnxFromPath
+from polygraphy.backend.onnx import BytesFromOnnx, ModifyOutputs
 from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
 
 from tests.checks.locate.networks import WIDTH, Network, transformer, with_attributes
@@ -99,7 +99,10 @@ def test_polygraphy_shows_a_candidates_tensors(locate, candidate, monkeypatch):
 
     def open_build(path):
         def make_runner(shapes, marked):
-            model = OnnxFromPath(str(path))
+            model = onnx.load(path)
+            model.graph.input[0].CopyFrom(
+                helper.make_tensor_value_info("x", TensorProto.FLOAT, shapes["x"])
+            )
             model = ModifyOutputs(model, outputs=constants.MARK_ALL) if marked else model
             return OnnxrtRunner(SessionFromOnnx(BytesFromOnnx(model)))
 

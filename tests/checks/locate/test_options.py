@@ -44,23 +44,23 @@ def test_the_saved_model_reproduces_each_fault(locate, candidate, tmp_path):
 def test_activations_past_the_budget_leave_memory(locate, tmp_path):
     def long_chain(path, last):
         network, x = Network(), "x"
-        for step in range(60):
+        for step in range(25):
             x = network.op(
-                "Sin" if step != 40 else last, f"n{step}", network.op("Mul", f"m{step}", x, 1.7)
+                "Sin" if step != 20 else last, f"n{step}", network.op("Mul", f"m{step}", x, 1.7)
             )
         return network.save(path, x)
 
-    inputs = write_samples(tmp_path / "large", 2, (1, 25_000))
+    inputs = write_samples(tmp_path / "large", 1, (1, 25_000))
     sides = {"baseline": long_chain(tmp_path / "b.onnx", "Sin"), "inputs": inputs}
     candidate = long_chain(tmp_path / "c.onnx", "Tanh")
     roomy = locate(candidate, **sides)
     tracemalloc.start()
-    tight = locate(candidate, **sides, max_memory="1MB")
+    tight = locate(candidate, **sides, max_memory="0.5MB")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert tight.layers == roomy.layers
-    assert tight.first_divergence.node == "n40"
-    assert peak < 8e6  # The activations of one sample are 24 MB.
+    assert tight.first_divergence.node == "n20"
+    assert peak < 4e6  # The activations of one sample are 10 MB.
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from twinrun.checks.locate.families import family
 from twinrun.checks.locate.likeness import can_end_layer
 from twinrun.checks.locate.pairing import PairedLayers
 from twinrun.checks.locate.recording import Recording
-from twinrun.checks.locate.scoring import Cuts, Partner
+from twinrun.checks.locate.scoring import Cuts, Partner, Score
 
 _REACH = 6
 """How many layers apart two routes may part and meet."""
@@ -45,6 +45,11 @@ def _adopt(layers: PairedLayers, cuts: Cuts) -> None:
     layers.cuts, layers.scores = cuts, {key: scores[key] for key in order}
 
 
+def _clears(new: Score, old: Score) -> bool:
+    """The error itself must fall. Taking in a coarser op would only hide it."""
+    return new.harmless and new.error < old.error / 2
+
+
 def _undone_at(layers: PairedLayers, key: str) -> Cuts | None:
     """Without earlier suspects and the pairs after them, if this layer then agrees."""
     cuts = layers.cuts
@@ -61,8 +66,7 @@ def _undone_at(layers: PairedLayers, key: str) -> Cuts | None:
         for _ in range(_REACH):
             dropped |= {each for each, starts in starts_of.items() if dropped.intersection(starts)}
         trial = cuts.without([*dropped - {key}])
-        score = trial.score(key, cuts.partners[key])
-        if score.harmless and score.error < layers.scores[key].error / 2:
+        if _clears(trial.score(key, cuts.partners[key]), layers.scores[key]):
             return trial
     return None
 
@@ -77,7 +81,7 @@ def _fused(layers: PairedLayers, key: str) -> Cuts | None:
     for ours, theirs in _later_pairs(layers.cuts, key, readers):
         trial = layers.cuts.without([key])
         trial.add(ours, theirs)
-        if trial.score(ours, theirs).harmless:
+        if _clears(trial.score(ours, theirs), layers.scores[key]):
             return trial
         # The fused op may be at fault itself. Its readers still tell where it ends.
         if sum(trial.score(each, trial.partners[each]).error for each in spoiled) < before / 3:
@@ -141,7 +145,6 @@ def _shifted(layers: PairedLayers, key: str) -> Cuts | None:
             moved = trial.score(ours, theirs)
             if moved.harmless and moved.error < _TWIN:
                 trial.add(ours, theirs)
-                score = trial.score(key, cuts.partners[key])
-                if score.harmless and score.error < layers.scores[key].error / 10:
+                if _clears(trial.score(key, cuts.partners[key]), layers.scores[key]):
                     return trial
     return None

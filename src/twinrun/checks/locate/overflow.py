@@ -35,7 +35,9 @@ def find_overflow(
                 continue
             limit = float(ml_dtypes.finfo(result.dtype).max)
             needed = max((_largest(each) for each in theirs), default=0)
-            return op, OutOfRange(dtype_name(result.dtype), limit, needed if needed > limit else None)
+            return op, OutOfRange(
+                dtype_name(result.dtype), limit, needed if needed > limit else None
+            )
     return None
 
 

@@ -82,9 +82,7 @@ class OnnxBuild:
             if not step.branches:
                 run(step, reads)
                 if step.node.op_type in ("Loop", "Scan"):
-                    recording.unseen.append(
-                        f"The {step} counts as one op."
-                    )
+                    recording.unseen.append(f"The {step} counts as one op.")
                 continue
             taken = "then_branch" if values[reads[0]].item() else "else_branch"
             inner = ChainMap({}, keys)
@@ -98,7 +96,10 @@ class OnnxBuild:
             return arrays
         nodes, reads, writes = _plain_form(step)
         fed = dict(zip(reads, arrays, strict=True))
-        packed = {name: fed.pop(name) for name in [*fed] if dtype_name(fed[name].dtype) in _PACKED}
+        # MatMulNBits picks its real kernel only for weights that are part of the model.
+        built_in = reads[1:4] if step.node.op_type == "MatMulNBits" else []
+        built_in += [name for name, array in fed.items() if dtype_name(array.dtype) in _PACKED]
+        packed = {name: fed.pop(name) for name in built_in}
         form = step if packed or len(nodes) > 1 else nodes[0].SerializeToString()
         signature = form, *(array.dtype for array in fed.values())
         try:
