@@ -48,8 +48,8 @@ class LayerOp(Struct, frozen=True):
 
 class AttributeChange(Struct, frozen=True):
     name: str
-    baseline: str | None
-    candidate: str | None
+    baseline: str
+    candidate: str
 
 
 class WeightChange(Struct, frozen=True):

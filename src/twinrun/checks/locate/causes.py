@@ -50,7 +50,7 @@ class LayerSides:
     @property
     def last_op(self) -> Op | None:
         """The candidate's last op that does real work."""
-        return next(reversed(_work(self.cuts.candidate, self.candidate)), None)
+        return next(reversed(_without_rescaling(_work(self.cuts.candidate, self.candidate))), None)
 
 
 class SuspectLayer(NamedTuple):
@@ -85,8 +85,9 @@ def explain(suspect: SuspectLayer) -> Fault:
     if narrowed:
         op, fault.rounded_to = narrowed
         return caused_by(op, "precision")
-    if ours and theirs and len({ours[-1].branch, theirs[-1].branch} - {None}) > 1:
-        fault.attributes = [AttributeChange("branch", ours[-1].branch, theirs[-1].branch)]
+    before, after = (ops[-1].branch if ops else None for ops in (ours, theirs))
+    if before and after and before != after:
+        fault.attributes = [AttributeChange("branch", before, after)]
         return caused_by(theirs[-1], "control_flow")
     if changes := [*_changed_attributes(ours, theirs, score)]:
         fault.attributes = [change for _, change in changes]
@@ -95,11 +96,21 @@ def explain(suspect: SuspectLayer) -> Fault:
         fault.rounded_to = dtype
         return caused_by(None, "precision")
     # Folding a normalisation into its convolution changes every weight, and does no harm.
-    if sum("batchnorm" in map(family, ops) for ops in (ours, theirs)) != 1 and (
-        weights := changed_weights(
-            weights_of(baseline, sides.baseline, sides.cuts.partners),
-            weights_of(candidate, sides.candidate, sides.cuts.taken),
-            score.precision,
+    folded = sum("batchnorm" in map(family, ops) for ops in (ours, theirs)) == 1
+    shown = all(
+        key in candidate.values or key in candidate.activations
+        for op in theirs
+        for key in op.inputs
+    )
+    if (
+        shown
+        and not folded
+        and (
+            weights := changed_weights(
+                weights_of(baseline, sides.baseline, sides.cuts.partners),
+                weights_of(candidate, sides.candidate, sides.cuts.taken),
+                score.precision,
+            )
         )
     ):
         fault.weights = [change for change, _, _ in weights]
@@ -159,14 +170,18 @@ def _work(build: Recording, ops: Sequence[Op]) -> list[Op]:
     return active or computing or list(ops)
 
 
+def _without_rescaling(ops: Sequence[Op]) -> list[Op]:
+    """Integer products come with ops that only quantise their inputs and scale their result."""
+    quantised = any(family(op) == "quantize" for op in ops)
+    return [op for op in ops if not (quantised and family(op) in ("quantize", "mul"))] or list(ops)
+
+
 def _unmatched(ops: Sequence[Op], others: Sequence[Op]) -> list[Op]:
     left = Counter(map(family, others))
-    # Integer products come with ops that only quantise and rescale.
-    rescaled = any(family(op) == "quantize" for op in ops)
     unmatched = []
-    for op in ops:
+    for op in _without_rescaling(ops):
         left[family(op)] -= 1
-        if left[family(op)] < 0 and not (rescaled and family(op) in ("quantize", "mul")):
+        if left[family(op)] < 0:
             unmatched.append(op)
     return unmatched
 
@@ -187,19 +202,16 @@ def _changed_attributes(
                 for op in (old, new)
             )
             # Two frameworks describe one op with other settings, so only shared ones compare.
-            names = before | after if old.kind == new.kind else before.keys() & after.keys()
-            for name in sorted(names):
-                if not _same_setting(before.get(name), after.get(name), score.precision.unit):
-                    yield new, AttributeChange(name, before.get(name), after.get(name))
+            for name in sorted(before.keys() & after.keys()):
+                if not _same_setting(before[name], after[name], score.precision.unit):
+                    yield new, AttributeChange(name, before[name], after[name])
 
 
-def _same_setting(baseline: str | None, candidate: str | None, unit: float) -> bool:
+def _same_setting(baseline: str, candidate: str, unit: float) -> bool:
     try:
-        return math.isclose(
-            float(baseline or ""), float(candidate or ""), rel_tol=max(2 * unit, 1e-6)
-        )
+        return math.isclose(float(baseline), float(candidate), rel_tol=max(2 * unit, 1e-6))
     except ValueError:
-        return baseline == candidate
+        return baseline.lower() == candidate.lower()
 
 
 def _rounded_to(candidate: Array, baseline: Array, error: float) -> str | None:

@@ -1,7 +1,7 @@
 """Judging every layer on one sample."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from twinrun.checks.locate.causes import LayerSides, SuspectLayer, explain, place_of
@@ -107,7 +107,7 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
     layers = [LayerSides.at(cuts, key) for key in paired.scores]
     layers.sort(key=lambda each: candidate.written_at(cuts.partners[each.key].key))
     narrowed = _lone_low_precision(layers)
-    widest = max(_WIDE, len({op for each in layers for op in _active(baseline, each.baseline)}) / 2)
+    too_wide = _too_wide(layers)
     blamed = overflowed = False
     suspects = []
     for sides in layers:
@@ -115,7 +115,7 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
         accumulated = relative_error(partner.read(candidate), baseline.values[sides.key])
         overflow = find_overflow(candidate, sides.candidate, baseline, sides.baseline)
         status = _status(score)
-        if len(_active(baseline, sides.baseline)) > widest and score.error:
+        if sides.key in too_wide and score.error:
             result.too_little_paired = True
             status = "doubtful" if status == "blamed" else status
         if overflow or sides.key in narrowed:
@@ -173,8 +173,17 @@ def _status(score: Score) -> LayerStatus:
     return "blamed" if score.ratio > GUILTY else "doubtful"
 
 
-def _active(build: Recording, ops: list[Op]) -> list[Op]:
-    return [op for op in ops if op.role is OpRole.COMPUTE and op.outputs[0] in build.activations]
+def _too_wide(layers: list[LayerSides]) -> set[str]:
+    def count(build: Recording, ops: Iterable[Op]) -> int:
+        return sum(op.role is OpRole.COMPUTE and op.outputs[0] in build.activations for op in ops)
+
+    baseline, candidate = layers[0].cuts.baseline, layers[0].cuts.candidate
+    ours, theirs = (max(_WIDE, count(build, build.ops) // 2) for build in (baseline, candidate))
+    return {
+        each.key
+        for each in layers
+        if count(baseline, each.baseline) > ours or count(candidate, each.candidate) > theirs
+    }
 
 
 def _lone_low_precision(layers: list[LayerSides]) -> dict[str, tuple[Op, str]]:

@@ -15,6 +15,9 @@ from twinrun.report.locate import WeightChange
 from twinrun.tensors.dtypes import Array
 
 
+_TURNED = {("transB", "1"), ("transpose_b", "True")}
+
+
 class Weight(NamedTuple):
     name: str
     reader: Op
@@ -35,7 +38,7 @@ def weights_of(build: Recording, ops: Sequence[Op], paired: Container[str]) -> l
                 continue
             dtype, size = build.values.dtype(key), build.values.size(key)
             if size > 1 if is_float(dtype) else size >= SMALL and dtype.name in ("int8", "uint8"):
-                stored_turned = op.kind == "linear" or op.attributes.get("transB") == "1"
+                stored_turned = op.kind == "linear" or not _TURNED.isdisjoint(op.attributes.items())
                 values = build.values[key].T if stored_turned else build.values[key]
                 found.append(Weight(_stored_name(build, key), op, values))
     return found

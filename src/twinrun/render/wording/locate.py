@@ -54,7 +54,8 @@ _UNDECIDED = {
     ),
     "baseline_varies": (
         "the baseline does not repeat, so no layer can be judged against it",
-        "Make it repeat first: call .eval(), fix its seeds, or run twinrun bisect.",
+        "Make it repeat first: call .eval(), and fix its seeds. For a script, try --control seed, "
+        "or let twinrun bisect find the cure.",
     ),
 }
 _MARKS: dict[LayerStatus, Status | Verdict] = {"blamed": "differs", "doubtful": "inconclusive"}
@@ -103,6 +104,9 @@ def details(report: Report) -> Iterator[Block]:
         yield from _losses(report.layers)
     if report.rows:
         yield Section("Against the limits", [*compare.details(report)], compare.headline(report))
+    if changes := report.setting_changes:
+        rows = [(each.name, each.baseline or "", each.candidate or "") for each in changes]
+        yield Section("The launches also differ in", [Table(rows, ("", "baseline", "candidate"))])
     for stage in report.stages:
         yield from log_lines(stage)
     if report.layers:
@@ -137,20 +141,23 @@ def _fault_facts(report: Report, fault: Fault) -> Iterator[Fact]:
     elif overflow := fault.overflow:
         needed = f", and {figure(overflow.needed)} is needed" if overflow.needed else ""
         yield Fact("range", f"{overflow.dtype} ends at {figure(overflow.limit)} here{needed}")
+        if _number(found.recording_changed.get("candidate", 0)) > 10 * _number(found.output_error):
+            yield Fact("hidden", "This runtime computes in a wider type. Other hardware will not.")
     elif fault.rounded_to:
         yield Fact("error", f"{figure(layer.own_error)}, as from rounding to {fault.rounded_to}")
     else:
         explained = f"{layer.precision} rounding explains {figure(fault.rounding_error, 2)}"
         yield Fact("error", f"{figure(layer.own_error)} in this layer alone, where {explained}")
     for change in fault.attributes:
-        before, after = change.baseline or "not set", change.candidate or "not set"
-        yield Fact("setting", f"{change.name} is {after}; the baseline's is {before}")
+        yield Fact(
+            "setting", f"{change.name} is {change.candidate}; the baseline's is {change.baseline}"
+        )
     yield from (Fact("weight", _weight_text(change)) for change in fault.weights)
     if fault.place.node and fault.place.module:
         yield Fact("module", fault.place.module)
     for side, ops in (("candidate", fault.ops), ("baseline", fault.baseline_ops)):
         if ops:
-            yield Fact(side, [*_op_lines(report, ops)])
+            yield Fact(side, [*_op_lines(report, ops, settings=not fault.attributes)])
     if 0 < fault.sample_count < found.samples:
         share = f"{fault.sample_count:,} of {found.samples:,}: {listed(fault.samples, 8)}"
         clean = f". Not {listed(found.clean_samples, 8)}" if found.clean_samples else ""
@@ -170,12 +177,12 @@ def _weight_text(change: WeightChange) -> str:
     return f"{change.candidate} is {figure(change.error)} from the baseline's{other}"
 
 
-def _op_lines(report: Report, ops: Sequence[LayerOp]) -> Iterator[str]:
+def _op_lines(report: Report, ops: Sequence[LayerOp], *, settings: bool) -> Iterator[str]:
     """Those with no counterpart come first into the few that are shown."""
     shown = sorted(range(len(ops)), key=lambda index: not ops[index].unmatched)[:_OPS_SHOWN]
     for op in (ops[index] for index in sorted(shown)):
-        settings = ", ".join(f"{name}={value}" for name, value in op.attributes.items())
-        yield _where(report, op) + (f" ({settings})" if settings else "")
+        text = ", ".join(f"{name}={value}" for name, value in op.attributes.items() if settings)
+        yield _where(report, op) + (f" ({text})" if text else "")
     if len(ops) > _OPS_SHOWN:
         yield f"and {len(ops) - _OPS_SHOWN} more"
 
@@ -197,8 +204,10 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
         if set(found.smallest_visible) != {"float32"}:
             text += " A wrong epsilon or an approximate GELU is often that small."
         yield Fact("cannot see", text)
-    for side, error in found.recording_changed.items():
-        yield Fact("recording", f"It moved the {side}'s output by {figure(error, 2)}.")
+    changed = found.recording_changed.items()
+    if moved := [f"the {side}'s output by {figure(error, 2)}" for side, error in changed]:
+        why = "Recording turns fusions off and keeps to the declared types."
+        yield Fact("recording", f"It moved {' and '.join(moved)}. {why}")
     if found.optimised:
         yield Fact(
             "graph",

@@ -101,6 +101,9 @@ class OpenVinoBuild:
         for node in self._constants:
             if (dtype := element_dtype(node.get_element_type())) in _READABLE:
                 values.add_weight(self._key(node.output(0)), node.data.view(numpy_dtype(dtype)))
+        for op in self._ops:  # Compressed weights are converted, and never become outputs.
+            if op.kind == "Convert" and op.inputs[0] in values:
+                values.add_weight(op.outputs[0], values[op.inputs[0]])
         for position, (name, key) in enumerate(self._inputs.items()):
             values.add(key, inputs[name])
             tensor = import_openvino().Tensor(
