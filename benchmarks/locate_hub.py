@@ -88,6 +88,17 @@ def to_fp16(model):
     ]
     model = convert_float_to_float16(model, keep_io_types=True, node_block_list=wide)
     sort_nodes(model.graph)
+    return without_round_trips(model)
+
+
+def without_round_trips(model):
+    """The converter casts to fp16 and back between two fp32 nodes, which overflows in a norm."""
+    writer = {node.output[0]: node for node in model.graph.node}
+    for node in model.graph.node:
+        if node.op_type == "Cast" and node.attribute[0].i == onnx.TensorProto.FLOAT:
+            before = writer.get(node.input[0])
+            if before and before.name.endswith("_cast_to_fp16_node"):
+                node.input[0] = before.input[0]
     return model
 
 

@@ -45,7 +45,7 @@ def _places(size: int) -> Array:
 def sketch(array: Array) -> Array:
     """A few values at fixed places. asinh keeps one huge channel from hiding the rest."""
     picked = array.flat[_places(array.size)].astype(np.float32)
-    return np.arcsinh(np.fmin(np.fmax(picked, MASKED), 65504))
+    return np.asarray(np.arcsinh(np.fmin(np.fmax(picked, MASKED), 65504)))
 
 
 def _distances(sketches: Array, one: Array) -> Array:
@@ -117,7 +117,7 @@ class Likeness:
 
     def _by_name(self, ends: list[str]) -> dict[str, str]:
         theirs = _module_ends(self._candidate, self.candidate_ends)
-        named = {}
+        named: dict[str, str] = {}
         for module, keys in _module_ends(self._baseline, ends).items():
             if len(keys) == len(theirs.get(module, ())):
                 named.update(zip(keys, theirs[module], strict=True))
@@ -146,7 +146,7 @@ class Likeness:
                 offers.append(
                     (distance / 4, distance if distance > 0.3 else 0, key, partners[index])
                 )
-            near = np.argsort(distances, kind="stable")[:8] if value.size >= _FEWEST_TO_TELL else []
+            near = np.argsort(distances, kind="stable")[: 8 if value.size >= _FEWEST_TO_TELL else 0]
             costs = [
                 (self._cost(key, partners[index], distance), distance, key, partners[index])
                 for index in near

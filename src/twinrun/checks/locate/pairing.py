@@ -144,7 +144,8 @@ class _Walk:
         op, candidate = self._baseline.writer[key], self._candidate
         starts = self._baseline.activations.intersection(self.cuts.starts(key))
         sources = {self.cuts.partners[start].key for start in starts}
-        waiting, seen, found = list(sources), set(), []
+        waiting, seen = list(sources), set()
+        found: list[str] = []
         while waiting:
             for reader in self._readers[waiting.pop()]:
                 if reader in seen:

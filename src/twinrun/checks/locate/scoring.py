@@ -110,8 +110,10 @@ class Cuts:
         changed = {start: value for start, value in forced.items() if value is not None}
         last_read = {read: op for op in ops for read in op.inputs}
         for op in ops:
-            shake = noise and op.role is OpRole.COMPUTE
-            changed |= self.run_op(op, self._shaken(op, changed, noise) if shake else changed)
+            if noise and op.role is OpRole.COMPUTE:
+                changed |= self.run_op(op, self._shaken(op, changed, noise))
+            else:
+                changed |= self.run_op(op, changed)
             for read in op.inputs:
                 if last_read[read] is op:
                     changed.pop(read, None)

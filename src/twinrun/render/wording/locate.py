@@ -88,7 +88,7 @@ def details(report: Report) -> Iterator[Block]:
     sides = {"baseline": report.baseline, "candidate": report.candidate}
     yield PageOnly("", [Subjects([Fact(side, name) for side, name in sides.items() if name])])
     for number, fault in enumerate(found.faults[:_FAULTS_IN_FULL]):
-        blocks = [*excerpt(report, fault.place), Facts([*_fault_facts(report, fault)], wrap=True)]
+        blocks: list[Block] = [*excerpt(report, fault.place), Facts([*_fault_facts(report, fault)], wrap=True)]
         if fault.layer.status == "doubtful":
             yield Section("Doubtful", blocks, _where(report, fault.place))
         elif number:
@@ -104,7 +104,7 @@ def details(report: Report) -> Iterator[Block]:
         yield from _losses(report.layers)
     if report.rows:
         yield Section("Against the limits", [*compare.details(report)], compare.headline(report))
-    if changes := report.setting_changes:
+    if (changes := report.setting_changes) and not report.rows:
         rows = [(each.name, each.baseline or "", each.candidate or "") for each in changes]
         yield Section("The launches also differ in", [Table(rows, ("", "baseline", "candidate"))])
     for stage in report.stages:
