@@ -1,0 +1,151 @@
+"""Running one op and putting it on the tape. A failure to record never reaches the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Literal
+
+import torch
+
+from ..tracer import collectives
+from ..tracer.calls import OpCall, tensors_in
+from ..tracer.digests import TorchTensor
+from .describing import describe
+from .replay import OVERLAY, results_of
+from .stack import ModuleNames, OpPosition, argument_name
+from .storages import Geometry, Storages, identity, is_readable
+from .tape import Tape, TapeOp
+
+MOST_OPS = 50_000
+_UNRECORDED = {"aten.set_", "aten.resize_", "aten.record_stream"}
+
+
+class _Stop(Exception):
+    """What follows cannot be recorded truly."""
+
+
+class Taping:
+    def __init__(self, tape: Tape, storages: Storages, boundary: FrameType | None) -> None:
+        self.tape, self.storages = tape, storages
+        # However a weight was made, the model's layers start from its value.
+        self.names = ModuleNames(boundary, on_weight=storages.forget)
+        self.last: list[int] = []
+        """The latest result: the best guess at the input of code that torch does not see."""
+        self.on_result: Callable[[int, TorchTensor], None] | None = None
+
+    def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
+        if self.tape.stopped:
+            return None
+        try:
+            with torch._C.DisableTorchFunction():
+                return action(*args)
+        except _Stop as stop:
+            self.tape.stopped = str(stop)
+        except Exception as error:
+            self.tape.stopped = f"it failed with {type(error).__name__}: {error}"[:400]
+        return None
+
+    def run(
+        self, operator: Any, call: OpCall, args: Any, kwargs: dict[str, Any], frame: FrameType
+    ) -> Any:
+        begun = self.attempt(self._before, operator, call, args, kwargs, frame)
+        result = operator(*args, **kwargs)
+        if begun:
+            self.attempt(self._after, call, result, *begun)
+        return result
+
+    def read(self, tensor: TorchTensor, position: OpPosition, *, computing: bool = False) -> int:
+        """The number of the tensor's present value."""
+        state = self.storages.state(tensor)
+        if computing and state.blank and tensor.count_nonzero():
+            # Triton and C++ extensions write through pointers, into memory that we left at zero.
+            self.storages.before_write(tensor)
+            self.storages.wrote(tensor, self.unseen_op("kernel", tensor, position))
+        number, writes = self.storages.find(tensor)
+        if number is None:
+            return self._outside(tensor, position)
+        if not writes:
+            return number
+        layouts = [Geometry.of(tensor), *(geometry for _, geometry in writes)]
+        op = TapeOp(OVERLAY, [number, *(written for written, _ in writes)], [], "move")
+        if all(layout.dtype is tensor.dtype for layout in layouts):
+            op.call = {"op": OVERLAY, "layouts": [layout[:3] for layout in layouts]}
+        op.outputs = [self.storages.add(tensor)]
+        self._append(op, position)
+        return op.outputs[0]
+
+    def unseen_op(self, kind: str, result: TorchTensor, position: OpPosition) -> int:
+        number = self.storages.add(result)
+        self._append(TapeOp(kind, list(self.last), [number]), position)
+        return number
+
+    def _outside(self, tensor: TorchTensor, position: OpPosition) -> int:
+        """A tensor that no recorded op made: a weight, a constant or an input."""
+        name = self.names.weights.get(identity(tensor))
+        weight = name is not None or isinstance(tensor, torch.nn.Parameter)
+        if not weight and position.calls:
+            name = argument_name(tensor, position.calls)
+            weight = name is None
+        origin: Literal["weight", "input"] = "weight" if weight else "input"
+        number = self.storages.add(tensor, weight=weight)
+        self.tape.tensors[number].origin, self.tape.tensors[number].name = origin, name
+        return number
+
+    def _before(
+        self, operator: Any, call: OpCall, args: Any, kwargs: dict[str, Any], frame: FrameType
+    ) -> tuple[Any, ...] | None:
+        if call.op.partition(".")[0] in collectives.NAMESPACES:
+            raise _Stop(f"{call.op} takes values from other processes")
+        if "async_compile" in frame.f_globals:
+            raise _Stop("it met Inductor's code for a graph that torch.compile did not capture")
+        if len(self.tape.ops) >= MOST_OPS:
+            raise _Stop(f"it holds {MOST_OPS:,} ops. Run the model on fewer samples or steps")
+        if call.op in _UNRECORDED:
+            return None
+        position, op = self.names.position(frame), describe(operator, call, args, kwargs)
+        given = list(tensors_in([*args, *kwargs.values()]))
+        given += [each for each in call.reads if not any(each is t for t in given)]  # Packed ones.
+        readable = [each for each in given if is_readable(each)]
+        computing = op.role != "shape" and not call.may_alias
+        op.inputs = [self.read(each, position, computing=computing) for each in readable]
+        if len(readable) < len(given):
+            op.inputs += self.last
+        for tensor in filter(is_readable, call.writes):
+            self.storages.before_write(tensor)
+        return op, position, [generator.get_state() for generator in call.generators]
+
+    def _after(
+        self, call: OpCall, result: Any, op: TapeOp, position: OpPosition, states: list[Any]
+    ) -> None:
+        results = [each for each in results_of(call, result) if is_readable(each)]
+        if isinstance(result, (int, float, complex)):
+            self.tape.escaped += op.inputs
+        known = map(self.storages.find, results)
+        if not call.writes and all(number is not None and not since for number, since in known):
+            return  # Such as `detach`, or a view that was taken before.
+        for tensor in results:
+            if call.kind == "empty" and not tensor.is_quantized:
+                # What happened to lie there would pass for a difference, or for an overflow.
+                tensor.zero_()
+                self.storages.state(tensor).blank = True
+            written = any(tensor is each for each in call.writes)
+            base = op.inputs[0] if op.inputs and not call.writes else None
+            op.outputs.append(self.storages.add(tensor, base=base))
+            if written:
+                self.storages.wrote(tensor, op.outputs[-1])
+            if self.on_result and op.role == "compute":
+                self.on_result(op.outputs[-1], tensor)
+            if tensor.is_quantized:
+                op.inner_dtypes = ("uint8",)
+        for generator, state in zip(call.generators, states):
+            if op.call and not torch.equal(generator.get_state(), state):
+                drawn = {"device": str(generator.device), "state": bytes(state.tolist()).hex()}
+                op.call["generator"] = drawn
+        self._append(op, position)
+
+    def _append(self, op: TapeOp, position: OpPosition) -> None:
+        op.module, op.node, op.file, op.line = position[:4]
+        self.tape.ops.append(op)
+        if op.role == "compute":
+            self.last = op.outputs[:1]
