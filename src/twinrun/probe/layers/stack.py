@@ -85,8 +85,8 @@ class ModuleNames:
             module = _plain_path(f"{module}.{scopes[-1][0]}")
         if calls and not module:
             root = _unwrapped(calls[-1].module)
-            traced = scopes and isinstance(root, torch.fx.GraphModule)
-            kind = scopes[0][1] if traced else type(root)
+            traced = isinstance(root, torch.fx.GraphModule)
+            kind = (scopes[0][1] if scopes else "") if traced else type(root)
             module = str(getattr(kind, "__name__", kind)).rpartition(".")[2]
         # An exported program's nodes have names that its ONNX export keeps.
         exported = node is not None and isinstance(node.target, torch._ops.OpOverload)

@@ -65,8 +65,8 @@ class Tape:
     tensors: list[TapeTensor] = field(default_factory=list)
     blocks: list[Any] = field(default_factory=list)
     """Whatever the recording's `keep` returned for each run of bytes."""
-    escaped: list[int] = field(default_factory=list)
-    """Tensors that became Python numbers, and so may steer what follows."""
+    results: list[int] = field(default_factory=list)
+    """The last tensor that each call of an outermost module made."""
     unseen: list[str] = field(default_factory=list)
     stopped: str | None = None
     """Why the recording ends before the run did."""

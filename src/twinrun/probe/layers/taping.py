@@ -33,6 +33,7 @@ class Taping:
         self.last: list[int] = []
         """The latest result: the best guess at the input of code that torch does not see."""
         self.on_result: Callable[[int, TorchTensor], None] | None = None
+        self._model_call: FrameType | None = None
 
     def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         if self.tape.stopped:
@@ -119,8 +120,6 @@ class Taping:
         self, call: OpCall, result: Any, op: TapeOp, position: OpPosition, states: list[Any]
     ) -> None:
         results = [each for each in results_of(call, result) if is_readable(each)]
-        if isinstance(result, (int, float, complex)):
-            self.tape.escaped += op.inputs
         known = map(self.storages.find, results)
         if not call.writes and all(number is not None and not since for number, since in known):
             return  # Such as `detach`, or a view that was taken before.
@@ -149,3 +148,8 @@ class Taping:
         self.tape.ops.append(op)
         if op.role == "compute":
             self.last = op.outputs[:1]
+        if position.calls and op.role == "compute":
+            if position.calls[-1].frame is self._model_call:
+                self.tape.results.pop()
+            self._model_call = position.calls[-1].frame
+            self.tape.results.append(op.outputs[0])

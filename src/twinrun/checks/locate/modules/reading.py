@@ -66,19 +66,22 @@ class TapeReader:
         self, values: TensorStore, outputs: Mapping[str, int | Array], run: RunCall
     ) -> Recording:
         """An output is the number of a tensor, or an array that was computed outside torch."""
-        tape, keys = self.tape, _keys(self.tape)
+        tape = self.tape
+        last = next((op.outputs[:1] for op in reversed(tape.ops) if op.role == "compute"), [])
+        numbers = [[each] if isinstance(each, int) else last for each in outputs.values()]
+        needed = _leading_to(tape.ops, {number for each in numbers for number in each})
+        keys = _keys(needed, tape.tensors)
         for number, key in keys.items():
             tensor = tape.tensors[number]
             values.add_lazy(key, tensor.shape, _dtype(tensor.dtype), partial(self.array, number))
-        taped = {_as_op(each, keys): each for each in tape.ops}
+        taped = {_as_op(each, keys): each for each in needed}
         ops, ends = list(taped), {}
-        last = next((op.outputs for op in reversed(ops) if op.role is OpRole.COMPUTE), ())
         for name, output in outputs.items():
             if isinstance(output, int):
                 ends[name] = keys[output]
             else:
                 values.add(key := f"{name}, outside torch", output)
-                ops.append(Op("code outside torch", last[:1], (key,)))
+                ops.append(Op("code outside torch", tuple(keys[n] for n in last), (key,)))
                 ends[name] = key
         tensors = {key: tape.tensors[number] for number, key in keys.items()}
         return Recording(
@@ -107,7 +110,17 @@ class TapeReader:
         return [_as_array(raw, raw.data, 0) for raw in results]
 
 
-def _keys(tape: Tape) -> dict[int, str]:
+def _leading_to(ops: list[TapeOp], numbers: set[int]) -> list[TapeOp]:
+    """Without the rest, a warm-up pass that only one build makes shifts no names."""
+    needed = []
+    for op in reversed(ops):
+        if not numbers.isdisjoint(op.outputs):
+            numbers.update(op.inputs)
+            needed.append(op)
+    return needed[::-1]
+
+
+def _keys(ops: list[TapeOp], tensors: list[TapeTensor]) -> dict[int, str]:
     """Such as `blocks.1.attn:mul#2`. Files and lines play no part, so edits do not shift them."""
     counts: Counter[str] = Counter()
 
@@ -115,15 +128,15 @@ def _keys(tape: Tape) -> dict[int, str]:
         counts[name] += 1
         return name if counts[name] == 1 else f"{name}#{counts[name]}"
 
-    keys = {
-        number: numbered(tensor.name or "input")
-        for number, tensor in enumerate(tape.tensors)
-        if tensor.name or tensor.origin == "input"
-    }
-    node_ends = {op.node: op for op in tape.ops if op.node and op.role == "compute"}
-    for op in tape.ops:
+    keys: dict[int, str] = {}
+    node_ends = {op.node: op for op in ops if op.node and op.role == "compute"}
+    for op in ops:
         prefix = f"{op.module}:" if op.module else ""
-        keys |= {n: numbered(f"{prefix}constant") for n in op.inputs if n not in keys}
+        for number in op.inputs:
+            if number not in keys:
+                tensor = tensors[number]
+                unnamed = "input" if tensor.origin == "input" else f"{prefix}constant"
+                keys[number] = numbered(tensor.name or unnamed)
         is_node_end = op.node and node_ends.get(op.node) is op
         name = numbered(op.node if op.node and is_node_end else prefix + op.kind.rstrip("_"))
         keys |= {n: f"{name}[{slot}]" if slot else name for slot, n in enumerate(op.outputs)}

@@ -1,0 +1,129 @@
+"""The launches: each script once as it is, and once recorded."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from twinrun.checks.locate.findings import Tally, output_error
+from twinrun.checks.locate.saving import require_empty
+from twinrun.checks.locate.scripts.judging import ScriptRun, judge_scripts, saved_arrays
+from twinrun.checks.locate.scripts.tapes import tape_paths
+from twinrun.contract import Criteria
+from twinrun.launching.controls import find_controls
+from twinrun.launching.launch import Launch
+from twinrun.launching.options import CommandLike, LaunchOptions, as_command
+from twinrun.launching.session import Session, open_session
+from twinrun.launching.settings import setting_changes
+from twinrun.launching.spec import StageSpec
+from twinrun.launching.stage import StageResult, compare_launches
+from twinrun.report.document import Report, new_report
+from twinrun.report.locate import BuildSide
+
+
+class _LaunchFailed(Exception):
+    pass
+
+
+@dataclass
+class _Launcher:
+    session: Session
+    results: dict[str, StageResult] = field(default_factory=dict)
+
+    def launch(self, spec: StageSpec, count: int = 1) -> Launch:
+        result = self.session.run_stage(spec, count)
+        if result.has_nans and spec.name.startswith("candidate"):  # That is what we are to explain.
+            result.stage.problem, result.stage.log_tail = None, []
+        self.results[spec.name] = result
+        if result.stage.problem:
+            raise _LaunchFailed(result.stage.problem)
+        return result.launches[0]
+
+    def record(self, spec: StageSpec) -> Launch:
+        """A script that calls no module is launched again, and recorded from its first op."""
+        for name, from_start in [("recorded", False), ("recorded-whole", True)]:
+            request = {"layers": {"from_start": from_start}}
+            launch = self.launch(replace(spec, name=f"{spec.name}-{name}", tracer=request))
+            if tape_paths(launch):
+                break
+        return launch
+
+    def repeats(self, spec: StageSpec) -> bool:
+        self.launch(spec, 2)
+        return self.results[spec.name].stage.repeatable is not False
+
+
+def locate_scripts(
+    candidate: CommandLike,
+    baseline: CommandLike,
+    criteria: Criteria,
+    options: LaunchOptions,
+    *,
+    controls: Iterable[str] = (),
+    save: Path | None = None,
+) -> Report:
+    chosen = find_controls(controls)
+    specs: dict[BuildSide, StageSpec] = {
+        "baseline": StageSpec("baseline", as_command(baseline), chosen),
+        "candidate": StageSpec("candidate", as_command(candidate), chosen),
+    }
+    if save:
+        require_empty(save)
+    both = (*specs["baseline"].command, "--", *specs["candidate"].command)
+    tally, warnings = Tally(save), list[str]()
+    fields: dict[str, Any] = {side: " ".join(spec.command) for side, spec in specs.items()}
+    if specs["baseline"].command == specs["candidate"].command:
+        warnings.append("the two commands are the same. To ask whether one repeats, use repeat")
+    with open_session("locate", both, criteria, options) as session:
+        launcher = _Launcher(session)
+        try:
+            fields |= _search(launcher, specs, tally, criteria, options, warnings)
+        except _LaunchFailed as failure:
+            fields["errors"] = [str(failure)]
+    results = launcher.results.values()
+    warnings += [*session.warnings, *(each for result in results for each in result.warnings)]
+    fields |= {"stages": [each.stage for each in results], "warnings": [*dict.fromkeys(warnings)]}
+    if "errors" in fields:
+        return new_report("locate", criteria, **fields)
+    return tally.report(criteria, **fields)
+
+
+def _search(
+    launcher: _Launcher,
+    specs: dict[BuildSide, StageSpec],
+    tally: Tally,
+    criteria: Criteria,
+    options: LaunchOptions,
+    warnings: list[str],
+) -> dict[str, Any]:
+    """Fills the tally, and returns the other arguments of its report."""
+    plain = {side: launcher.launch(spec) for side, spec in specs.items()}
+    fields: dict[str, Any] = {
+        "setting_changes": setting_changes(*(launch.place.folder for launch in plain.values()))
+    }
+    if criteria.contract.has_limits:
+        judging = replace(criteria, allow_dtype_change=True)
+        fields["outputs"] = compare_launches(plain["baseline"], plain["candidate"], judging, options)
+    for side, launch in plain.items():
+        if not any("torch" in receipt.uses for receipt in launch.receipts):
+            tally.gap(
+                f"No process of the {side} was seen to import torch. For ONNX and the like, give "
+                "the model's file as an engine. Python is out of reach under -I, -E or -S, in a "
+                "container, and where PYTHONPATH is replaced."
+            )
+            return fields
+    runs = []
+    for side, spec in specs.items():
+        recorded = launcher.record(spec)
+        saved = (saved_arrays(each, criteria, options) for each in (plain[side], recorded))
+        runs.append(ScriptRun(side, recorded, *saved))
+        if not (error := output_error(runs[-1].plain, runs[-1].saved)):
+            continue
+        if launcher.repeats(spec):
+            tally.changed(side, error)
+        elif side == "baseline":
+            return fields | {"baseline_repeats": False}
+        else:
+            warnings.append("the candidate does not repeat. The layers are those of one launch")
+    judge_scripts(runs[0], runs[1], tally, options)
+    return fields
