@@ -9,14 +9,16 @@ from twinrun.checks.locate.findings import Tally, output_error
 from twinrun.checks.locate.saving import require_empty
 from twinrun.checks.locate.scripts.judging import ScriptRun, judge_scripts, saved_arrays
 from twinrun.checks.locate.scripts.tapes import tape_paths
+from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
 from twinrun.launching.controls import find_controls
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import CommandLike, LaunchOptions, as_command
+from twinrun.launching.outputs import collect_outputs
 from twinrun.launching.session import Session, open_session
 from twinrun.launching.settings import setting_changes
 from twinrun.launching.spec import StageSpec
-from twinrun.launching.stage import StageResult, compare_launches
+from twinrun.launching.stage import StageResult
 from twinrun.report.document import Report, new_report
 from twinrun.report.locate import BuildSide
 
@@ -103,7 +105,8 @@ def _search(
     }
     if criteria.contract.has_limits:
         judging = replace(criteria, allow_dtype_change=True)
-        fields["outputs"] = compare_launches(plain["baseline"], plain["candidate"], judging, options)
+        ours, theirs = (collect_outputs(launch, options) for launch in plain.values())
+        fields["outputs"] = compare_collections(ours, theirs, judging)
     for side, launch in plain.items():
         if not any("torch" in receipt.uses for receipt in launch.receipts):
             tally.gap(
