@@ -53,14 +53,16 @@ def encode(value: Any) -> Any:
     raise NotReplayable
 
 
-def _decode(value: Any, tensors: Iterator[TorchTensor]) -> Any:
+def _decode(value: Any, gaps: Iterator[TorchTensor], tensors: list[TorchTensor]) -> Any:
     if isinstance(value, list):
-        return [_decode(item, tensors) for item in value]
+        return [_decode(item, gaps, tensors) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, text),) = value.items()
     if kind == "tensor":
-        return next(tensors)
+        return next(gaps)
+    if kind == "item":
+        return tensors[text].item()
     if kind == "torch":
         return getattr(torch, text)
     return _device(text) if kind == "device" else float(text) if kind == "float" else complex(text)
@@ -93,8 +95,8 @@ def _run_op(call: dict[str, Any], tensors: list[TorchTensor]) -> list[TorchTenso
     if "layout" in call:
         tensors[0] = _laid_out([call["layout"]], tensors[:1])
     gaps = iter(tensors)
-    args = _decode(call["args"], gaps)
-    kwargs = {key: _decode(value, gaps) for key, value in call["kwargs"].items()}
+    args = _decode(call["args"], gaps, tensors)
+    kwargs = {key: _decode(value, gaps, tensors) for key, value in call["kwargs"].items()}
     described = schema_of(operator).call(args, kwargs)
     drawn = call.get("generator")
     device = _device(drawn["device"] if drawn else "cpu")

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 VERSION = 1
 TAPE_SUFFIX, BLOCKS_SUFFIX = ".tape.json", ".tape.bin"
+OUTSIDE_TORCH = "code outside torch"
+"""The kind of op that stands for NumPy, a Triton kernel or a C++ extension."""
 
 
 class RawTensor(NamedTuple):

@@ -12,10 +12,11 @@ from ..tracer import collectives
 from ..tracer.calls import OpCall, tensors_in
 from ..tracer.digests import TorchTensor
 from .describing import describe
+from .exits import Exits
 from .replay import OVERLAY, results_of
 from .stack import ModuleNames, OpPosition, argument_name
 from .storages import Geometry, Storages, identity, is_readable
-from .tape import Tape, TapeOp
+from .tape import OUTSIDE_TORCH, Tape, TapeOp
 
 MOST_OPS = 50_000
 _UNRECORDED = {"aten.set_", "aten.resize_", "aten.record_stream"}
@@ -30,10 +31,11 @@ class Taping:
         self.tape, self.storages = tape, storages
         # However a weight was made, the model's layers start from its value.
         self.names = ModuleNames(boundary, on_weight=storages.forget)
-        self.last: list[int] = []
+        self._last: list[int] = []
         """The latest result: the best guess at the input of code that torch does not see."""
         self.on_result: Callable[[int, TorchTensor], None] | None = None
         self._model_call: FrameType | None = None
+        self._exits, self._is_one_call = Exits(), boundary is not None
 
     def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         if self.tape.stopped:
@@ -62,7 +64,7 @@ class Taping:
         if computing and state.blank and tensor.count_nonzero():
             # Triton and C++ extensions write through pointers, into memory that we left at zero.
             self.storages.before_write(tensor)
-            self.storages.wrote(tensor, self.unseen_op("kernel", tensor, position))
+            self.storages.wrote(tensor, self._unseen_op(self._last, tensor, position))
         number, writes = self.storages.find(tensor)
         if number is None:
             return self._outside(tensor, position)
@@ -76,9 +78,9 @@ class Taping:
         self._append(op, position)
         return op.outputs[0]
 
-    def unseen_op(self, kind: str, result: TorchTensor, position: OpPosition) -> int:
+    def _unseen_op(self, inputs: list[int], result: TorchTensor, position: OpPosition) -> int:
         number = self.storages.add(result)
-        self._append(TapeOp(kind, list(self.last), [number]), position)
+        self._append(TapeOp(OUTSIDE_TORCH, list(inputs), [number]), position)
         return number
 
     def _outside(self, tensor: TorchTensor, position: OpPosition) -> int:
@@ -105,13 +107,18 @@ class Taping:
         if call.op in _UNRECORDED:
             return None
         position, op = self.names.position(frame), describe(operator, call, args, kwargs)
+        sources = self._exits.sources_of(args[0]) if op.kind == "lift_fresh" else []
+        # Between a script's calls of its model, what comes from NumPy is the next input.
+        if sources and (position.calls or self._is_one_call):
+            self._unseen_op(sources, args[0], position)
         given = list(tensors_in([*args, *kwargs.values()]))
         given += [each for each in call.reads if not any(each is t for t in given)]  # Packed ones.
         readable = [each for each in given if is_readable(each)]
         computing = op.role != "shape" and not call.may_alias
         op.inputs = [self.read(each, position, computing=computing) for each in readable]
         if len(readable) < len(given):
-            op.inputs += self.last
+            op.inputs += self._last
+        self._exits.link_numbers(op)
         for tensor in filter(is_readable, call.writes):
             self.storages.before_write(tensor)
         return op, position, [generator.get_state() for generator in call.generators]
@@ -120,6 +127,7 @@ class Taping:
         self, call: OpCall, result: Any, op: TapeOp, position: OpPosition, states: list[Any]
     ) -> None:
         results = [each for each in results_of(call, result) if is_readable(each)]
+        self._exits.note(op, result)
         known = map(self.storages.find, results)
         if not call.writes and all(number is not None and not since for number, since in known):
             return  # Such as `detach`, or a view that was taken before.
@@ -147,9 +155,11 @@ class Taping:
         op.module, op.node, op.file, op.line = position[:4]
         self.tape.ops.append(op)
         if op.role == "compute":
-            self.last = op.outputs[:1]
+            self._last = op.outputs[:1]
         if position.calls and op.role == "compute":
             if position.calls[-1].frame is self._model_call:
                 self.tape.results.pop()
+            else:
+                self._exits = Exits()
             self._model_call = position.calls[-1].frame
             self.tape.results.append(op.outputs[0])

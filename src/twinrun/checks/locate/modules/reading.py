@@ -10,7 +10,7 @@ import numpy as np
 
 from twinrun.checks.locate.recording import Op, OpRole, Recording, ReplayError
 from twinrun.checks.locate.store import TensorStore
-from twinrun.probe.layers.tape import RawTensor, Tape, TapeOp, TapeTensor
+from twinrun.probe.layers.tape import OUTSIDE_TORCH, RawTensor, Tape, TapeOp, TapeTensor
 from twinrun.runners.guard import one_line
 from twinrun.tensors.dtypes import Array, numpy_dtype
 
@@ -81,7 +81,7 @@ class TapeReader:
                 ends[name] = keys[output]
             else:
                 values.add(key := f"{name}, outside torch", output)
-                ops.append(Op("code outside torch", tuple(keys[n] for n in last), (key,)))
+                ops.append(Op(OUTSIDE_TORCH, tuple(keys[n] for n in last), (key,)))
                 ends[name] = key
         tensors = {key: tape.tensors[number] for number, key in keys.items()}
         return Recording(
