@@ -12,6 +12,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from ..tracer.digests import TorchTensor, is_plain, is_strided
 from .tape import Tape, TapeTensor
 
+_GLIMPSE = 64
+
 Keep = Callable[[memoryview], Any]
 """Stores bytes that are about to change, and returns what `Tape.blocks` holds for them."""
 
@@ -53,19 +55,25 @@ def bytes_of(tensor: TorchTensor) -> memoryview:
     return memoryview(data).cast("B")
 
 
+def _glimpse(tensor: TorchTensor) -> bytes:
+    span = Geometry.of(tensor).span
+    if tensor.is_quantized or not span:
+        return b""
+    step = span // _GLIMPSE | 1
+    return bytes(bytes_of(tensor.detach().as_strided((-(-span // step),), (step,)).contiguous()))
+
+
 def dtype_name(tensor: TorchTensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
 class StorageState:
     def __init__(self, storage: Any) -> None:
-        self._alive = StorageWeakRef(storage)  # Keeps its address from being used again.
-        self.numbers: dict[Geometry, tuple[int, int]] = {}
-        """Each known tensor's number, and how many of the writes that value has seen."""
+        self.alive = StorageWeakRef(storage)  # Keeps its address from being used again.
+        self.numbers: dict[Geometry, tuple[int, int, bytes]] = {}
+        """Each known tensor's number, how many of the writes it has seen, and a glimpse of it."""
         self.writes: list[tuple[int, Geometry]] = []
         self.borrowed: list[tuple[int, TorchTensor]] = []
-        self.blank = False
-        """Allocated, and not yet written by any op."""
 
 
 class Storages:
@@ -88,8 +96,12 @@ class Storages:
     def find(self, tensor: TorchTensor) -> tuple[int | None, list[tuple[int, Geometry]]]:
         """Its last known number, and the writes to its storage since then."""
         state = self.state(tensor)
-        number, seen = state.numbers.get(Geometry.of(tensor), (None, len(state.writes)))
+        number, seen, _ = state.numbers.get(Geometry.of(tensor), (None, len(state.writes), b""))
         return number, state.writes[seen:]
+
+    def changed_unseen(self, tensor: TorchTensor) -> bool:
+        """For a known tensor that no op has written to. Kernels write through pointers."""
+        return self.state(tensor).numbers[Geometry.of(tensor)][2] != _glimpse(tensor)
 
     def add(self, tensor: TorchTensor, *, base: int | None = None, weight: bool = False) -> int:
         """Number the tensor's present value. It may be a view of the tensor numbered `base`."""
@@ -99,13 +111,13 @@ class Storages:
 
     def bind(self, tensor: TorchTensor, number: int) -> None:
         state = self.state(tensor)
-        state.numbers[Geometry.of(tensor)] = number, len(state.writes)
+        state.numbers[Geometry.of(tensor)] = number, len(state.writes), _glimpse(tensor)
 
     def before_write(self, tensor: TorchTensor) -> None:
         state = self.state(tensor)
         for block, weight in state.borrowed:
             self._tape.blocks[block] = self._keep(bytes_of(weight))
-        state.borrowed, state.blank = [], False
+        state.borrowed = []
 
     def wrote(self, tensor: TorchTensor, number: int) -> None:
         self.state(tensor).writes.append((number, Geometry.of(tensor)))
@@ -125,7 +137,7 @@ class Storages:
         owner, kept = (None, range(0)) if block is None else self._ranges[block]
         if block is None or owner != storage or first < kept.start or end > kept.stop:
             block, kept = len(self._tape.blocks), range(first, end)
-            self._ranges[block] = self.state(tensor)._alive.cdata, kept
+            self._ranges[block] = self.state(tensor).alive.cdata, kept
             self._tape.blocks.append(self._block(block, tensor, weight))
         shape, strides = geometry.shape, geometry.strides
         offset = first - kept.start

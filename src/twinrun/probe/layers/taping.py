@@ -34,6 +34,8 @@ class Taping:
         self._last: list[int] = []
         """The latest result: the best guess at the input of code that torch does not see."""
         self.on_result: Callable[[int, TorchTensor], None] | None = None
+        self._blanks: dict[int, OpPosition] = {}
+        """Where each empty tensor was made, which is beside the kernel that fills it."""
         self._model_call: FrameType | None = None
         self._exits, self._is_one_call = Exits(), boundary is not None
 
@@ -58,18 +60,17 @@ class Taping:
             self.attempt(self._after, call, result, *begun)
         return result
 
-    def read(self, tensor: TorchTensor, position: OpPosition, *, computing: bool = False) -> int:
+    def read(self, tensor: TorchTensor, position: OpPosition) -> int:
         """The number of the tensor's present value."""
-        state = self.storages.state(tensor)
-        if computing and state.blank and tensor.count_nonzero():
-            # Triton and C++ extensions write through pointers, into memory that we left at zero.
-            self.storages.before_write(tensor)
-            self.storages.wrote(tensor, self._unseen_op(self._last, tensor, position))
         number, writes = self.storages.find(tensor)
         if number is None:
             return self._outside(tensor, position)
-        if not writes:
+        if not writes and not self.storages.changed_unseen(tensor):
             return number
+        if not writes:
+            if self.tape.tensors[number].origin != "op":
+                return self._outside(tensor, position)
+            return self._unseen_op([*self._last, number], tensor, self._blanks.get(number, position))
         layouts = [Geometry.of(tensor), *(geometry for _, geometry in writes)]
         op = TapeOp(OVERLAY, [number, *(written for written, _ in writes)], [], "move")
         if all(layout.dtype is tensor.dtype for layout in layouts):
@@ -114,8 +115,7 @@ class Taping:
         given = list(tensors_in([*args, *kwargs.values()]))
         given += [each for each in call.reads if not any(each is t for t in given)]  # Packed ones.
         readable = [each for each in given if is_readable(each)]
-        computing = op.role != "shape" and not call.may_alias
-        op.inputs = [self.read(each, position, computing=computing) for each in readable]
+        op.inputs = [self.read(each, position) for each in readable]
         if len(readable) < len(given):
             op.inputs += self._last
         self._exits.link_numbers(op)
@@ -135,7 +135,7 @@ class Taping:
             if call.kind == "empty" and not tensor.is_quantized:
                 # What happened to lie there would pass for a difference, or for an overflow.
                 tensor.zero_()
-                self.storages.state(tensor).blank = True
+                self._blanks[len(self.tape.tensors)] = position._replace(calls=[])
             written = any(tensor is each for each in call.writes)
             base = op.inputs[0] if op.inputs and not call.writes else None
             op.outputs.append(self.storages.add(tensor, base=base))

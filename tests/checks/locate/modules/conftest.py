@@ -14,7 +14,7 @@ def seeded():
 def locate(tmp_path):
     """Locate between two engines, on samples `x` of these shapes."""
 
-    def run(candidate, baseline, shapes=((2, 6, 16),), **options):
+    def run(candidate, baseline, shapes=((1, 12, 16),), **options):
         folder = tmp_path / "samples"
         folder.mkdir(exist_ok=True)
         random = np.random.default_rng(0)

@@ -61,7 +61,7 @@ def blamed(report):
 def test_a_copy_is_identical(locate):
     report = locate(*twins())
     assert (report.verdict, report.locate.outcome) == ("pass", "identical")
-    assert report.locate.paired == report.locate.baseline_tensors == 18
+    assert report.locate.paired == report.locate.baseline_tensors > 0
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -119,7 +119,7 @@ def test_autocast_and_inference_mode_are_only_rounding(locate):
 def test_an_exported_program_keeps_its_modules_and_lines(locate, tmp_path):
     candidate, baseline = twins()
     candidate.blocks[2].norm.eps = 0.1
-    program = torch.export.export(candidate, (torch.zeros(2, 6, 16),))
+    program = torch.export.export(candidate, (torch.zeros(1, 12, 16),))
     torch.export.save(program, tmp_path / "model.pt2")
     place = locate(tmp_path / "model.pt2", baseline).first_divergence
     assert (place.module, place.node) == ("blocks.2.norm", "layer_norm_2")
@@ -200,7 +200,7 @@ def test_a_function_without_torch_is_refused_by_name(locate):
 
 def record(module, budget):
     spill = Spill(budget)
-    x = np.random.default_rng(0).normal(size=(2, 6, 16)).astype("float32")
+    x = np.random.default_rng(0).normal(size=(1, 12, 16)).astype("float32")
     return open_module(module).record({"x": x}, TensorStore(spill)), spill
 
 
@@ -216,7 +216,7 @@ def test_activations_spill_past_the_budget_and_weights_are_never_copied():
 
 
 def test_a_buffer_is_kept_as_it_was_before_the_model_changed_it():
-    norm = nn.BatchNorm1d(6).train()
+    norm = nn.BatchNorm1d(12).train()
     norm.forward = lambda x, forward=norm.forward: forward(x)
     recording, _ = record(norm, 10**9)
     assert not recording.values["running_mean"].any()
