@@ -156,10 +156,9 @@ class Taping:
         self.tape.ops.append(op)
         if op.role == "compute":
             self._last = op.outputs[:1]
-        if position.calls and op.role == "compute":
-            if position.calls[-1].frame is self._model_call:
-                self.tape.results.pop()
-            else:
-                self._exits = Exits()
-            self._model_call = position.calls[-1].frame
-            self.tape.results.append(op.outputs[0])
+            call = position.calls[-1].frame if position.calls else None
+            if call is not None and call is not self._model_call:
+                self._model_call, self._exits = call, Exits()
+                self.tape.results.append(op.outputs[0])
+            elif call is self._model_call:  # With no module so far, the script is the model.
+                self.tape.results[-1:] = self._last
