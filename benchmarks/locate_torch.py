@@ -1,8 +1,8 @@
 """`locate` between torch builds: planted bugs, time and memory.
 
-    python -m benchmarks.locate_torch pairs [SEED...]     small models with known bugs
-    python -m benchmarks.locate_torch hub [MODEL...]      encoder, cnn, vit, decoder
-    python -m benchmarks.locate_torch cost                SmolLM2-135M, fp32 against bf16
+python -m benchmarks.locate_torch pairs [SEED...]     small models with known bugs
+python -m benchmarks.locate_torch hub [MODEL...]      encoder, cnn, vit, decoder
+python -m benchmarks.locate_torch cost                SmolLM2-135M, fp32 against bf16
 """
 
 import argparse

@@ -142,8 +142,11 @@ def serve(libraries: Sequence[str]) -> None:
     os.dup2(2, 1)  # What an op prints must not land among the answers.
     for library in libraries:
         torch.ops.load_library(library)
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        call, operands = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            call, operands = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
         answer: object
         try:
             results = run(call, [RawTensor(*operand) for operand in operands])

@@ -77,7 +77,7 @@ class ModuleNames:
 
     def position(self, frame: FrameType | None) -> OpPosition:
         calls = module_calls(frame, self._boundary)
-        node = self._running_node(calls[0]) if calls else None
+        node: Any = self._running_node(calls[0]) if calls else None
         file, line = _line_of_node(node) or self._nearest_line(frame) or (None, None)
         scopes = list((node.meta.get("nn_module_stack") or {}).values()) if node else []
         module = self._path(calls)
@@ -89,9 +89,9 @@ class ModuleNames:
             kind = (scopes[0][1] if scopes else "") if traced else type(root)
             module = str(getattr(kind, "__name__", kind)).rpartition(".")[2]
         # An exported program's nodes have names that its ONNX export keeps.
-        exported = node is not None and isinstance(node.target, torch._ops.OpOverload)
-        named = exported and "example_value" not in node.meta
-        return OpPosition(module or None, node.name if named else None, file, line, calls)
+        exported = node is not None and "example_value" not in node.meta and "val" in node.meta
+        name = node.name if exported else None
+        return OpPosition(module or None, name, file, line, calls)
 
     def _path(self, calls: list[ModuleCall]) -> str:
         if not calls:

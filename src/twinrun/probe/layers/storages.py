@@ -6,7 +6,6 @@ import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..tracer.digests import TorchTensor, is_plain, is_strided

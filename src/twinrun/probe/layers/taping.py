@@ -70,7 +70,9 @@ class Taping:
         if not writes:
             if self.tape.tensors[number].origin != "op":
                 return self._outside(tensor, position)
-            return self._unseen_op([*self._last, number], tensor, self._blanks.get(number, position))
+            return self._unseen_op(
+                [*self._last, number], tensor, self._blanks.get(number, position)
+            )
         layouts = [Geometry.of(tensor), *(geometry for _, geometry in writes)]
         op = TapeOp(OVERLAY, [number, *(written for written, _ in writes)], [], "move")
         if all(layout.dtype is tensor.dtype for layout in layouts):

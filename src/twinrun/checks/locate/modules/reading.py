@@ -33,6 +33,8 @@ class TapeReader:
 
     def find_output(self, array: Array) -> int | None:
         """The last tensor that an op gave these values. NumPy may have cast or reshaped it."""
+        if array.dtype.kind in "OSU":
+            return None
         written = [number for op in self.tape.ops for number in op.outputs]
         return self._find(array, reversed(written))
 
@@ -175,7 +177,7 @@ def _as_array(tensor: TapeTensor | RawTensor, data: Any, offset: int) -> Array:
 
 
 def _as_raw(array: Array, recorded: TapeTensor) -> RawTensor:
-    """In the recorded order of axes: it chooses the kernel, and spares a weight from being copied."""
+    """In the recorded order of axes: it chooses the kernel, and spares copying a weight."""
     order = np.argsort([-stride for stride in recorded.strides], kind="stable")
     packed = np.asarray(array.transpose(order), _dtype(recorded.dtype), order="C")
     strides = tuple(packed.strides[axis] // packed.itemsize for axis in np.argsort(order))

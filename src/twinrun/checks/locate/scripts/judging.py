@@ -1,6 +1,6 @@
 """From two recorded launches to their layers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -15,7 +15,6 @@ from twinrun.contract import Criteria
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.outputs import collect_outputs
-from twinrun.report.locate import BuildSide
 from twinrun.tensors.dtypes import Array, dtype_name
 
 Ends = dict[str, tuple[int, int]]
@@ -24,16 +23,30 @@ Ends = dict[str, tuple[int, int]]
 
 @dataclass(frozen=True)
 class ScriptRun:
-    side: BuildSide
     recorded: Launch
     plain: Mapping[str, Array]
     saved: Mapping[str, Array]
     """What the script saved when it ran plainly, and when it was recorded."""
 
 
-def saved_arrays(launch: Launch, criteria: Criteria, options: LaunchOptions) -> dict[str, Array]:
-    tensors = collect_outputs(launch, options).tensors
-    return {each.name: each.read() for each in tensors if criteria.selects(each.name)}
+class SavedArrays(Mapping[str, Array]):
+    """A launch's outputs, read from their files one at a time."""
+
+    def __init__(self, launch: Launch, criteria: Criteria, options: LaunchOptions) -> None:
+        tensors = collect_outputs(launch, options).tensors
+        self._tensors = {each.name: each for each in tensors if criteria.selects(each.name)}
+
+    def __getitem__(self, name: str) -> Array:
+        return self._tensors[name].read()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
 
 
 def judge_scripts(
@@ -49,23 +62,27 @@ def judge_scripts(
         )
         return
     names = pair_names(baseline.saved, candidate.saved)
-    for name in baseline.saved.keys() - names.keys():
+    for name in sorted(baseline.saved.keys() - names.keys()):
         tally.gap(f"The baseline's output '{name}' has no partner. Leave it out with --exclude.")
-    found = [_find_ends(pair, baseline, candidate, names) for pair in zip(ours, theirs, strict=True)]
+    found = [
+        _find_ends(pair, baseline, candidate, names) for pair in zip(ours, theirs, strict=True)
+    ]
     outside = [name for name in names if not any(name in ends for ends in found)]
     explained = 0.0
     for number, (first, second, ends) in enumerate(zip(ours, theirs, found, strict=True)):
         if outside or not ends:
             ends |= _model_results(first, second, tally)
         with closing(first), closing(Spill(0)) as spill:
-            recordings = [
+            recorded = [
                 tape.reader.recording(
                     TensorStore(spill), {name: end[side] for name, end in ends.items()}, tape.run
                 )
                 for side, tape in enumerate((first, second))
             ]
-            tally.add(f"process {number}" if len(ours) > 1 else "the launch", *recordings)
-        for name, end in ends.items():
+            tally.add(
+                f"process {number}" if len(ours) > 1 else "the launch", recorded[0], recorded[1]
+            )
+        for end in ends.values():
             arrays = first.reader.array(end[0]), second.reader.array(end[1])
             units = (unit_of(dtype_name(each.dtype)) for each in arrays)
             explained = max(explained, relative_error(*arrays[::-1]), *units)

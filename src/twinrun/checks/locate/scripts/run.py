@@ -1,5 +1,6 @@
 """The launches: each script once as it is, and once recorded."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from twinrun.checks.locate.findings import Tally, output_error
 from twinrun.checks.locate.saving import require_empty
-from twinrun.checks.locate.scripts.judging import ScriptRun, judge_scripts, saved_arrays
+from twinrun.checks.locate.scripts.judging import SavedArrays, ScriptRun, judge_scripts
 from twinrun.checks.locate.scripts.tapes import tape_paths
 from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
@@ -73,7 +74,7 @@ def locate_scripts(
         require_empty(save)
     both = (*specs["baseline"].command, "--", *specs["candidate"].command)
     tally, warnings = Tally(save), list[str]()
-    fields: dict[str, Any] = {side: " ".join(spec.command) for side, spec in specs.items()}
+    fields: dict[str, Any] = {side: shlex.join(spec.command) for side, spec in specs.items()}
     if specs["baseline"].command == specs["candidate"].command:
         warnings.append("the two commands are the same. To ask whether one repeats, use repeat")
     with open_session("locate", both, criteria, options) as session:
@@ -118,8 +119,8 @@ def _search(
     runs = []
     for side, spec in specs.items():
         recorded = launcher.record(spec)
-        saved = (saved_arrays(each, criteria, options) for each in (plain[side], recorded))
-        runs.append(ScriptRun(side, recorded, *saved))
+        saved = (SavedArrays(each, criteria, options) for each in (plain[side], recorded))
+        runs.append(ScriptRun(recorded, *saved))
         if not (error := output_error(runs[-1].plain, runs[-1].saved)):
             continue
         if launcher.repeats(spec):
