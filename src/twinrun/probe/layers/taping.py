@@ -8,12 +8,11 @@ from typing import Any, Literal
 
 import torch
 
-from ..tracer import collectives
 from ..tracer.calls import OpCall, tensors_in
 from ..tracer.digests import TorchTensor
 from .describing import describe
 from .exits import Exits
-from .replay import OVERLAY, results_of
+from .replay import OVERLAY, results_of, schema_of
 from .stack import ModuleNames, OpPosition, argument_name
 from .storages import Geometry, Storages, identity, is_readable
 from .tape import OUTSIDE_TORCH, Tape, TapeOp
@@ -101,7 +100,7 @@ class Taping:
     def _before(
         self, operator: Any, call: OpCall, args: Any, kwargs: dict[str, Any], frame: FrameType
     ) -> tuple[Any, ...] | None:
-        if call.op.partition(".")[0] in collectives.NAMESPACES:
+        if isinstance(operator, torch._ops.OpOverload) and schema_of(operator).is_collective:
             raise _Stop(f"{call.op} takes values from other processes")
         if "async_compile" in frame.f_globals:
             raise _Stop("it met Inductor's code for a graph that torch.compile did not capture")
