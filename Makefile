@@ -7,7 +7,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/twinrun/comparison/metric
 
 .PHONY: demo test lint test-integration test-gpu benchmarks
 
-demo: $(VENV)/.package
+demo: $(VENV)/.demo
 	$(BIN)/twinrun demo
 
 test: lint
@@ -30,7 +30,7 @@ test-gpu: $(VENV)/.test
 	TWINRUN_TEST_DEVICE=cuda $(BIN)/pytest tests/gpu --numprocesses 4 -rxs --durations 5
 
 # One of them: make benchmarks ONLY=compare
-ONLY ?= compare shards files engine engine_onnx_tests bisect trace gate launchers pages
+ONLY ?= compare shards files yardstick judges engine engine_onnx_tests locate locate_torch bisect trace gate launchers pages
 benchmarks: $(VENV)/.integration
 	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name || exit; done
 
@@ -44,6 +44,6 @@ $(VENV)/.package: $(VENV)/.pip $(BUILD_INPUTS)
 	$(BIN)/python -m compileall -q src
 	touch $@
 
-$(VENV)/.test $(VENV)/.integration: $(VENV)/.%: $(VENV)/.package
+$(VENV)/.demo $(VENV)/.test $(VENV)/.integration: $(VENV)/.%: $(VENV)/.package
 	$(INSTALL) --group $*
 	touch $@

@@ -2,6 +2,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -34,6 +35,9 @@ def command() -> None:
             emit(
                 f"\n{click.style(scene.caption, bold=True) if wants_colour() else scene.caption}\n"
             )
+        if scene.needs_onnx and not (find_spec("onnx") and find_spec("onnxruntime")):
+            emit("To see twinrun locate it, pip install '.[onnx]' and run the demo again.\n")
+            break
         settings = [f"{key}={value}" for key, value in scene.env.items()]
         emit(f"$ {' '.join([*settings, scene.command])}\n")
         words = [part for word in shlex.split(scene.command) for part in PROGRAMS.get(word, [word])]

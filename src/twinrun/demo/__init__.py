@@ -8,7 +8,8 @@ from typing import NamedTuple
 from twinrun.base.atomic import write_atomically
 from twinrun.demo.detector import draw_frames
 
-_FILES = ("generate.py", "detector.py", "storyteller.py", "limits.toml", "objects.toml")
+_JOBS = ("generate.py", "detector.py", "storyteller.py", "layers.py")
+_CONTRACTS = ("limits.toml", "objects.toml")
 
 
 class Scene(NamedTuple):
@@ -17,6 +18,7 @@ class Scene(NamedTuple):
     """As a user would type it in the demo's folder."""
     exit_code: int
     env: dict[str, str] = {}  # noqa: RUF012
+    needs_onnx: bool = False
 
 
 _CURE = {"PYTHONHASHSEED": "0"}
@@ -67,12 +69,24 @@ SCENES = (
         "--html answers.html",
         1,
     ),
+    Scene(
+        "A float16 build of a network is 10% off. Which layer is to blame?",
+        "python layers.py",
+        0,
+        needs_onnx=True,
+    ),
+    Scene(
+        "",
+        "twinrun locate fp16.onnx --baseline fp32.onnx --inputs samples --html locate.html",
+        1,
+        needs_onnx=True,
+    ),
 )
 PROGRAMS = {"twinrun": [sys.executable, "-m", "twinrun"], "python": [sys.executable]}
 
 
 def set_up(folder: Path) -> None:
     """Put the jobs, their contracts and their inputs where the user can read and change them."""
-    for name in _FILES:
+    for name in _JOBS + _CONTRACTS:
         write_atomically(folder / name, (resources.files(__name__) / name).read_bytes())
     draw_frames(folder / "frames")
