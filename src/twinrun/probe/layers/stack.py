@@ -127,7 +127,7 @@ class ModuleNames:
 
 
 def _unwrapped(module: Any) -> Any:
-    return module._modules.get("_orig_mod", module)
+    return module._modules["_orig_mod"] if "_orig_mod" in module._modules else module
 
 
 @cache

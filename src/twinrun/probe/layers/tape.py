@@ -12,6 +12,8 @@ VERSION = 1
 TAPE_SUFFIX, BLOCKS_SUFFIX = ".tape.json", ".tape.bin"
 OUTSIDE_TORCH = "code outside torch"
 """The kind of op that stands for NumPy, a Triton kernel or a C++ extension."""
+UNRECORDED = "unrecorded ops"
+"""The kind of op that stands for all that ran after the recording stopped."""
 
 
 class RawTensor(NamedTuple):

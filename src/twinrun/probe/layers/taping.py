@@ -18,7 +18,7 @@ from .storages import Geometry, Storages, identity, is_readable
 from .tape import OUTSIDE_TORCH, Tape, TapeOp
 
 MOST_OPS = 50_000
-_UNRECORDED = {"aten.set_", "aten.resize_", "aten.record_stream"}
+_IGNORED = {"aten.set_", "aten.resize_", "aten.record_stream"}
 
 
 class _Stop(Exception):
@@ -106,7 +106,7 @@ class Taping:
             raise _Stop("it met Inductor's code for a graph that torch.compile did not capture")
         if len(self.tape.ops) >= MOST_OPS:
             raise _Stop(f"it holds {MOST_OPS:,} ops. Run the model on fewer samples or steps")
-        if call.op in _UNRECORDED:
+        if call.op in _IGNORED:
             return None
         position, op = self.names.position(frame), describe(operator, call, args, kwargs)
         sources = self._exits.sources_of(args[0]) if op.kind == "lift_fresh" else []

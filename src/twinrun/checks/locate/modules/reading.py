@@ -10,7 +10,7 @@ import numpy as np
 
 from twinrun.checks.locate.recording import Op, OpRole, Recording, ReplayError
 from twinrun.checks.locate.store import TensorStore
-from twinrun.probe.layers.tape import OUTSIDE_TORCH, RawTensor, Tape, TapeOp, TapeTensor
+from twinrun.probe.layers.tape import OUTSIDE_TORCH, UNRECORDED, RawTensor, Tape, TapeOp, TapeTensor
 from twinrun.runners.guard import one_line
 from twinrun.tensors.dtypes import Array, numpy_dtype
 
@@ -82,8 +82,9 @@ class TapeReader:
             if isinstance(output, int):
                 ends[name] = keys[output]
             else:
-                values.add(key := f"{name}, outside torch", output)
-                ops.append(Op(OUTSIDE_TORCH, tuple(keys[n] for n in last), (key,)))
+                kind = UNRECORDED if tape.stopped else OUTSIDE_TORCH
+                values.add(key := f"{name}, from {kind}", output)
+                ops.append(Op(kind, tuple(keys[n] for n in last), (key,)))
                 ends[name] = key
         tensors = {key: tape.tensors[number] for number, key in keys.items()}
         return Recording(
