@@ -100,7 +100,7 @@ def command(judging: Judging, **options: Any) -> None:
     An engine is one of:
       model.onnx  openvino:model.onnx  model.xml  model.pt2  model.engine  model.plan
       http://host:port/v2/models/NAME  grpc://host:port/NAME  python:module:callable
-      http://host:port/v1[#MODEL], for a language model
+      for a language model: http://host:port/v1[#MODEL]  transformers:NAME
 
     \b
     Examples:
@@ -117,7 +117,7 @@ def command(judging: Judging, **options: Any) -> None:
         dict(options.pop("expect_profile")),
         dict(options.pop("expect_shape")),
     )
-    request = EngineRequest(setup=setup, expected=expected, **options)
+    request = EngineRequest(setup=setup, expected=expected, typed=sys.argv[2:], **options)
     # A model that prints must not spoil the report on stdout.
     with redirect_stdout(sys.stderr), progress_bar("running samples") as progress:
         report = check_engine(request, judging.criteria, progress)

@@ -243,8 +243,8 @@ class EngineFindings(Struct, kw_only=True):
     checks: Checks = field(default_factory=Checks)
     saved: str | None = None
     """The folder that holds the outputs."""
-    locate_command: list[str] | None = None
-    """What to run next, to find the layer at fault."""
+    next_command: list[str] | None = None
+    """`locate`, to find the layer at fault; or else `engine`, on only what failed."""
 
     @property
     def verdict(self) -> Verdict:

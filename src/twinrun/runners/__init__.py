@@ -55,9 +55,10 @@ _BY_SUFFIX: dict[str, Callable[[Path, str | None], Runner]] = {
     ".plan": open_tensorrt,
     ".trt": open_tensorrt,
 }
+_IN_CODE = ("python:", "transformers:")
 _FORMS = (
     f"An engine is a file ({', '.join(_BY_SUFFIX)}), openvino:FILE, python:MODULE:CALLABLE, "
-    "http://HOST:PORT/v2/models/NAME, grpc://HOST:PORT/NAME or http://HOST:PORT/v1."
+    "transformers:MODEL, http://HOST:PORT/v2/models/NAME, grpc://HOST:PORT/NAME or http://HOST:PORT/v1."
 )
 
 
@@ -86,8 +87,8 @@ def engine_name(spec: EngineSpec) -> str:
 
 def engine_file(spec: str) -> Path:
     """The file that an engine is loaded from, if it is one: the path need not exist."""
-    if spec.startswith("python:"):
-        place = spec.removeprefix("python:").rpartition(":")[0]
+    if spec.startswith(_IN_CODE):
+        place = spec.partition(":")[2].rpartition(":")[0]
         return Path(place if place.endswith(".py") else f"{place.replace('.', '/')}.py")
     return file_and_device(spec.removeprefix("openvino:"))[0]
 
@@ -113,7 +114,7 @@ def _identity(spec: EngineSpec) -> object:
         status = engine_file(text).stat()
     except (OSError, ValueError):
         return text
-    if text.startswith("python:"):
+    if text.startswith(_IN_CODE):
         return status.st_dev, status.st_ino, text.rpartition(":")[2]
     device = (file_and_device(text)[1] or "cpu").lower()
     return status.st_dev, status.st_ino, text.startswith("openvino:"), device
@@ -125,6 +126,10 @@ def _open(spec: EngineSpec, options: RuntimeOptions) -> Runner:
     text = os.fspath(spec)
     if text.startswith("python:"):
         return ImportedRunner(text.removeprefix("python:"))
+    if text.startswith("transformers:"):
+        from twinrun.runners.transformers_model import TransformersModel
+
+        return TransformersModel(text.removeprefix("transformers:"))
     if "://" in text:
         if is_language_model(text):
             refuse_credentials(text)

@@ -2,7 +2,8 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -10,16 +11,12 @@ from msgspec.structs import replace
 
 from twinrun.base.errors import TwinrunError, UnreadableError, import_extra, suggestion
 from twinrun.runners.guard import RefusalText, brief
-from twinrun.runners.inputs.prompts import Prompt, prompt_of
+from twinrun.runners.inputs.prompts import Prompt
 from twinrun.runners.keys import key_advice, key_header, without_key
 from twinrun.runners.protocol import RefusedError, Signature, UnreachableError
 from twinrun.runners.retrying import BusyError, while_busy
-from twinrun.sources.formats.generations import Answer, pack, parse_response
-from twinrun.tensors.dtypes import Array
+from twinrun.sources.formats.generations import Answer, parse_response
 
-ANSWER = "answer"
-"""The name of its one output."""
-DEFAULT_MAX_TOKENS = 64
 _TOP = 5
 """The most rivals of a token that every server gives."""
 _SERVERS = {"llamacpp": "llama-server", "vllm": "vLLM", "sglang": "SGLang", "system": "OpenAI"}
@@ -32,8 +29,8 @@ _CACHE_WARNING = (
 )
 
 
-class LanguageModel:
-    """May be asked from several threads at once. Raises RefusedError or UnreachableError."""
+class ServedModel:
+    """Raises RefusedError or UnreachableError."""
 
     def __init__(self, address: str, key: str | None, timeout: float, max_tokens: int) -> None:
         self._httpx = import_extra("httpx", "llm", "reaching a language model's server")
@@ -58,9 +55,10 @@ class LanguageModel:
             warnings=() if self._kind in _SERVERS else (_CACHE_WARNING,),
         )
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """The greedy answer to one prompt, with the likeliest tokens at each position."""
-        return {ANSWER: pack(self._generate(prompt_of(inputs), self._max_tokens)[0])}
+    def answer(self, prompts: Sequence[Prompt]) -> list[Answer]:
+        """The greedy answers, with the likeliest tokens at each position, asked for all at once."""
+        with ThreadPoolExecutor(len(prompts)) as threads:
+            return list(threads.map(lambda p: self._generate(p, self._max_tokens)[0], prompts))
 
     def score(self, prompt: Prompt, given: Answer) -> Answer | None:
         """Teacher forcing: the tokens of `given` with this model's log-probabilities.

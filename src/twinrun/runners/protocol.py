@@ -53,6 +53,10 @@ class Signature:
     widened: bool = False
     """The model declares float16 arithmetic, which this runtime does in float32."""
 
+    @property
+    def required_inputs(self) -> list[str]:
+        return [declared.name for declared in self.inputs if not declared.optional]
+
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeOptions:

@@ -31,7 +31,7 @@ class PythonRunner:
                 Declared(parameter.name, optional=parameter.default is not parameter.empty)
                 for parameter in self._inputs
             ),
-            warnings=(_TRAINING,) if module is not None and module.training else (),
+            warnings=(_TRAINING,) if getattr(module, "training", False) else (),
         )
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:

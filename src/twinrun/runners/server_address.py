@@ -9,7 +9,9 @@ from twinrun.base.errors import TwinrunError
 _MODEL = r"/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 _HTTP_PATH = re.compile(rf"(?P<prefix>.*)/v2/models{_MODEL}(?:/infer)?/?")
 _GRPC_PATH = re.compile(rf"(?P<prefix>)(?:/v2/models)?{_MODEL}/?")
-_LANGUAGE_MODEL = re.compile(r"https?://[^/?#]+(?![^#]*/v2/models/)(/[^?#]*)?/v1/?(#.*)?")
+_LANGUAGE_MODEL = re.compile(
+    r"transformers:.*|https?://[^/?#]+(?![^#]*/v2/models/)(/[^?#]*)?/v1/?(#.*)?"
+)
 _PATHS = {"http": _HTTP_PATH, "https": _HTTP_PATH, "grpc": _GRPC_PATH, "grpcs": _GRPC_PATH}
 
 
@@ -34,7 +36,7 @@ def refuse_credentials(url: str) -> None:
 
 
 def is_language_model(spec: object) -> bool:
-    """`http://HOST:PORT/v1`, with `#MODEL` where it serves several."""
+    """`transformers:MODEL`, or `http://HOST:PORT/v1`, with `#MODEL` where it serves several."""
     return isinstance(spec, str) and bool(_LANGUAGE_MODEL.fullmatch(spec))
 
 

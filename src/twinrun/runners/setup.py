@@ -45,7 +45,7 @@ class EngineSetup(RuntimeOptions):
             refuse_credentials(url)
         if len(set(map(is_language_model, specs))) > 1:
             raise TwinrunError(
-                "a language model's server can only be compared with another. Keep its answers "
+                "a language model can only be compared with another. Keep its answers "
                 "with --save, and give those to `twinrun compare --judge generations`."
             )
         for host in self.api_key_env:

@@ -44,7 +44,7 @@ def test_a_pass_does_not_speak_for_float16_that_ran_as_float32(check, samples, t
     np.savez(samples / "s2.npz", x=np.float32([[1, 400, 2]]))
     report = check(half, baseline=mixed, **options)
     assert "but node 'square' overflows float16" in headline(report)
-    assert report.engine.locate_command[-2:] == ["--frames", "2"]
+    assert report.engine.next_command[-2:] == ["--frames", "2"]
     assert headline(check(mixed, **options)) == "PASS  the signature and repeat checks hold"
 
 

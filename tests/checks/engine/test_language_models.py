@@ -81,7 +81,7 @@ def test_a_batch_is_requests_at_once(serve, ask):
 
     report = ask(serve(Crowded()), batches=[3])
     assert verdicts(report) == ("pass", "pass", None, "fail")
-    assert render_text(report).startswith("FAIL  answers change when requests arrive together")
+    assert render_text(report).startswith("FAIL  answers change when prompts arrive together")
 
 
 class Changed(ChatModel):

@@ -7,8 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from twinrun.checks.engine.driving import Driver
-from twinrun.checks.engine.prompting import PromptDriver
+from twinrun.checks.engine.driving import Driver, TensorDriver
 from twinrun.checks.engine.signature import count_not_finite
 from twinrun.checks.engine.slots import Arrays, Single, SlotOutputs
 from twinrun.checks.engine.trials import Case, RepeatNoise, Trials, as_trial
@@ -52,7 +51,7 @@ class Batches:
                 batch.not_run = "the server did not answer"
                 raise
         # A server forms its own batches from the requests, so no experiment can be set up there.
-        if self._suspect and not isinstance(self._driver, PromptDriver):
+        if self._suspect and isinstance(self._driver, TensorDriver):
             self._depends_on = self._diagnose(*self._suspect)
 
     def result(self, *, finished: bool, left_out: list[int]) -> BatchCheck:

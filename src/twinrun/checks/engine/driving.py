@@ -1,12 +1,13 @@
 """Sending samples to an engine, alone or as a batch, and describing what went in and out."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from twinrun.checks.engine.slots import Arrays, Single, SlotOutputs, cut
 from twinrun.report.engine import Engine, Port
-from twinrun.runners import Declared, Runner
+from twinrun.runners import Declared, Runner, Signature
 from twinrun.runners.feeding import fit_inputs
 from twinrun.runners.inputs import Sample
 from twinrun.runners.setup import EngineSetup
@@ -18,20 +19,44 @@ Watcher = Callable[[Sequence[Sample], Arrays, Arrays], None]
 _Seen = dict[str, tuple[str, tuple[int, ...]]]
 
 
-class Driver:
-    def __init__(self, name: str, runner: Runner, setup: EngineSetup) -> None:
-        self.name = name
-        self.signature = setup.batching.with_limits(runner.signature)
+class Driver(ABC):
+    def __init__(self, name: str, signature: Signature) -> None:
+        self.name, self.signature = name, signature
         self.watch: Watcher = lambda samples, request, response: None
-        self.rename: Callable[[Arrays], Arrays] = dict
-        self._runner = runner
-        self._cast, self._batching = setup.cast_inputs, setup.batching
         self._inputs: _Seen = {}
         self._outputs: _Seen = {}
 
-    @property
-    def input_names(self) -> list[str]:
-        return [declared.name for declared in self.signature.inputs if not declared.optional]
+    @abstractmethod
+    def alone(self, sample: Sample) -> Arrays: ...
+
+    @abstractmethod
+    def together(
+        self, members: Sequence[Single], constants: set[str], beside: Sequence[Single] = ()
+    ) -> SlotOutputs:
+        """One batch, padded as if those `beside` it were in it too."""
+
+    def describe(self) -> Engine:
+        signature = self.signature
+        return Engine(
+            name=self.name,
+            runtime=signature.runtime,
+            precision=signature.precision,
+            min_batch=signature.min_batch,
+            max_batch=signature.max_batch,
+            options=signature.options,
+            widened=signature.widened,
+            inputs=_ports(signature.inputs, self._inputs),
+            outputs=_ports(signature.outputs, self._outputs),
+        )
+
+
+class TensorDriver(Driver):
+    def __init__(
+        self, name: str, runner: Runner, setup: EngineSetup, rename: Callable[[Arrays], Arrays]
+    ) -> None:
+        super().__init__(name, setup.batching.with_limits(runner.signature))
+        self._runner, self._rename = runner, rename
+        self._cast, self._batching = setup.cast_inputs, setup.batching
 
     def request(self, samples: Sequence[Sample], beside: Sequence[Sample] = ()) -> Arrays:
         arrays = self._batching.stack([s.arrays for s in samples], [s.arrays for s in beside])
@@ -43,7 +68,7 @@ class Driver:
         if not self._outputs:
             self._inputs, self._outputs = _seen(request), _seen(response)
         self.watch(samples, request, response)
-        return self.rename(_without_sequences(response))
+        return self._rename(_without_sequences(response))
 
     def copies(self, sample: Sample) -> list[Sample]:
         """The least request that holds the sample. An engine may take no batch of 1."""
@@ -57,7 +82,6 @@ class Driver:
     def together(
         self, members: Sequence[Single], constants: set[str], beside: Sequence[Single] = ()
     ) -> SlotOutputs:
-        """One batch, padded as if those `beside` it were in it too."""
         response = self.run([m.sample for m in members], [m.sample for m in beside])
         layouts = {self._batching.layout(each.sample.arrays) for each in (*members, *beside)}
         padding = self._batching if len(layouts) > 1 else None
@@ -72,20 +96,6 @@ class Driver:
         return not self._batching.unbatched_input(sample.arrays) and all(
             not port.shape or port.shape[axes.get(port.name, 0)] is None
             for port in self.signature.inputs
-        )
-
-    def describe(self) -> Engine:
-        signature = self.signature
-        return Engine(
-            name=self.name,
-            runtime=signature.runtime,
-            precision=signature.precision,
-            min_batch=signature.min_batch,
-            max_batch=signature.max_batch,
-            options=signature.options,
-            widened=signature.widened,
-            inputs=_ports(signature.inputs, self._inputs),
-            outputs=_ports(signature.outputs, self._outputs),
         )
 
     def _first(self, array: Array, size: int) -> Array:

@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from itertools import combinations
 
-from twinrun.checks.engine.driving import Driver
-from twinrun.checks.engine.prompting import PromptDriver
+from twinrun.checks.engine.driving import Driver, TensorDriver
+from twinrun.checks.engine.prompting import PromptDriver, open_model
 from twinrun.checks.engine.request import EngineRequest
 from twinrun.checks.engine.trials import mapped
 from twinrun.contract import Contract
@@ -15,8 +15,6 @@ from twinrun.runners import engine_file, engine_name, is_same_engine
 from twinrun.runners.guard import one_line
 from twinrun.runners.half_precision import first_overflow
 from twinrun.runners.inputs import Sample
-from twinrun.runners.keys import key_for
-from twinrun.runners.language_model import DEFAULT_MAX_TOKENS, LanguageModel
 
 
 class Engines:
@@ -37,12 +35,12 @@ class Engines:
         setup, spec = self._setup, self._setup.engines[side]
         name = engine_name(spec)
         if self._request.language_model:
-            max_tokens = self._request.max_tokens or DEFAULT_MAX_TOKENS
-            model = LanguageModel(name, key_for(name, setup.api_key_env), setup.timeout, max_tokens)
-            driver: Driver = PromptDriver(name, self._closer.enter_context(closing(model)), setup)
+            model = open_model(name, setup, self._request.max_tokens)
+            driver: Driver = PromptDriver(name, self._closer.enter_context(closing(model)))
         else:
-            driver = Driver(name, self._closer.enter_context(closing(setup.open(spec))), setup)
-            driver.rename = partial(mapped, contract=self._contract, side=side)
+            runner = self._closer.enter_context(closing(setup.open(spec)))
+            rename = partial(mapped, contract=self._contract, side=side)
+            driver = TensorDriver(name, runner, setup, rename)
         self.drivers[side] = driver
         self.warnings += [f"{side}: {warning}" for warning in driver.signature.warnings]
         return driver
@@ -50,7 +48,7 @@ class Engines:
     def look_for_overflow(self, samples: Sequence[Sample]) -> None:
         """Where the candidate's float16 ran as float32, see whether it would have held."""
         candidate = self.drivers["candidate"]
-        if not candidate.signature.widened:
+        if not (isinstance(candidate, TensorDriver) and candidate.signature.widened):
             return
         self.warnings.append(
             "ONNX Runtime's CPU provider computes float16 graphs in float32, so rounding and "

@@ -10,6 +10,7 @@ from twinrun.checks.engine.baseline import OldAgainstNew, named_like
 from twinrun.checks.engine.driving import stored_outputs
 from twinrun.checks.engine.engines import Engines
 from twinrun.checks.engine.pool import SamplePool
+from twinrun.checks.engine.prompting import ANSWER
 from twinrun.checks.engine.request import EngineRequest
 from twinrun.checks.engine.saving import AnswerSaver, OutputSaver
 from twinrun.checks.engine.slots import Arrays, Single
@@ -20,7 +21,6 @@ from twinrun.report.engine import BaselineCheck, Engine, Frame
 from twinrun.report.evidence import SkippedItem
 from twinrun.runners import RefusedError, UnreachableError
 from twinrun.runners.inputs import Sample
-from twinrun.runners.language_model import ANSWER
 from twinrun.sources.formats.generations import unpack
 
 
@@ -45,7 +45,7 @@ class FirstPass:
     def open_inputs(self) -> None:
         """And the baseline: an engine, or the outputs that are stored with the inputs."""
         setup, candidate = self._setup, self._engines.drivers["candidate"]
-        self._inputs = inputs = setup.samples(candidate.input_names)
+        self._inputs = inputs = setup.samples(candidate.signature.required_inputs)
         self._skip(inputs.unused, "it is no sample")
         if setup.baseline is not None:
             with self._baseline_step("baseline"):

@@ -1,30 +1,70 @@
-"""The `locate` command that goes on from a failed check."""
+"""The command that goes on from a failed check."""
 
-from twinrun.report.engine import EngineFindings
+import sys
+from collections.abc import Iterator, Sequence
+
+from twinrun.checks.engine.request import EngineRequest
+from twinrun.contract import Criteria
+from twinrun.report.engine import EngineFindings, Trial
 from twinrun.runners import engine_file
-from twinrun.runners.setup import EngineSetup
 
-_BASELINES = (".onnx", ".pt2", ".py")
-"""Those whose layers can be run one by one."""
-_CANDIDATES = (*_BASELINES, ".xml")
+_REPLACED = ("--frames", "--batches", "--save", "--json", "--html", "--junit")
 
 
-def locate_command(setup: EngineSetup, findings: EngineFindings) -> list[str] | None:
-    """On the sample that differs most, or that overflows, if both engines can be looked into."""
-    arguments = setup.command_line()
-    if arguments is None or not findings.baseline or setup.baseline is None:
-        return None
-    candidate, baseline = findings.candidate.name, findings.baseline.name
-    if baseline.startswith("openvino:") or any(
-        "://" in name or engine_file(name).suffix.lower() not in suffixes
-        for name, suffixes in ((candidate, _CANDIDATES), (baseline, _BASELINES))
+def next_command(
+    request: EngineRequest, criteria: Criteria, findings: EngineFindings
+) -> list[str] | None:
+    """`locate` where both engines can be looked into, or else the least run that should fail."""
+    checks, candidate, baseline = findings.checks, findings.candidate, findings.baseline
+    suspect = _worst(checks.baseline.trials)
+    if suspect is None and (overflow := candidate.overflow):
+        suspect = next(frame.index for frame in findings.frames if frame.name == overflow.sample)
+    if (
+        suspect is not None
+        and (arguments := request.setup.command_line())
+        and (baseline and _shows_layers(baseline.name) and _shows_layers(candidate.name, ".xml"))
+        and not baseline.name.startswith("openvino:")
     ):
+        for flag, globs in (("--include", criteria.include), ("--exclude", criteria.exclude)):
+            arguments += [word for glob in globs for word in (flag, glob)]
+        return ["twinrun", "locate", *arguments, "--frames", str(suspect)]
+    if not (request.typed and (failure := _least_failure(findings))):
         return None
-    failed = [trial for trial in findings.checks.baseline.trials if trial.verdict == "fail"]
-    if failed:
-        index = max(failed, key=lambda trial: trial.largest or 0).frame
-    elif overflow := findings.candidate.overflow:
-        index = next(frame.index for frame in findings.frames if frame.name == overflow.sample)
-    else:
-        return None
-    return ["twinrun", "locate", *arguments, "--frames", str(index)]
+    frames, size = failure
+    narrowed = ["--frames", ",".join(map(str, sorted(set(frames)))), "--batches", str(size)]
+    return ["twinrun", "engine", *_without_replaced(request.typed), *narrowed]
+
+
+def _shows_layers(name: str, *other_suffixes: str) -> bool:
+    if name.startswith(("python:", "transformers:")):
+        return "torch" in sys.modules
+    suffixes = (".onnx", ".pt2", *other_suffixes)
+    return "://" not in name and engine_file(name).suffix.lower() in suffixes
+
+
+def _worst(trials: Sequence[Trial]) -> int | None:
+    """The sample that differs most. One without a figure has a NaN, or another shape."""
+    failed = [trial for trial in trials if trial.verdict == "fail"]
+    worst = max(failed, key=lambda trial: (trial.largest is None, trial.largest or 0), default=None)
+    return None if worst is None else worst.frame
+
+
+def _least_failure(findings: EngineFindings) -> tuple[list[int], int] | None:
+    """Its samples, and its batch size."""
+    checks = findings.checks
+    for trials in (checks.baseline.trials, checks.repeat.trials):
+        if (frame := _worst(trials)) is not None:
+            return [frame], findings.candidate.min_batch or 1
+    for batch in checks.batch.batches:
+        if batch.faults or _worst(batch.slots) is not None:
+            return batch.frames, batch.size
+    return None
+
+
+def _without_replaced(typed: Sequence[str]) -> Iterator[str]:
+    words = iter(typed)
+    for word in words:
+        if word in _REPLACED:
+            next(words)
+        elif word.partition("=")[0] not in _REPLACED:
+            yield word

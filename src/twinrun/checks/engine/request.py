@@ -31,6 +31,8 @@ class EngineRequest:
     expected: Expected
     save: Path | None
     max_tokens: int | None = None
+    typed: Sequence[str] = ()
+    """The command's arguments, if it came from a command line."""
 
     def __post_init__(self) -> None:
         if self.batches is not None and not all(
@@ -51,11 +53,11 @@ class EngineRequest:
     def _check_kind_of_engine(self) -> None:
         setup = self.setup
         if self.max_tokens is not None and (self.max_tokens < 1 or not self.language_model):
-            raise TwinrunError("--max-tokens takes a number from 1, for a language model's server.")
+            raise TwinrunError("--max-tokens takes a number from 1, for a language model.")
         for_tensors = setup.preprocess or setup.cast_inputs or setup.batching != Batching()
         if self.language_model and (for_tensors or self.expected.shapes or self.expected.profiles):
             raise TwinrunError(
-                "a language model's server takes prompts. Drop the options that are for tensors."
+                "a language model takes prompts. Drop the options that are for tensors."
             )
 
 

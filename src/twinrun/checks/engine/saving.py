@@ -9,8 +9,8 @@ import numpy as np
 
 from twinrun.base.atomic import write_atomically
 from twinrun.base.errors import TwinrunError
+from twinrun.checks.engine.prompting import ANSWER
 from twinrun.checks.engine.slots import Arrays
-from twinrun.runners.language_model import ANSWER
 from twinrun.sources.entries import Refusal
 from twinrun.sources.formats.generations import log_line, unpack
 from twinrun.sources.formats.safetensors import safetensors_bytes

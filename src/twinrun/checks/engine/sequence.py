@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine.batches import Batches
-from twinrun.checks.engine.driving import Driver
+from twinrun.checks.engine.driving import Driver, TensorDriver
 from twinrun.checks.engine.engines import Engines
 from twinrun.checks.engine.first_pass import FirstPass
-from twinrun.checks.engine.next_step import locate_command
+from twinrun.checks.engine.next_step import next_command
 from twinrun.checks.engine.pool import SamplePool
 from twinrun.checks.engine.prompting import for_answers
 from twinrun.checks.engine.request import EngineRequest
@@ -105,7 +105,7 @@ class _Sequence:
             checks=self._checks,
             saved=str(self._request.save) if self._pass.saver.sides else None,
         )
-        findings.locate_command = locate_command(setup, findings)
+        findings.next_command = next_command(self._request, self._criteria, findings)
         unused = [f"--provider-option {key} had no effect" for key in engines.unused_options()]
         report = new_report(
             "engine",
@@ -160,7 +160,9 @@ class _Sequence:
 
     def _batch(self, candidate: Driver, pool: SamplePool, sizes: dict[int, str | None]) -> None:
         singles, finished = pool.chosen(), False
-        if not candidate.takes_batches_of(singles[0].sample):
+        if isinstance(candidate, TensorDriver) and not candidate.takes_batches_of(
+            singles[0].sample
+        ):
             self._checks.batch = BatchCheck(whole_requests=True)
             if max(self._request.batches or [1]) > 1:
                 self._errors.append(

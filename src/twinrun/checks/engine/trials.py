@@ -1,4 +1,4 @@
-"""Comparing two sets of outputs for one sample, and with_objects a real difference from noise."""
+"""Comparing two sets of outputs for one sample, and telling a real difference from noise."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -43,7 +43,7 @@ class RepeatNoise:
                 self._largest[output] = max(figure or 0, self._largest.get(output, 0))
 
     def explains(self, trial: Trial) -> bool:
-        """RepeatNoise that keeps to the contract never excuses a difference that breaks it."""
+        """Noise that keeps to the contract never excuses a difference that breaks it."""
         if trial.exact_equal or not self._breaks_contract.issuperset(trial.failing):
             return False
         outputs = trial.failing or trial.max_abs

@@ -1,11 +1,11 @@
 """An engine's four checks: each verdict, the figures behind it, and what to do next."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import Advice, Block, CheckResult, Fact, Facts, Paste, Subjects
 from twinrun.render.wording.advice import advice_lines
 from twinrun.render.wording.batches import batch_details, batch_summary, causes_text
+from twinrun.render.wording.bisect import shell_line
 from twinrun.render.wording.detections import one_way_crossings
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.trials import (
@@ -25,6 +25,7 @@ _SHOWN_OPTIONS = (
     "trt_fp16_enable",
     "trt_int8_enable",
     "model",
+    "attention",
 )
 """Those that bear most on the results. The JSON report has them all."""
 
@@ -41,9 +42,14 @@ def details(report: Report) -> Iterator[Block]:
         sides += ["baseline/"] if findings.checks.baseline.trials else []
         sides += ["reference/"] if findings.reference else []
         yield f"Outputs are saved under {findings.saved}, in {_and(sides)}."
-    yield from advice_lines(report)
-    if findings.locate_command:
-        yield Paste([shlex.join(findings.locate_command)], "To find the layer at fault")
+    # No limit should be widened to hide a slot that holds another's result, or its own padding.
+    if {"padding", "swapped_slots"}.isdisjoint(d.cause for d in findings.checks.batch.depends_on):
+        yield from advice_lines(report)
+    if command := findings.next_command:
+        title = (
+            "To find the layer at fault" if command[1] == "locate" else "To run only what failed"
+        )
+        yield Paste([shell_line(command)], title)
 
 
 def _findings(report: Report) -> EngineFindings:
@@ -127,7 +133,7 @@ def headline(report: Report) -> str:
         "batch": f"batches differ from single {findings.noun}s{causes_text(checks.batch)}",
     }
     if findings.language_model:
-        failures["batch"] = "answers change when requests arrive together"
+        failures["batch"] = "answers change when prompts arrive together"
     if shapes := failing_shapes(checks.baseline.trials, findings.frames):
         failures["baseline"] += f" where {shapes[0]} is {shapes[1]}"
     for name in ("repeat", "baseline", "batch"):
@@ -198,7 +204,7 @@ def _signature_details(findings: EngineFindings) -> Iterator[Block]:
 
     yield from findings.checks.signature.faults
     if overflow := findings.candidate.overflow:
-        yield f"For {overflow.sample}, {overflow.op} '{overflow.node}' gives more than 65,504."
+        yield f"{overflow.op} '{overflow.node}' gives more than 65,504 for '{overflow.sample}'."
         yield Advice("On float16 hardware that is infinity. Keep this node in float32.")
     if findings.checks.signature.responses and not findings.language_model:
         engine = findings.candidate
