@@ -85,6 +85,7 @@ class SideBySide(Struct, frozen=True):
     shared: str
     baseline: str
     candidate: str
+    sides: tuple[str, str] = ("baseline", "candidate")
 
 
 class Point(Struct, frozen=True):

@@ -110,7 +110,7 @@ def _side_by_side(block: SideBySide) -> Iterator[str]:
     """One line each, cut on the side away from the fork. `draw` spells out the line breaks."""
     if shared := block.shared:
         yield f"shared     {'...' if shared[:-_FORK_WIDTH] else ''}{shared[-_FORK_WIDTH:]}"
-    for side, text in (("baseline", block.baseline), ("candidate", block.candidate)):
+    for side, text in zip(block.sides, (block.baseline, block.candidate), strict=True):
         yield f"{side:<9}  {text[:_FORK_WIDTH]}{'...' if text[_FORK_WIDTH:] else ''}"
 
 
