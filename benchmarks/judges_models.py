@@ -11,11 +11,20 @@ import numpy as np
 import skimage.data
 import torch
 import transformers
+from diffusers import AutoencoderKL
 from skimage.transform import resize
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from transformers.pytorch_utils import Conv1D
 
-PRECISIONS = ("bfloat16", "float16", "INT8 weights", "INT8 weights and activations", "INT4 weights")
+PRECISIONS = (
+    "float16",
+    "bfloat16",
+    "bfloat16, other kernels",
+    "INT8 weights",
+    "INT8 weights and activations",
+    "INT4 weights",
+)
 PROMPTS = [
     "Why do leaves change colour in autumn?",
     "Write a Python function that reverses a list.",
@@ -31,12 +40,41 @@ PROMPTS = [
     "Draft a short email that asks for a day off.",
 ]
 PHOTOS = ("astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry", "retina")
+VAE = "stabilityai/sd-vae-ft-mse"
 NEW_TOKENS, TOP, SIDE, PATCH, REGIONS = 24, 5, 224, 14, 8
 
 
+class WideSums(TorchFunctionMode):
+    """Products of half floats are summed in float32, as on a GPU. A CPU's own kernels are slow.
+
+    The other kernels round each half of a sum, as two tensor-parallel ranks do.
+    """
+
+    def __init__(self, other_kernels):
+        super().__init__()
+        self.other_kernels = other_kernels
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function not in (functional.linear, functional.conv2d, torch.addmm):
+            return function(*args, **kwargs or {})
+        dtype = args[0].dtype
+        wide = [each.float() if torch.is_tensor(each) else each for each in args]
+        if self.other_kernels and function is functional.linear:
+            first, second = zip(*(each.chunk(2, -1) for each in wide[:2]), strict=True)
+            return function(*first).to(dtype) + function(*second, *wide[2:]).to(dtype)
+        if self.other_kernels and function is functional.conv2d:
+            first, second = zip(*(each.chunk(2, 1) for each in wide[:2]), strict=True)
+            return function(*first, None, *wide[3:]).to(dtype) + function(*second, *wide[2:]).to(
+                dtype
+            )
+        return function(*wide, **kwargs or {}).to(dtype)
+
+
 def load(kind, name, build, **options):
-    dtype = getattr(torch, build) if build in ("bfloat16", "float16") else torch.float32
-    model = kind.from_pretrained(name, dtype=dtype, **options).eval().requires_grad_(False)
+    if build.endswith("other kernels") and kind is not AutoencoderKL:
+        options["attn_implementation"] = "eager"
+    dtype = getattr(torch, build.partition(",")[0], torch.float32)
+    model = kind.from_pretrained(name, torch_dtype=dtype, **options).eval().requires_grad_(False)
     if build.startswith("INT"):
         quantise(model, build)
     return model
@@ -172,27 +210,37 @@ def vision_features(build):
 
 
 @cache
-def dense_heads():
-    """Two linear heads on the float32 patch features: their clusters' centres, and a decoder."""
+def region_centres():
+    """A segmentation head: the centres of the clusters of the float32 patch features."""
     from scipy.cluster.vq import kmeans2
 
     features = vision_features("float32")[:, 1:].flatten(0, 1)
-    centres, _ = kmeans2(features.numpy(), REGIONS, minit="++", seed=0)
-    patches = functional.unfold(photos() - 0.5, PATCH, stride=PATCH).transpose(1, 2).flatten(0, 1)
-    gram = features.T @ features + 10 * torch.eye(features.shape[1])
-    return torch.from_numpy(centres), torch.linalg.solve(gram, features.T @ patches)
+    return torch.from_numpy(kmeans2(features.numpy(), REGIONS, minit="++", seed=0)[0])
 
 
 def vision_encoder(build):
-    features, (centres, decoder) = vision_features(build), dense_heads()
-    patches, grid = features[:, 1:], (SIDE // PATCH, SIDE // PATCH)
-    scores = -torch.cdist(patches, centres[None]).transpose(1, 2).unflatten(2, grid)
-    decoded = functional.fold((patches @ decoder).transpose(1, 2), SIDE, PATCH, stride=PATCH)
-    return {
-        "embeddings": features[:, 0],
-        "mask": functional.interpolate(scores, SIDE, mode="bilinear").argmax(1),
-        "image": (decoded + 0.5).clamp(0, 1),
-    }
+    features, grid = vision_features(build), (SIDE // PATCH, SIDE // PATCH)
+    scores = -torch.cdist(features[:, 1:], region_centres()[None]).transpose(1, 2)
+    scores = functional.interpolate(scores.unflatten(2, grid), SIDE, mode="bilinear")
+    return {"embeddings": features[:, 0], "mask": scores.argmax(1)}
+
+
+@cache
+def latents():
+    small = functional.interpolate(photos()[:4], 96, mode="area")
+    return load(AutoencoderKL, VAE, "float32").encode(2 * small - 1).latent_dist.mode()
+
+
+def image_decoder(build):
+    model = load(AutoencoderKL, VAE, build)
+    codes = latents().to(model.dtype)
+    if build == "another model's latent scale":
+        codes = codes * 0.13025 / 0.18215
+    if build == "no attention":
+        model.decoder.mid_block.attentions[0] = None
+    tiles = codes.chunk(2 if build == "tiles without overlap" else 1, -1)
+    images = torch.cat([model.decode(tile).sample for tile in tiles], -1).clamp(-1, 1)
+    return {"image": images.flip(1) if build == "BGR" else images}
 
 
 _PREPROCESSING = ("BGR", "no normalisation")
@@ -213,6 +261,10 @@ MODELS = {
         ("padding in the mean", "no attention mask", "cut at 24 tokens"),
     ),
     "DINOv2-small": (vision_encoder, _PREPROCESSING),
+    "Stable Diffusion's VAE": (
+        image_decoder,
+        ("another model's latent scale", "no attention", "tiles without overlap", "BGR"),
+    ),
 }
 """Each model's function, and the faults that it can plant."""
 
@@ -223,7 +275,7 @@ def save_builds(folder):
         for build in ("float32", *PRECISIONS, *faults):
             if (place := folder / model / build).exists():
                 continue
-            with torch.no_grad():
+            with torch.no_grad(), WideSums(build.endswith("other kernels")):
                 outputs = run(build)
             place.mkdir(parents=True)
             for judge, output in outputs.items():

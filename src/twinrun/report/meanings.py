@@ -76,6 +76,7 @@ class Part(Struct, frozen=True):
     """A class of a mask, a vector or a frame."""
 
     index: tuple[int, ...]
+    """A class's number comes last, after the index of the image if it is that image's alone."""
     similarity: float
     pixels: tuple[int, int] | None = None
     """Of a class, on each side."""

@@ -46,7 +46,7 @@ def test_a_fork_at_a_near_tie_passes_and_is_shown(judge):
     assert (report.verdict, figures.positions, figures.ties, figures.changed) == ("pass", 4, 1, 0)
     assert figures.fork.at.margin == pytest.approx(np.log(0.451 / 0.449))
     text = render_text(report)
-    assert "1 forks, at a near tie" in text.splitlines()[0]
+    assert "1 answer agrees over 4 tokens; 1 fork, at a near tie" in text.splitlines()[0]
     assert all(part in text for part in ("the sky is", "blue today", "grey and it rains"))
 
 

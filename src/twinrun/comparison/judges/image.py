@@ -30,12 +30,12 @@ class ImageJudge(SimilarityJudge):
     def measure(self, old: Tensor, new: Tensor, rule: Rule, limits: Limits) -> Similarities:
         axes = self._axes(old, new, rule)
         ssim = import_extra("skimage.metrics", "image", "the image judge").structural_similarity
-        height, width, span = axes.index("H"), axes.index("W"), _value_span(old)
+        height, width, (black, span) = axes.index("H"), axes.index("W"), _levels(old)
         outer = min(height, width)
         plane = (old.shape[height], old.shape[width])
 
         def planes(block: Array) -> Array:
-            values = (block.astype(np.float64) / span).reshape(-1, *old.shape[outer:])
+            values = ((block.astype(np.float64) - black) / span).reshape(-1, *old.shape[outer:])
             moved = np.moveaxis(values, (height - outer + 1, width - outer + 1), (-2, -1))
             return moved.reshape(-1, *plane)
 
@@ -97,16 +97,16 @@ def _likely_axes(shape: tuple[int, ...]) -> str:
     return "".join("C" if each == size > 1 else "N" for each in leading) + "HW"
 
 
-def _value_span(tensor: Tensor) -> float:
-    """From black to white: 255 for uint8, and otherwise the range of the values and zero."""
+def _levels(tensor: Tensor) -> tuple[float, float]:
+    """Black, and how far white lies from it: for floats, by the range of the values and zero."""
     if tensor.dtype == "uint8":
-        return 255.0
+        return 0.0, 255.0
     low = high = 0.0
     for block in tensor.values.blocks(0, tensor.size, 1 << 18):
         values = block.astype(np.float64)
         finite = np.isfinite(values)
         low, high = values.min(initial=low, where=finite), values.max(initial=high, where=finite)
-    return float(high - low) or 1.0
+    return float(low), float(high - low) or 1.0
 
 
 JUDGE = ImageJudge()

@@ -9,12 +9,13 @@ from twinrun.base.errors import UnreadableError
 from twinrun.comparison.judges import Context
 from twinrun.comparison.judges.drafts import Draft, measured_drafts
 from twinrun.comparison.judges.meanings import Limits
-from twinrun.comparison.judges.meanings.streaming import index_of, is_float, map_rows
+from twinrun.comparison.judges.meanings.streaming import index_of, is_float, leading_rows, map_rows
 from twinrun.comparison.judges.meanings.suggesting import rule_for
 from twinrun.comparison.judges.meanings.tokens import TokenJudge, tie_margin
 from twinrun.comparison.pairing import Pair
-from twinrun.contract import Rule
-from twinrun.report.meanings import Position, TokenFigures
+from twinrun.contract import Caution, Rule
+from twinrun.report.meanings import Meaning, Position, TokenFigures
+from twinrun.report.rows import Row
 from twinrun.tensors.dtypes import Array
 from twinrun.tensors.tensor import Tensor
 
@@ -51,20 +52,31 @@ class LogitsJudge(TokenJudge):
     def doubt(self, figures: TokenFigures) -> str | None:
         return None if figures.positions else "no position has a distribution to judge"
 
+    def caution(self, baseline: Tensor, row: Row, meaning: Meaning) -> Caution | None:
+        """Over the width of a map of scores, a class that rises everywhere is a harmless shift."""
+        shape = baseline.shape
+        if len(shape) < 4 or shape[-1] > _LEAST_VOCABULARY:
+            return None
+        return Caution(
+            "the last axis was taken for the classes",
+            f"{row.name} has shape {list(shape)}, and was judged as {shape[-1]:,} classes. "
+            "If they lie on another axis, move it last with a [[map]]'s permute",
+        )
+
     def suggest(self, pairs: Sequence[Pair]) -> str | None:
         def fits(name: str, tensor: Tensor) -> bool:
-            classes = tensor.shape[-1] if is_float(tensor) and tensor.shape else 0
-            vocabulary = classes >= _LEAST_VOCABULARY and len(tensor.shape) in (2, 3)
-            return "weight" not in name and classes > 1 and bool(vocabulary or _NAMED.search(name))
+            if not is_float(tensor) or not 0 < len(tensor.shape) < 4 or "weight" in name:
+                return False
+            if _NAMED.search(name):
+                return tensor.shape[-1] > 1
+            return len(tensor.shape) > 1 and tensor.shape[-1] >= _LEAST_VOCABULARY
 
         return rule_for(self.name, pairs, fits)
 
 
 def _refuse_probabilities(tensor: Tensor) -> None:
     """By the first block that is not constant, since padding may come first."""
-    width = tensor.shape[-1]
-    for block in tensor.values.blocks(0, tensor.size, max(4096 // width, 1) * width):
-        rows = block.astype(np.float64).reshape(-1, width)
+    for rows in leading_rows(tensor):
         if rows.min() != rows.max():
             in_range = rows.min() >= 0 and rows.max() <= 1
             if in_range and (rows.size >= 32 or np.allclose(rows.sum(axis=1), 1, atol=0.01)):

@@ -1,15 +1,16 @@
 """Masks of class numbers, judged by the IoU of each class, so that a small one cannot vanish."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from twinrun.comparison.judges.meanings import Limits
 from twinrun.comparison.judges.meanings.similarity import SimilarityJudge
-from twinrun.comparison.judges.meanings.streaming import map_rows
+from twinrun.comparison.judges.meanings.streaming import index_of, map_rows
 from twinrun.comparison.judges.meanings.suggesting import rule_for
 from twinrun.comparison.pairing import Pair
 from twinrun.contract import Rule
@@ -19,6 +20,10 @@ from twinrun.tensors.tensor import Tensor
 
 _Counts = Counter[tuple[str, int]]
 """Pixels, by side (or `both`) and class."""
+_Tally = tuple[_Counts, list[Part]]
+"""The whole tensor's counts, and each class at its worst in a single image."""
+_PIXELS_TO_JUDGE_ALONE = 1000
+"""In one image of many, a smaller region would fail for a ragged border."""
 _MOST_CLASSES = 65_536
 _TAKES = "a class number for each pixel, on two or more axes"
 _NAMED = re.compile(r"(?<!attention_)(?<!attn_)mask|seg|label_?map", re.IGNORECASE)
@@ -34,30 +39,33 @@ class MaskJudge(SimilarityJudge):
             if len(tensor.shape) < 2 or "complex" in tensor.dtype:
                 raise self.refusal(tensor, _TAKES)
 
-        def count(before: Array, after: Array, first: int) -> _Counts:
-            before, after = self._classes(before, old), self._classes(after, new)
-            counts = _Counts()
-            for side, pixels in (("old", before), ("new", after), ("both", after[before == after])):
-                classes, totals = np.unique(pixels, return_counts=True)
-                counts.update(
-                    {(side, int(c)): int(n) for c, n in zip(classes, totals, strict=True)}
-                )
-            return merge([counts])
+        # The images are the last two axes, or those before a channel of 1.
+        leading = old.shape[: -3 if old.shape[-1] == 1 else -2]
+        plane = old.size // (math.prod(leading) or 1)
+        by_image = _PIXELS_TO_JUDGE_ALONE <= plane < old.size
 
-        def merge(parts: Sequence[_Counts]) -> _Counts:
+        def tally(before: Array, after: Array, first: int) -> _Tally:
+            before, after = self._classes(before, old), self._classes(after, new)
+            if not by_image:
+                return merge([(_count(before, after), [])])
+            images = enumerate(map(_count, before, after), first)
+            return merge(
+                [
+                    (counts, list(_ious(counts, index_of(at, leading), _PIXELS_TO_JUDGE_ALONE)))
+                    for at, counts in images
+                ]
+            )
+
+        def merge(tallies: Sequence[_Tally]) -> _Tally:
             total = _Counts()
-            for part in parts:
-                total.update(part)
+            for counts, _ in tallies:
+                total.update(counts)
             if len(total) > 3 * _MOST_CLASSES:
                 raise self.refusal(old, f"at most {_MOST_CLASSES:,} classes")
-            return total
+            return total, _worst_of_each_class(part for _, parts in tallies for part in parts)
 
-        counts = map_rows(old, new, 1, count, merge)
-        classes = []
-        for number in sorted({number for _, number in counts}):
-            pixels, both = (counts["old", number], counts["new", number]), counts["both", number]
-            classes.append(Part((number,), both / (sum(pixels) - both), pixels))
-        classes.sort(key=lambda part: part.similarity)
+        counts, in_images = map_rows(old, new, plane if by_image else 1, tally, merge)
+        classes = _worst_of_each_class([*_ious(counts), *in_images])
         below = sum(part.similarity < limit for part in classes for limit in limits.values())
         return Similarities(len(classes), below, tuple(classes[:WORST_PARTS]))
 
@@ -76,6 +84,29 @@ class MaskJudge(SimilarityJudge):
             )
 
         return rule_for(self.name, pairs, fits)
+
+
+def _count(before: Array, after: Array) -> _Counts:
+    counts = _Counts()
+    for side, pixels in (("old", before), ("new", after), ("both", after[before == after])):
+        classes, totals = np.unique(pixels, return_counts=True)
+        counts.update({(side, int(c)): int(n) for c, n in zip(classes, totals, strict=True)})
+    return counts
+
+
+def _ious(counts: _Counts, image: tuple[int, ...] = (), fewest: int = 0) -> Iterator[Part]:
+    for number in sorted({number for _, number in counts}):
+        pixels, both = (counts["old", number], counts["new", number]), counts["both", number]
+        if max(pixels) >= fewest:
+            yield Part((*image, number), both / (sum(pixels) - both), pixels)
+
+
+def _worst_of_each_class(parts: Iterable[Part]) -> list[Part]:
+    """The least similar first."""
+    worst: dict[int, Part] = {}
+    for part in sorted(parts, key=lambda part: part.similarity):
+        worst.setdefault(part.index[-1], part)
+    return list(worst.values())
 
 
 def _has_regions(tensor: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Rows that were judged by their meaning: answers, logits, masks, embeddings and frames."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 from twinrun.render.blocks import Advice, Block, Fact, Facts, More, PageOnly, SideBySide
 from twinrun.render.wording.phrases import counted, figure, figure_beside
 from twinrun.report.meanings import Fork, Meaning, Part, Position, Similarities, TokenFigures
+from twinrun.report.ranking import in_order_of_saving
 from twinrun.report.rows import Broken, Row
 
 _MOST_FORKS_ON_PAGE = 100
+_OF_A_RESPONSE = re.compile(r"[:.]choices\.(text|message|logprobs)")
 
 
 class _Words(NamedTuple):
@@ -62,32 +65,32 @@ def _clause(judge: str, rows: Sequence[Row]) -> str:
             subject = f"{count:,}" if troubles else f"{count:,} of {everything}"
             troubles.append(f"{subject} {one if count == 1 else several}")
     if troubles:
-        first = next(row for row in rows if row.verdict not in ("pass", None))
+        first = in_order_of_saving(row for row in rows if row.verdict not in ("pass", None))[0]
         return f"{words.opening}{', '.join(troubles)}; first at {first.name}"
     if not (judged := [row for row in rows if row.passed]):
         return f"{everything} measured, none judged"
     everything = counted(len(judged), words.row)
     if all(row.status == "identical" for row in judged):
         text = f"{everything} identical"
-    elif judge == "generations":
-        text = f"{everything} {'agrees' if len(judged) == 1 else 'agree'}{_forks_text(judged)}"
     else:
         pooled = _pooled(row.meaning.figures for row in judged if row.meaning)
         count = pooled.positions if isinstance(pooled, TokenFigures) else pooled.parts
         parts = counted(count, words.part, words.parts)
-        text = f"{parts} {'agrees' if count == 1 else 'agree'}, in {everything}"
-        text = f"logits agree at {parts}, in {everything}" if judge == "logits" else text
+        if judge == "generations":
+            text = f"{everything} {'agree' if judged[1:] else 'agrees'}{_forks_text(judged, parts)}"
+        else:
+            text = f"{words.opening}{parts} {'agrees' if count == 1 else 'agree'}, in {everything}"
     if bare := sum(figures.lacks == "logprobs" for _, figures in _token_rows(judged)):
         text += f"; {bare:,} judged by text alone, for want of log-probabilities"
     return text + (f"; {len(rows) - len(judged):,} not judged" if rows != judged else "")
 
 
-def _forks_text(rows: Sequence[Row]) -> str:
+def _forks_text(rows: Sequence[Row], tokens: str) -> str:
     forked = [figures for _, figures in _token_rows(rows) if figures.fork]
     if not forked:
         return ", token for token"
     where = "within the limits" if any(each.changed for each in forked) else "at a near tie"
-    return f"; {len(forked):,} {'forks' if len(forked) == 1 else 'fork'}, {where}"
+    return f" over {tokens}; {counted(len(forked), 'fork')}, {'each ' if forked[1:] else ''}{where}"
 
 
 def meaning_summary(rows: Sequence[Row]) -> Iterator[Block]:
@@ -158,8 +161,8 @@ def _advice(rows: Sequence[Row]) -> Iterator[str]:
                 "If the change is meant to cost accuracy, as quantisation does, compare it with a "
                 "trusted build of its kind, and give a float32 run as --reference."
             )
-        if row.judge == "embeddings" and row.passed and (row.relative_l2 or 0) > 0.25:
-            yield "Vectors changed in length, which a cosine ignores. Check their normalisation."
+        if row.judge == "text" and not row.passed and _OF_A_RESPONSE.search(row.name):
+            yield "These look like a language model's answers. Add --judge generations."
 
 
 def is_meaning_limit(row: Row, broken: Broken) -> bool:
@@ -210,25 +213,28 @@ def _broken_text(broken: Broken, words: _Words, figures: TokenFigures | Similari
 
 
 def _part_text(part: Part, words: _Words) -> str:
-    text = f"{words.part} {_index_text(part.index)}: {words.measure} "
-    text += figure_beside(part.similarity, 1)
-    return (
-        f"{text}; {counted(part.pixels[0], 'pixel')} became {part.pixels[1]:,}"
-        if part.pixels
-        else text
-    )
+    measured = f"{words.measure} {figure_beside(part.similarity, 1)}"
+    if part.pixels is None:
+        return f"{words.part} {_index_text(part.index)}: {measured}"
+    *image, number = part.index
+    where = f" in image {_index_text(image)}" if image else ""
+    before, after = part.pixels
+    return f"class {number}{where}: {measured}; {counted(before, 'pixel')} became {after:,}"
 
 
-def _index_text(index: tuple[int, ...]) -> str:
+def _index_text(index: Sequence[int]) -> str:
     return str(list(index)) if len(index) > 1 else str(index[0] if index else 0)
 
 
 def _position_text(at: Position) -> str:
-    text = f"KL {figure(at.kl)}"
-    if at.baseline == at.candidate and not at.margin:
-        return f"{text}, and {at.baseline!r} still leads"
+    old, new = (
+        repr(leader) if isinstance(leader, str) else f"class {leader}"
+        for leader in (at.baseline, at.candidate)
+    )
+    if old == new and not at.margin:
+        return f"KL {figure(at.kl)}, and {old} still leads"
     margin = "beyond the top tokens logged" if at.margin is None else f"{figure(at.margin)} nats"
-    return f"{at.baseline!r} became {at.candidate!r}, margin {margin}, {text}"
+    return f"{old} became {new}, margin {margin}, KL {figure(at.kl)}"
 
 
 def _fork_blocks(fork: Fork) -> list[Block]:

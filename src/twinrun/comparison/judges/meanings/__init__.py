@@ -10,13 +10,17 @@ from twinrun.comparison.judges import Context, Judge, Judgement
 from twinrun.comparison.judges.drafts import Draft, measured_drafts
 from twinrun.comparison.judges.limits import broken_limits
 from twinrun.comparison.pairing import Pair
-from twinrun.contract import Rule
+from twinrun.contract import Caution, Rule
 from twinrun.report.meanings import Meaning, Similarities, TokenFigures
-from twinrun.report.rows import Broken
+from twinrun.report.rows import Broken, Row
 from twinrun.tensors.tensor import Tensor
 
 Figures = TypeVar("Figures", TokenFigures, Similarities)
 Limits = dict[str, float]
+TOO_FAR = (
+    "the baseline is so far from the reference that any candidate would pass. "
+    "Check the reference, or drop --reference."
+)
 
 
 class _Ruling(NamedTuple):
@@ -48,6 +52,10 @@ class MeaningJudge(Judge, Generic[Figures]):
     def doubt(self, figures: Figures) -> str | None:
         """Why a row that breaks no limit still cannot pass."""
 
+    def caution(self, baseline: Tensor, row: Row, meaning: Meaning) -> Caution | None:
+        """What a row that passed, and is not identical, could still be hiding."""
+        return None
+
     def drafts(self, pairs: Sequence[Pair], context: Context) -> Iterable[Draft]:
         return measured_drafts(pairs, context, forgiven=("dtype",))
 
@@ -60,12 +68,17 @@ class MeaningJudge(Judge, Generic[Figures]):
         rulings: dict[Draft, _Ruling] = {}
         for rule, group in by_rule.items():
             rulings |= self._rule_on(group, rule)
-        rows = []
+        rows: list[Row] = []
+        cautions: dict[str, Caution] = {}
         for draft in drafts:
             meaning, broken, doubt = rulings.get(draft, _Ruling())
             plain = broken_limits(draft) if draft.rule.limits else []
-            rows.append(draft.row(self.name, [*broken, *plain], doubt=doubt, meaning=meaning))
-        return Judgement(rows)
+            row = draft.row(self.name, [*broken, *plain], doubt=doubt, meaning=meaning)
+            rows.append(row)
+            baseline = draft.pair.baseline if row.status == "within" else None
+            if baseline and meaning and (caution := self.caution(baseline, row, meaning)):
+                cautions.setdefault(caution.caveat, caution)
+        return Judgement(rows, cautions=list(cautions.values()))
 
     def _rule_on(self, drafts: Sequence[Draft], rule: Rule) -> dict[Draft, _Ruling]:
         """Limits that the rule gives hold from the baseline, with a reference or without."""
@@ -116,5 +129,5 @@ class MeaningJudge(Judge, Generic[Figures]):
         return UnreadableError(
             f"{tensor.path or 'the tensor'} holds {tensor.dtype} {list(tensor.shape)}, and the "
             f"{self.name} judge takes {takes}. {step}If it is another kind "
-            f"of output, narrow the rule's match, as in --judge 'GLOB={self.name}'."
+            f"of output, name the ones to judge, as in --judge 'GLOB={self.name}'."
         )

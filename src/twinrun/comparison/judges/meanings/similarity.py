@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from twinrun.comparison.judges.drafts import NO_YARDSTICK
-from twinrun.comparison.judges.meanings import Limits, MeaningJudge
+from twinrun.comparison.judges.meanings import TOO_FAR, Limits, MeaningJudge
 from twinrun.comparison.judges.meanings.streaming import index_of
 from twinrun.contract import Rule
 from twinrun.report.meanings import WORST_PARTS, Part, Similarities
@@ -26,12 +26,7 @@ class SimilarityJudge(MeaningJudge[Similarities]):
         error = 1 - Similarities.pooled(errors).least
         if not error:
             return NO_YARDSTICK
-        if factor * error >= 1:
-            return (
-                "the baseline is so far from the reference that any candidate would pass. "
-                "Check the reference, or drop --reference."
-            )
-        return dict.fromkeys(self.defaults, 1 - factor * error)
+        return TOO_FAR if factor * error >= 1 else dict.fromkeys(self.defaults, 1 - factor * error)
 
     def doubt(self, figures: Similarities) -> str | None:
         return None if figures.parts else "it is empty, so there is nothing to judge"

@@ -1,6 +1,6 @@
 """Reading two tensors side by side, a few whole rows at a time, on several threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -53,3 +53,10 @@ def index_of(row: int, shape: Sequence[int]) -> tuple[int, ...]:
 
 def is_float(tensor: Tensor) -> bool:
     return "float" in tensor.dtype
+
+
+def leading_rows(tensor: Tensor, elements: int = 4096) -> Iterator[Array]:
+    """The vectors along the last axis, in float64, in blocks of about that size."""
+    width = tensor.shape[-1]
+    for block in tensor.values.blocks(0, tensor.size, max(elements // width, 1) * width):
+        yield block.astype(np.float64).reshape(-1, width)

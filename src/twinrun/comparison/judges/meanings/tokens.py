@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from twinrun.comparison.judges.drafts import NO_YARDSTICK
-from twinrun.comparison.judges.meanings import Limits, MeaningJudge
+from twinrun.comparison.judges.meanings import TOO_FAR, Limits, MeaningJudge
 from twinrun.contract import Rule
 from twinrun.report.meanings import TokenFigures
 from twinrun.report.rows import Broken
@@ -12,6 +12,8 @@ from twinrun.report.rows import Broken
 TIE_MARGIN = 0.5
 _WORST_SPREAD = 5
 """The largest KL of an honest build varies much more than its mean does."""
+_UNRELATED_KL = 1.5
+"""A limit on the mean from here up would pass another model."""
 
 
 class TokenJudge(MeaningJudge[TokenFigures]):
@@ -27,6 +29,8 @@ class TokenJudge(MeaningJudge[TokenFigures]):
         own = TokenFigures.pooled(errors)
         if not own.mean_kl:
             return NO_YARDSTICK
+        if own.mean_kl * self.reference_factor >= _UNRELATED_KL:
+            return TOO_FAR
         kl_max = factor * _WORST_SPREAD * own.max_kl
         # A swap of two even tokens across a margin m has a KL of about m * m / 8 or more.
         margin = max(tie_margin(rule, {}), (8 * kl_max) ** 0.5)
