@@ -96,6 +96,8 @@ class Criteria:
     """Off where the caller reports NaNs that stay in place by itself."""
     cautions: tuple[Caution, ...] = field(default=(), compare=False)
     """Slips in the contract or the options. Every comparison reports them."""
+    flags: tuple[str, ...] = field(default=(), compare=False)
+    """The options that it was made from, for a command to paste. A dict for a contract has none."""
 
     def selects(self, name: str) -> bool:
         included = not self.include or any(matches(name, glob) for glob in self.include)
@@ -126,10 +128,8 @@ def make_criteria(
         )
     else:
         loaded, cautions = _load(contract)
-    renames = [
-        Document({"from": old, "to": new}, "--rename").convert(MapEntry)
-        for old, new in (rename.items() if isinstance(rename, Mapping) else rename)
-    ]
+    names = list(rename.items() if isinstance(rename, Mapping) else rename)
+    renames = [Document({"from": a, "to": b}, "--rename").convert(MapEntry) for a, b in names]
     loaded = replace(loaded, all_files=loaded.all_files or all_files, maps=(*loaded.maps, *renames))
     cautions += [
         Caution(
@@ -139,8 +139,29 @@ def make_criteria(
         for number, rule in enumerate(loaded.rules, 1)
         for key in rule.void_limits
     ]
+    include, exclude = _several(include), _several(exclude)
+    flags = _as_flags(
+        contract=[os.fspath(contract)] if isinstance(contract, str | os.PathLike) else [],
+        **{key: [repr(limit)] for key, limit in given.items()},
+        judge=judges,
+        include=include,
+        exclude=exclude,
+        rename=names,
+        allow_dtype_change=[()] if allow_dtype_change else [],
+        all_files=[()] if all_files else [],
+    )
     return Criteria(
-        loaded, _several(include), _several(exclude), allow_dtype_change, cautions=tuple(cautions)
+        loaded, include, exclude, allow_dtype_change, cautions=tuple(cautions), flags=flags
+    )
+
+
+def _as_flags(**options: Iterable[str | Iterable[str]]) -> tuple[str, ...]:
+    """Each option comes with the word, or the words, of each time that it is given."""
+    return tuple(
+        word
+        for name, uses in options.items()
+        for words in uses
+        for word in (f"--{name.replace('_', '-')}", *_several(words))
     )
 
 

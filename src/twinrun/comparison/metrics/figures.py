@@ -1,12 +1,13 @@
 """What is measured, and how the figures of separate blocks merge into those of a tensor."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Sum = float | Fraction
 """A fraction where float64 would overflow or vanish."""
@@ -82,6 +83,19 @@ class Metrics(Struct, gc=False):
 
     def found(self, *kinds: Oddity) -> Found | None:
         return _together([self.oddities[kind] for kind in kinds if kind in self.oddities])
+
+    def moved(self, place: Callable[[int], int]) -> "Metrics":
+        """The same figures, of elements that were read in another order than their own."""
+
+        def move(spot: Spot) -> Spot:
+            return spot._replace(position=place(spot.position))
+
+        return replace(
+            self,
+            largest=self.largest and move(self.largest),
+            furthest=self.furthest and move(self.furthest),
+            oddities={kind: Found(n, move(first)) for kind, (n, first) in self.oddities.items()},
+        )
 
 
 def merge(parts: Sequence[Metrics]) -> Metrics:

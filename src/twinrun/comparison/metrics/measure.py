@@ -12,9 +12,9 @@ from twinrun.comparison.metrics.figures import Metrics, Tolerance, merge
 from twinrun.tensors.dtypes import numpy_dtype
 from twinrun.tensors.tensor import Tensor
 
-BLOCK_BYTES = 256 << 10
+BLOCK_BYTES = 512 << 10
 """Two blocks fit in the L2 cache, so the kernel finds them where the read left them."""
-SPAN_BLOCKS = 64
+SPAN_BLOCKS = 32
 """Blocks in one thread's piece of work. Fixed, so that sums do not depend on the threads."""
 _THREADED_BYTES = 64 << 10
 """Below this a pair is mostly Python, and threads would only queue for the interpreter."""
@@ -67,15 +67,27 @@ def _start(task: Task, size: int, pool: ThreadPoolExecutor) -> Sequence[Future[M
     item_size = _item_size(task.baseline.dtype, task.candidate.dtype)
     if size * item_size < _THREADED_BYTES:
         return ()
-    splittable = task.baseline.values.splittable and task.candidate.values.splittable
-    span = SPAN_BLOCKS * (BLOCK_BYTES // item_size) if splittable else size
+    place = None
+    if not _is_splittable(task):
+        from twinrun.comparison.metrics.stored_order import in_stored_order
+
+        if reordered := in_stored_order(task.baseline, task.candidate):
+            baseline, candidate, place = reordered
+            task = Task(baseline, candidate, task.tolerance)
+    span = SPAN_BLOCKS * (BLOCK_BYTES // item_size) if _is_splittable(task) else size
     return [
-        pool.submit(_measure_span, task, start, min(start + span, size))
+        pool.submit(_measure_span, task, start, min(start + span, size), place)
         for start in range(0, size, span)
     ]
 
 
-def _measure_span(task: Task, start: int, stop: int) -> Metrics:
+def _is_splittable(task: Task) -> bool:
+    return task.baseline.values.splittable and task.candidate.values.splittable
+
+
+def _measure_span(
+    task: Task, start: int, stop: int, place: Callable[[int], int] | None = None
+) -> Metrics:
     baseline, candidate, tolerance = task
     size = BLOCK_BYTES // _item_size(baseline.dtype, candidate.dtype)
     blocks = zip(
@@ -94,7 +106,7 @@ def _measure_span(task: Task, start: int, stop: int) -> Metrics:
         seen += found.total
     if seen != stop - start:
         raise ValueError(f"{baseline.name} gave {seen} of {stop - start} elements")
-    return metrics
+    return metrics.moved(place) if place else metrics
 
 
 @cache

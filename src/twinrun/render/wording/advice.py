@@ -44,7 +44,7 @@ def advice_lines(report: Report) -> Iterator[Block]:
             )
         yield Paste(report.suggested_contract.splitlines(), title, "toml")
     if not (report.noise or as_objects):
-        yield from _tightest_lines(report, failed)
+        yield from _tightest_blocks(report, failed)
 
 
 def _excludes(failed: Sequence[Row], rows: Sequence[Row]) -> str:
@@ -75,7 +75,7 @@ def _has_tolerable_error(row: Row) -> bool:
     return bool(row.differing and row.measured and not by_other_means and not row.holds_labels)
 
 
-def _tightest_lines(report: Report, failed: Sequence[Row]) -> Iterator[Block]:
+def _tightest_blocks(report: Report, failed: Sequence[Row]) -> Iterator[Block]:
     # Without limits, one figure for uint8 frames and float latents would suit neither.
     groups: dict[tuple[int | None, str | None], list[Row]] = defaultdict(list)
     for row in report.rows:

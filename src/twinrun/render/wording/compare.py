@@ -9,7 +9,7 @@ from twinrun.render.wording.evidence import skipped_lines
 from twinrun.render.wording.meanings import judged_by_meaning, meaning_headline, meaning_summary
 from twinrun.render.wording.noise import noise_summary
 from twinrun.render.wording.phrases import counted, listed
-from twinrun.render.wording.rows import failure_lines, figures_text
+from twinrun.render.wording.rows import failure_blocks, figures_text
 from twinrun.render.wording.series import describe_series, differing_series
 from twinrun.render.wording.yardstick import yardstick_summary
 from twinrun.report.document import Report
@@ -27,7 +27,7 @@ def details(report: Report, most: int | None = 5) -> Iterator[Block]:
 
         yield TextOnly(list(detection_lines(report.detections)))
     for status in ("differs", "missing", "error", "inconclusive"):
-        yield from failure_lines(report, in_order_of_saving(by_status[status]), most)
+        yield from failure_blocks(report, in_order_of_saving(by_status[status]), most)
     yield from meaning_summary(report.rows)
     plain = [row for row in report.rows if not judged_by_meaning(row)]
     if series := differing_series(plain):

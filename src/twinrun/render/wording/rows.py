@@ -13,7 +13,7 @@ from twinrun.report.document import Report
 from twinrun.report.rows import Broken, Row
 
 
-def failure_lines(report: Report, rows: Sequence[Row], most: int | None = 8) -> Iterator[Block]:
+def failure_blocks(report: Report, rows: Sequence[Row], most: int | None = 8) -> Iterator[Block]:
     """`most` of these rows in full, and the rest by name.
 
     The first row of each kind of failure goes before the second of any, so that one NaN is not

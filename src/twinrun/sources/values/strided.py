@@ -58,18 +58,18 @@ class StridedValues:
         extents = [axis.stop - axis.start for axis in box]
         out = buffer[: math.prod(extents)].reshape(extents)
         corner = sum(axis.start * stride for axis, stride in zip(box, self.strides, strict=True))
-        order = self._stored_order()
+        order = self.stored_order()
         # As plain words: NumPy copies ml_dtypes' types one call at a time.
         words = out.view(f"u{out.itemsize}") if out.itemsize in (1, 2, 4, 8) else out
         _fill(reader, words.transpose(order), self.offset + corner, sorted(self.strides)[::-1])
         return out
 
-    def _stored_order(self) -> list[int]:
+    def stored_order(self) -> list[int]:
         return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
 
     def _cost(self, extents: Sequence[int]) -> float:
         """Bytes read, or their worth in calls, for each byte of a box."""
-        order = self._stored_order()
+        order = self.stored_order()
         sizes = [extents[axis] for axis in order]
         outer, run = _runs(sizes, sorted(self.strides)[::-1], self.dtype.itemsize)
         return (run + CALL_BYTES) / (math.prod(sizes[outer:]) * self.dtype.itemsize)
@@ -81,7 +81,7 @@ class StridedValues:
     def _tile(self, most: int) -> list[int]:
         """Grown in turn along the innermost unfilled axis of the record, and of C order."""
         tile = [1] * len(self.shape)
-        orders = (self._stored_order()[::-1], list(range(len(tile)))[::-1])
+        orders = (self.stored_order()[::-1], list(range(len(tile)))[::-1])
         while True:
             for order in orders:
                 axis = next((axis for axis in order if tile[axis] < self.shape[axis]), None)

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+
+import twinrun
+from twinrun.comparison.metrics import measure
+from twinrun.sources.values.strided import StridedValues
+
+SHAPE = (3, 40, 50, 8)
+LAYOUTS = {
+    "reversed": lambda x: x.permute(3, 2, 1, 0).contiguous().permute(3, 2, 1, 0),
+    "channels last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "stepped": lambda x: x.mT.repeat_interleave(2, 1).contiguous()[:, ::2].mT,
+    "in order": lambda x: x,
+}
+
+
+def saved(folder, name, tensor):
+    torch.save(tensor, folder / name)
+    return folder / name
+
+
+@pytest.mark.parametrize("odd", [9.0, np.nan])
+@pytest.mark.parametrize("new_layout", LAYOUTS)
+@pytest.mark.parametrize("old_layout", LAYOUTS)
+def test_the_layout_changes_no_figure(tmp_path, monkeypatch, old_layout, new_layout, odd):
+    monkeypatch.setattr(measure, "BLOCK_BYTES", 1000)
+    old = torch.randn(SHAPE, generator=torch.Generator().manual_seed(0))
+    new = (old * 1.01).double()
+    new[1, 37, 2, 5] = odd
+    paths = (
+        saved(tmp_path, "old.pt", LAYOUTS[old_layout](old)),
+        saved(tmp_path, "new.pt", LAYOUTS[new_layout](new)),
+    )
+    (row,), (plain,) = (
+        twinrun.compare(*sides, atol=0.01, allow_dtype_change=True).rows
+        for sides in (paths, (old, new))
+    )
+    assert row.worst.index == (1, 37, 2, 5)
+    assert (row.differing, row.outside, row.max_abs) == (
+        plain.differing,
+        plain.outside,
+        plain.max_abs,
+    )
+    assert row.rmse == pytest.approx(plain.rmse, rel=1e-12)
+
+
+def test_views_that_are_transposed_alike_are_not_gathered_and_damage_shows(tmp_path, monkeypatch):
+    monkeypatch.delattr(StridedValues, "blocks")
+    paths = [saved(tmp_path, name, torch.ones(500, 300).T) for name in ("old.pt", "new.pt")]
+    assert twinrun.compare(*paths).passed
+    data = bytearray(paths[1].read_bytes())
+    data[len(data) // 2] ^= 1
+    paths[1].write_bytes(data)
+    assert "CRC-32" in twinrun.compare(*paths, atol=10).rows[0].message
