@@ -56,7 +56,7 @@ def analyse(
             followed=blame.followed,
             steps=sum(map(len, first.traces)),
             processes=sum(bool(len(trace)) for trace in first.traces),
-            compiled_steps=sum(trace.count("compiled") for trace in first.traces),
+            compiled_steps=sum(len(trace.steps_of("compiled")) for trace in first.traces),
             lead=explain(blame.lead, applied) if blame.lead else None,
             others=[explain(root, applied) for root in _others(blame.roots)],
             partial=list(dict.fromkeys(_doubts(traces, blame, outputs))),
@@ -128,7 +128,7 @@ def _doubts(traces: list[Trace], blame: Blame, outputs: Sequence[Output]) -> Ite
 def _gaps(traces: list[Trace]) -> Iterator[str]:
     for trace in traces:
         yield from trace.gaps
-        if trace.used_compile and not trace.count("compiled"):
+        if trace.used_compile and not trace.steps_of("compiled"):
             yield "compiled regions as single steps: Inductor is not the backend, so ops are shown"
 
 

@@ -3,11 +3,9 @@
 import os
 from array import array
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,8 +18,7 @@ from twinrun.checks.trace.records import Detail, Header, Operand, Site, Step, Te
 from twinrun.probe.tracer.writer import SUFFIX, VERSION
 
 _MOST_MATCHES = 64
-_PAGE_STEPS, _MOST_PAGES = 16, 128
-_BATCH_BYTES = 1 << 16
+_PAGE_STEPS, _MOST_PAGES = 32, 128
 _DIGEST_BITS = 2**64 - 1
 _NUMBER = TensorLayout("number", 8, (), None, "cpu")
 _decoder = msgspec.json.Decoder(records.TraceRecord)
@@ -63,8 +60,6 @@ class Trace:
         self.sites: list[Site] = []
         self.site_numbers = array("I")
         self.earlier_runs = array("I")
-        self.exits = array("I")
-        """The steps by which values left torch."""
         self.draws = array("I")
         self.meetings: dict[str, int] = {}
         self.gaps: list[str] = []
@@ -75,6 +70,8 @@ class Trace:
         self._layouts: list[TensorLayout] = []
         self._page_starts = array("Q")
         self._runs: dict[int, array[int]] = {}
+        self._runs_by_site: dict[int, array[int]] = {}
+        self._number_steps = array("I")
         self._digests, self._digest_steps = array("Q"), array("I")
         self._pages: dict[int, list[Step]] = {}
         with path.open("rb") as file:
@@ -93,13 +90,13 @@ class Trace:
 
     def step(self, number: int) -> Step:
         """Steps are decoded a page at a time, since a search mostly goes to the one before."""
-        page, place = divmod(number, _PAGE_STEPS)
+        page = number // _PAGE_STEPS
         if page not in self._pages:
             if len(self._pages) >= _MOST_PAGES:
                 self._pages.clear()
             text = self._reader.read(self.path, *self._page_starts[page : page + 2])
             self._pages[page] = [each for each in _decoder.decode_lines(text) if type(each) is Step]
-        return self._pages[page][place]
+        return self._pages[page][number % _PAGE_STEPS]
 
     def layout(self, operand: Operand) -> TensorLayout:
         return self._layouts[operand.layout] if operand.layout >= 0 else _NUMBER
@@ -111,8 +108,14 @@ class Trace:
         self.sites = [replace(site, key=keys.get(site.key, site.key)) for site in self.sites]
         self._runs = {keys.get(key, key): runs for key, runs in self._runs.items()}
 
-    def count(self, kind: records.Kind) -> int:
-        return sum(len(self.runs_of(key)) for key in {s.key for s in self.sites if s.kind == kind})
+    def steps_of(self, *kinds: records.Kind) -> list[int]:
+        keys = {site.key for site in self.sites if site.kind in kinds}
+        return [number for key in keys for number in self.runs_of(key)]
+
+    @cached_property
+    def exits(self) -> list[int]:
+        """The steps by which values left torch."""
+        return sorted([*self.steps_of("exit", "save"), *self._number_steps])
 
     def makers_of(self, digest: int) -> Iterator[At]:
         """Steps with such an output: the earliest and the latest, if there are very many."""
@@ -130,59 +133,40 @@ class Trace:
         return digests[order], np.asarray(self._digest_steps)[order]
 
     def _index(self, file: BinaryIO) -> None:
-        """By the batch and with no call for each step, as there may be millions."""
-        start, ended = file.tell(), False
-        while not self.cut and (lines := file.readlines(_BATCH_BYTES)):
-            batch: list[records.TraceRecord] = []
-            with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                batch.extend(map(_decoder.decode, lines))  # It keeps those before a damaged line.
-            for record in batch:
-                if type(record) is not Step:
+        """In one loop with no call for the usual step, as there may be millions."""
+        start, number, record = file.tell(), 0, None
+        runs_by_site, layouts = self._runs_by_site, self._layouts
+        try:
+            for line in file:
+                record = _decoder.decode(line)
+                if type(record) is Step:
+                    for operand in record.inputs + record.outputs:
+                        if operand.step >= number or operand.layout >= len(layouts):
+                            raise IndexError
+                    runs = runs_by_site[record.site]
+                    if not number % _PAGE_STEPS:
+                        self._page_starts.append(start)
+                    for output in record.outputs:
+                        if output.digest is not None:
+                            self._digests.append(output.digest & _DIGEST_BITS)
+                            self._digest_steps.append(number)
+                    if record.detail:
+                        self._add_detail(record.detail, number)
+                    self.site_numbers.append(record.site)
+                    self.earlier_runs.append(len(runs))
+                    runs.append(number)
+                    number += 1
+                else:
                     self._add(record)
-            starts = list(accumulate(map(len, lines), initial=start))
-            places = [place for place, record in enumerate(batch) if type(record) is Step]
-            steps = cast(list[Step], [batch[place] for place in places])
-            whole = self._count_whole(steps)
-            end = places[whole] if whole < len(places) else len(batch)
-            first_of_page = -len(self) % _PAGE_STEPS
-            self._page_starts.extend(starts[at] for at in places[first_of_page:whole:_PAGE_STEPS])
-            self._add_steps(steps[:whole])
-            start, self.cut = starts[end], end < len(lines)
-            ended = bool(batch) and isinstance(batch[-1], records.End)
+                start += len(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, LookupError):
+            self.cut = True  # The line is damaged, or refers to a record that is not there.
         self._page_starts.append(start)
-        self.cut = self.cut or not (ended or self.header.worker)
-
-    def _count_whole(self, steps: list[Step]) -> int:
-        """How many come before the first that refers to a record which is not there."""
-        first, sites, layouts = len(self), len(self.sites), len(self._layouts)
-        for number, step in enumerate(steps, first):
-            if not 0 <= step.site < sites:
-                return number - first
-            for operand in step.inputs + step.outputs:
-                if operand.step >= number or operand.layout >= layouts:
-                    return number - first
-        return len(steps)
-
-    def _add_steps(self, steps: list[Step]) -> None:
-        runs_by_site = [self._runs[site.key] for site in self.sites]
-        leaving = {n for n, site in enumerate(self.sites) if site.kind in ("exit", "save")}
-        for number, step in enumerate(steps, len(self)):
-            runs = runs_by_site[step.site]
-            self.earlier_runs.append(len(runs))
-            runs.append(number)
-            for output in step.outputs:
-                if output.digest is not None:
-                    self._digests.append(output.digest & _DIGEST_BITS)
-                    self._digest_steps.append(number)
-            if step.detail:
-                self._add_detail(step.detail, number)
-            elif step.site in leaving:
-                self.exits.append(number)
-        self.site_numbers.extend([step.site for step in steps])
+        self.cut = self.cut or not (isinstance(record, records.End) or self.header.worker)
 
     def _add_detail(self, detail: Detail, number: int) -> None:
         if detail.number:
-            self.exits.append(number)
+            self._number_steps.append(number)
         if detail.seed is not None:
             self.draws.append(number)
         if detail.meeting:
@@ -191,8 +175,8 @@ class Trace:
     def _add(self, record: records.TraceRecord) -> None:
         match record:
             case Site():
+                self._runs_by_site[len(self.sites)] = self._runs.setdefault(record.key, array("I"))
                 self.sites.append(record)
-                self._runs.setdefault(record.key, array("I"))
             case TensorLayout():
                 self._layouts.append(record)
             case records.Rank():

@@ -97,34 +97,3 @@ def _view(mask: np.ndarray, layout: TensorLayout, offset: int) -> np.ndarray:
     if not _span(layout):
         return mask[:0]
     return as_strided(mask[offset:], [n for n, _ in axes], [step for _, step in axes])
-
-
-def plain_writers(first: At, second: At) -> list[tuple[At, At]]:
-    """For the usual step, the twins that wrote its differing inputs. Otherwise none.
-
-    The usual step is an op of torch's that differs only in inputs which other such ops made whole.
-    Nearly every step of a long trace is one, so this spares the search's other tests.
-    """
-    (ours, our_number), (theirs, their_number) = first, second
-    a, b = ours.step(our_number), theirs.step(their_number)
-    alike = a.arguments == b.arguments and len(a.inputs) == len(b.inputs)
-    if not alike or a.detail or b.detail or ours.sites[a.site].kind != "op":
-        return []
-    writers = []
-    for x, y in zip(a.inputs, b.inputs, strict=True):
-        if x.digest == y.digest and ours.layout(x) == theirs.layout(y):
-            continue
-        if None in (x.digest, y.digest) or x.digest == y.digest or x.step < 0 or y.step < 0:
-            return []
-        made_x, made_y = ours.step(x.step), theirs.step(y.step)
-        site, out_x, out_y = ours.sites[made_x.site], made_x.outputs[x.slot], made_y.outputs[y.slot]
-        if not (
-            site.kind == "op"
-            and site.key == theirs.sites[made_y.site].key
-            and ours.earlier_runs[x.step] == theirs.earlier_runs[y.step]
-            and out_x.step == out_y.step == -1
-            and out_x.digest != out_y.digest
-        ):
-            return []
-        writers.append((At(ours, x.step), At(theirs, y.step)))
-    return writers
