@@ -8,6 +8,7 @@ import sys
 import traceback
 
 import torch
+import torch._dynamo  # Or each fork that checkpoints or compiles spends seconds on it.
 
 from twinrun.probe import tracer
 

@@ -52,17 +52,39 @@ def test_every_order_of_the_same_memory_differs(script):
     assert differing == (~np.eye(6, dtype=bool)).tolist()
 
 
-def test_a_weight_is_hashed_once_however_it_is_viewed(script):
+def test_a_weight_or_a_large_result_is_hashed_once_however_it_is_viewed(script):
     job = script("""
-        from twinrun.probe.tracer import digests
+        from twinrun.probe.tracer import memory
         weight = torch.nn.Parameter(torch.from_dlpack(np.ones((300, 200), np.float32)))
-        sizes, digest_at = [], digests.digest_at
-        digests.digest_at = lambda address, size: sizes.append(size) or digest_at(address, size)
+        sizes, digest_at = [], memory.digest_at
+        memory.digest_at = lambda address, size: sizes.append(size) or digest_at(address, size)
+        result = torch.ones(200, 400)
         for _ in range(2):
             torch.nn.functional.linear(weight[torch.tensor([3])], weight)
-        assert sizes.count(weight.nbytes) == 1, sizes
+            (weight @ result, result.t().sum())
+        assert sizes.count(weight.nbytes) == sizes.count(result.nbytes) == 1, sizes
     """)
     job.launch(0, {})
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "x.numpy()[77] = LAUNCH",
+        "ctypes.memset(x.data_ptr() + 77, LAUNCH, 1)",
+        "ctypes.memset(x.untyped_storage().data_ptr(), 64 + LAUNCH, x.nbytes // 8)",
+    ],
+)
+def test_a_large_result_that_is_changed_outside_torch_is_read_again(script, write):
+    job = script(f"""
+        import ctypes
+        x = torch.ones(100_000) * 3
+        x.sum()
+        {write}
+        save(x + 1)  # read
+    """)
+    found = job.analyse().divergence
+    assert (found.cause, found.line) == ("outside_input", job.line("read"))
 
 
 def test_tracing_changes_no_bit_of_a_forward_and_backward_pass(script):

@@ -9,14 +9,13 @@ from typing import Any
 
 import torch
 
-from .hashing import axis_order, digest_at, digest_of, memory_at
+from .hashing import axis_order, digest_of, memory_at
 
 TorchTensor = Any
 
 _PIECE_BYTES = 1 << 26
 _DEVICE_WORDS = 1 << 22
-_SAMPLES = 32
-_address = torch.Tensor.data_ptr  # Taken before the hooks replace it.
+address_of = torch.Tensor.data_ptr  # Taken before the hooks replace it.
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SPARSE_PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
@@ -61,21 +60,13 @@ def packed_size(tensor: TorchTensor) -> int | None:
     return int(tensor.nbytes) if is_packed else None
 
 
-def packed_digest(tensor: TorchTensor, size: int) -> int | None:
-    """Of the `size` bytes that the tensor fills, as they lie. Reordering them would take a copy."""
-    if tensor.is_cpu and (address := _address(tensor)):
-        return digest_at(address, size)
+def packed_digest(tensor: TorchTensor) -> int | None:
+    """Of the bytes that the tensor fills, as they lie. Reordering them would take a copy."""
     return tensor_digest(tensor.detach().as_strided((tensor.numel(),), (1,)))
 
 
 def storage_digest(storage: Any) -> int | None:
     return tensor_digest(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
-
-
-def storage_sample(storage: Any) -> bytes:
-    """A few bytes spread over a storage on the host: a cheap sign that it has been rewritten."""
-    size = storage.nbytes()
-    return memory_at(storage.data_ptr(), size)[:: size // _SAMPLES | 1].tobytes()
 
 
 def number_digest(number: complex) -> int:
@@ -144,4 +135,4 @@ def _contiguous_pieces(tensor: TorchTensor) -> Iterator[TorchTensor]:
 def _host_bytes(pieces: Iterator[TorchTensor]) -> Iterator[memoryview]:
     for piece in pieces:
         held = piece if piece.is_cpu else piece.detach().cpu()
-        yield memory_at(_address(held), held.numel() * held.element_size())
+        yield memory_at(address_of(held), held.numel() * held.element_size())

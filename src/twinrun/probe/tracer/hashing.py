@@ -9,6 +9,7 @@ from typing import Any
 
 # One view of all memory, from address 1, since slicing it costs less than making a view.
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1)).cast("B")
+_SAMPLES = 64
 
 
 class _SystemXxh3:
@@ -84,6 +85,11 @@ def memory_at(address: int, size: int) -> memoryview:
     if not address:
         raise RuntimeError("the tensor has no memory")
     return _MEMORY[address - 1 : address - 1 + size]
+
+
+def sample_at(address: int, size: int) -> bytes:
+    """Bytes spread evenly over some memory: a cheap sign that it has been rewritten."""
+    return memory_at(address, size)[:: size // _SAMPLES | 1].tobytes()
 
 
 def digest_at(address: int, size: int) -> int:

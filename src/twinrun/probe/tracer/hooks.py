@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 import threading
@@ -24,11 +23,10 @@ def attach(recorder: Recorder) -> None:
     if threading.current_thread() is not threading.main_thread():
         recorder.writer.once("gap", "the main thread, because another thread imported torch")
     mode = Tracing(recorder)
-    if hasattr(Tracing.__base__, "ignore_compile_internals"):
-        mode.__enter__()
-    else:  # Before torch 2.9, entering a mode sets a flag under which torch.compile runs eagerly.
-        torch._C._push_on_torch_dispatch_stack(mode)
-    _follow_threads_and_forks(mode)
+    mode.start()
+    os.register_at_fork(after_in_child=recorder.begin)
+    at_exit(partial(_finish, recorder))
+    mode.follow_threads()
     _watch_exits(mode)
     watchers = {
         "safetensors.torch": _watch_safetensors,
@@ -42,33 +40,11 @@ def attach(recorder: Recorder) -> None:
         when_imported(name, partial(recorder.attempt, watch, mode))
 
 
-def _follow_threads_and_forks(mode: Tracing) -> None:
-    recorder = mode.recorder
-    start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
-
-    def traced_thread(thread: threading.Thread) -> None:
-        torch._C._push_on_torch_dispatch_stack(mode)
-        try:
-            start_thread(thread)
-        finally:
-            _pop(mode)
-
-    def finish() -> None:
-        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", None)
-        if counters and counters["stats"]["unique_graphs"]:
-            recorder.writer.add("compiled")
-        recorder.writer.close()
-
-    threading.Thread._bootstrap_inner = traced_thread  # type: ignore[attr-defined]
-    os.register_at_fork(after_in_child=recorder.begin)
-    at_exit(finish)
-    atexit.register(_pop, mode)
-
-
-def _pop(mode: Tracing) -> None:
-    """A mode left on a thread's stack would be freed after the interpreter has let go of it."""
-    if torch._C._len_torch_dispatch_stack() == 1 and torch._C._get_dispatch_stack_at(0) is mode:
-        torch._C._pop_torch_dispatch_stack(None)
+def _finish(recorder: Recorder) -> None:
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", None)
+    if counters and counters["stats"]["unique_graphs"]:
+        recorder.writer.add("compiled")
+    recorder.writer.close()
 
 
 def _before(mode: Tracing, owner: Any, name: str, note: Callable[..., None]) -> None:

@@ -10,14 +10,15 @@ import torch
 from .digests import (
     PLAIN_TYPES,
     TorchTensor,
+    address_of,
     is_plain,
     is_strided,
     packed_digest,
     packed_size,
     storage_digest,
-    storage_sample,
     tensor_digest,
 )
+from .hashing import digest_at, sample_at
 from .sites import Sites
 from .writer import Writer
 
@@ -44,6 +45,7 @@ class StorageState:
     """Code outside torch can write it at any time, so no digest is remembered."""
     weight = False
     sample = b""
+    """Of a weight as it was last read, or of a large result as its op left it."""
 
     def __init__(self, owner: weakref.ref[Any]) -> None:
         self.owner = owner
@@ -58,22 +60,25 @@ class _Layout(NamedTuple):
 class _Window:
     """A tensor as a part of its storage. One with no storage of its own stands in for it."""
 
-    __slots__ = ("is_whole", "layout", "offset", "owner", "size", "tensor")
+    __slots__ = ("address", "is_whole", "layout", "offset", "owner", "size", "tensor")
 
     def __init__(self, tensor: TorchTensor, owner: Any, layout: _Layout) -> None:
-        self.tensor, self.owner, self.layout = tensor, owner, layout
+        self.tensor, self.owner, self.layout = tensor, owner, layout.number
         self.offset: int = 0 if owner is tensor else tensor.storage_offset()
         room = 0 if owner is tensor else owner.nbytes()
         # A storage can be shrunk or freed under its tensors, as FSDP does.
         self.size = layout.size if layout.size and layout.size <= room else 0
         self.is_whole = layout.size == room
+        self.address: int = address_of(tensor) if self.size and tensor.is_cpu else 0
 
     def digest(self) -> int | None:
         """That of the storage, if the tensor `is_whole`."""
-        return packed_digest(self.tensor, self.size) if self.size else tensor_digest(self.tensor)
+        if self.address:
+            return digest_at(self.address, self.size)
+        return packed_digest(self.tensor) if self.size else tensor_digest(self.tensor)
 
     def operand(self, digest: int | None, writer: tuple[int, int]) -> OperandFields:
-        return (digest, self.layout.number, self.offset, *writer)
+        return (digest, self.layout, self.offset, *writer)
 
     def content(self, state: StorageState, digest: int | None) -> tuple[int, int | None] | None:
         """The size and digest of the whole storage, where they are free or worth their cost."""
@@ -92,6 +97,13 @@ def owner_of(tensor: TorchTensor) -> Any:
     return tensor.untyped_storage() if is_strided(tensor) and is_plain(tensor) else tensor
 
 
+def _is_as_made(owner: Any, state: StorageState) -> bool:
+    """Nothing outside torch was given this result, and its sampled bytes are the same."""
+    if not state.sample or state.watched or owner.is_shared():
+        return False
+    return sample_at(owner.data_ptr(), owner.nbytes()) == state.sample
+
+
 def _size(tensor: TorchTensor) -> int:
     return int(tensor.numel() * tensor.itemsize)
 
@@ -106,8 +118,13 @@ class Storages:
     def read(self, tensor: TorchTensor) -> OperandFields:
         window = self._window(tensor)
         state = self._entered(window)
-        digest = self._read(window, state)
-        return window.operand(digest, state.writer)
+        if state.weight:
+            digest = self._read_weight(window, state)
+        elif state.content and window.is_whole and _is_as_made(window.owner, state):
+            digest = state.content[1]
+        else:
+            digest = self._read_afresh(window, state)
+        return (digest, window.layout, window.offset, *state.writer)
 
     def mention(self, tensor: TorchTensor, op: str | None = None) -> OperandFields:
         """An operand whose values the step does not read. `op` may have brought it into torch."""
@@ -125,8 +142,11 @@ class Storages:
             if not (window and window.is_whole) or id(window.owner) in self._states:
                 return None
             state, digest = self._state_of(window.owner), window.digest()
-            state.content = window.content(state, digest)
-            outputs.append(window.operand(digest, NO_WRITER))
+            if digest is not None:
+                state.content = window.size, digest
+                if window.address and window.size >= _SMALL_BYTES:
+                    state.sample = sample_at(window.address, window.size)
+            outputs.append((digest, window.layout, 0, -1, 0))
             states.append(state)
         return outputs, states
 
@@ -147,6 +167,7 @@ class Storages:
         state.watched = blank or state.shared or (state.watched and not covers)
         state.content = None if pending else window.content(state, digest)
         state.remembered.clear()
+        state.sample = b""
         return window.operand(digest, NO_WRITER if covers else state.writer)
 
     def set_writer(self, tensors: list[TorchTensor], step: int) -> None:
@@ -173,21 +194,21 @@ class Storages:
         for state in list(self._states.values()):
             state.remembered.clear()
 
-    def _read(self, window: _Window, state: StorageState) -> int | None:
-        """A weight is hashed again only after a step, a new version or sample, or `expose`."""
+    def _read_weight(self, window: _Window, state: StorageState) -> int | None:
+        """It is hashed again only after a step, a new version or sample, or `expose`."""
         tensor, owner = window.tensor, window.owner
-        if not state.weight or state.shared or owner is tensor:
+        if state.shared or owner is tensor:
             return self._read_afresh(window, state)
         if tensor.is_cpu:
-            if owner.nbytes() < _SMALL_BYTES or owner.is_shared():
+            if (size := owner.nbytes()) < _SMALL_BYTES or owner.is_shared():
                 return self._read_afresh(window, state)
-            sample = storage_sample(owner)
+            sample = sample_at(owner.data_ptr(), size)
             if sample != state.sample:
                 state.watched |= bool(state.remembered)
                 state.sample = sample
                 state.remembered.clear()
         version = 0 if tensor.is_inference() else tensor._version
-        view = (version,) if window.is_whole else (version, window.layout.number, window.offset)
+        view = (version,) if window.is_whole else (version, window.layout, window.offset)
         if view not in state.remembered:
             if len(state.remembered) >= _MOST_VIEWS:
                 state.remembered.clear()
@@ -205,7 +226,7 @@ class Storages:
         before = state.content
         now = before and window.content(state, digest)
         if before and now and now != before and now[0] == before[0]:
-            output = (now[1], window.layout.number, window.offset, *state.writer)
+            output = (now[1], window.layout, window.offset, *state.writer)
             site = self._sites.here("a write outside torch", "unseen")
             state.writer = (self._writer.step(site.number, [], [output]), 0)
             state.content = now
@@ -221,7 +242,8 @@ class Storages:
             if op == "aten.lift_fresh" and owner is not tensor and not owner.resizable():
                 state.shared = state.watched = True
             state.content = None
-            digest = self._read(window, state) if _size(tensor) <= _HUGE_BYTES else None
+            read = self._read_weight if state.weight else self._read_afresh
+            digest = read(window, state) if _size(tensor) <= _HUGE_BYTES else None
             state.content = None if digest is None else window.content(state, digest)
             site = self._sites.here(op or "a tensor made outside torch", "entry")
             state.writer = (

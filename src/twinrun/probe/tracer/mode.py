@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -38,14 +40,10 @@ def uncompiled(function: F) -> F:
     return function
 
 
-class Tracing(TorchDispatchMode):  # type: ignore[misc]
-    supports_higher_order_operators = True
+class ProbeMode(TorchDispatchMode):  # type: ignore[misc]
+    """A mode that stays on for the rest of the process, and leaves torch.compile working."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
-        self.recorder = recorder
-        self._signatures: dict[int, OpSchema] = {}
-        """By id, since an operator's hash is computed in Python."""
+    supports_higher_order_operators = True
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -55,6 +53,45 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+    def start(self) -> None:
+        if hasattr(TorchDispatchMode, "ignore_compile_internals"):
+            self.__enter__()
+        else:  # Before torch 2.9, entering a mode sets a flag that makes torch.compile eager.
+            torch._C._push_on_torch_dispatch_stack(self)
+
+    def follow_threads(self) -> None:
+        """Each thread has a stack of modes of its own."""
+        start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+        def followed(thread: threading.Thread) -> None:
+            torch._C._push_on_torch_dispatch_stack(self)
+            try:
+                start_thread(thread)
+            finally:
+                self._leave()
+
+        threading.Thread._bootstrap_inner = followed  # type: ignore[attr-defined]
+        atexit.register(self._leave)
+
+    def can_read(self) -> bool:
+        """Not while torch is compiling, nor during a capture, when kernels do not run."""
+        if _get_dispatch_mode(_FAKE_MODE) or _compilation():
+            return False
+        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+    def _leave(self) -> None:
+        """A mode left on a thread's stack would be freed after the interpreter has let go of it."""
+        if torch._C._len_torch_dispatch_stack() == 1 and torch._C._get_dispatch_stack_at(0) is self:
+            torch._C._pop_torch_dispatch_stack(None)
+
+
+class Tracing(ProbeMode):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+        self._signatures: dict[int, OpSchema] = {}
+        """By id, since an operator's hash is computed in Python."""
 
     @uncompiled
     def __torch_dispatch__(
@@ -88,12 +125,6 @@ class Tracing(TorchDispatchMode):  # type: ignore[misc]
             return result
         describe = partial(self._call, operator, signature, args, kwargs)
         return recorder.run(describe, operator, args, kwargs, caller)
-
-    def can_read(self) -> bool:
-        """Not while torch is compiling, nor during a capture, when kernels do not run."""
-        if _get_dispatch_mode(_FAKE_MODE) or _compilation():
-            return False
-        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
     def is_on(self) -> bool:
         """Off inside a step, and wherever torch has set the modes aside, as when printing."""
