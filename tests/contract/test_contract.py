@@ -129,7 +129,7 @@ def test_the_index_of_many_globs_finds_what_trying_each_would():
     def texts(letters, count):
         return ["".join(random.choice(list(letters), random.integers(7))) for _ in range(count)]
 
-    globs = texts("aab1**?[[]]!-", 600)
+    globs = [*texts("aab1**?[[]]!-", 600), "*[1]", "*a[01]", "*[12]b", "*[0-2]", "*[!1]"]
     index = GlobIndex(globs)
     for name in [*texts("aab1[]!-*", 200), *globs[:50]]:
         assert index.fitting(name) == [at for at, glob in enumerate(globs) if matches(name, glob)]

@@ -33,7 +33,10 @@ def test_a_failure_gives_the_limit_the_count_and_the_worst_element():
 
 def test_a_thousand_rows_are_summed_up_but_an_assertion_lists_them_all():
     zeros, ones = ({f"x{i}": np.full(1, value) for i in range(1000)} for value in (0, 1))
-    assert text_of(zeros, zeros) == "PASS  1,000 tensors identical\n"
+    assert (
+        text_of(zeros, {name: x.copy() for name, x in zeros.items()})
+        == "PASS  1,000 tensors identical\n"
+    )
     assert len(text_of(zeros, ones).splitlines()) < 40
     with pytest.raises(AssertionError) as caught:
         twinrun.assert_matches(zeros, ones)

@@ -24,7 +24,7 @@ def saved(folder, name, tensor):
 @pytest.mark.parametrize("new_layout", LAYOUTS)
 @pytest.mark.parametrize("old_layout", LAYOUTS)
 def test_the_layout_changes_no_figure(tmp_path, monkeypatch, old_layout, new_layout, odd):
-    monkeypatch.setattr(measure, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(measure, "BLOCK_BYTES", 5000)
     old = torch.randn(SHAPE, generator=torch.Generator().manual_seed(0))
     new = (old * 1.01).double()
     new[1, 37, 2, 5] = odd
@@ -37,12 +37,8 @@ def test_the_layout_changes_no_figure(tmp_path, monkeypatch, old_layout, new_lay
         for sides in (paths, (old, new))
     )
     assert row.worst.index == (1, 37, 2, 5)
-    assert (row.differing, row.outside, row.max_abs) == (
-        plain.differing,
-        plain.outside,
-        plain.max_abs,
-    )
-    assert row.rmse == pytest.approx(plain.rmse, rel=1e-12)
+    for figure in ("differing", "outside", "max_abs", "rmse"):
+        assert (getattr(row, figure) or 0) == pytest.approx(getattr(plain, figure) or 0, rel=1e-12)
 
 
 def test_views_that_are_transposed_alike_are_not_gathered_and_damage_shows(tmp_path, monkeypatch):

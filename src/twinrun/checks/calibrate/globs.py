@@ -2,10 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import filter as fitting
 from glob import escape
 from typing import NamedTuple
+
+from twinrun.contract.globs import GlobIndex
 
 BAND = 2.0
 """Rows share a limit only if the limits that they need lie within this factor."""
@@ -32,18 +34,28 @@ def group_rows(limits: Mapping[str, float]) -> list[GlobGroup]:
         lambda rows: _by_last_digit(rows, escape),
     ]
     for propose in proposals:
-        for group in list(propose({name: limit for name, limit in left.items() if limit})):
-            if len(group.names) > 1 and _is_tight(group, left):
+        noisy = {name: limit for name, limit in left.items() if limit}
+        proposed = [group for group in propose(noisy) if _is_alike(group, left)]
+        for group, fits in zip(proposed, _names_fitting(proposed, left), strict=True):
+            if {name for name in fits if name in left} == set(group.names):
                 groups.append(_without_needless_star(group))
                 for name in group.names:
                     del left[name]
     return groups + [GlobGroup(escape(name), [name]) for name, limit in left.items() if limit]
 
 
-def _is_tight(group: GlobGroup, left: Mapping[str, float]) -> bool:
-    limits = [left[name] for name in group.names]
-    alike = max(limits) <= BAND * min(limits)
-    return alike and set(fitting(left, group.glob)) == set(group.names)
+def _is_alike(group: GlobGroup, limits: Mapping[str, float]) -> bool:
+    needed = [limits[name] for name in group.names]
+    return len(needed) > 1 and max(needed) <= BAND * min(needed)
+
+
+def _names_fitting(groups: Sequence[GlobGroup], names: Iterable[str]) -> list[list[str]]:
+    index = GlobIndex([group.glob for group in groups])
+    found: list[list[str]] = [[] for _ in groups]
+    for name in names:
+        for place in index.fitting(name):
+            found[place].append(name)
+    return found
 
 
 def _without_needless_star(group: GlobGroup) -> GlobGroup:
