@@ -127,7 +127,7 @@ class ModuleNames:
 
 
 def _unwrapped(module: Any) -> Any:
-    return module._modules["_orig_mod"] if "_orig_mod" in module._modules else module
+    return dict(module._modules.items()).get("_orig_mod", module)  # TorchScript's is no dict.
 
 
 @cache

@@ -17,8 +17,8 @@ from twinrun.launching.options import LaunchOptions
 from twinrun.launching.outputs import collect_outputs
 from twinrun.tensors.dtypes import Array, dtype_name
 
-Ends = dict[str, tuple[int, int]]
-"""By name, the numbers of the baseline's and the candidate's tensor."""
+Ends = dict[str, tuple[int | Array, int | Array]]
+"""By name, the baseline's and the candidate's tensor: its number on the tape, or its values."""
 
 
 @dataclass(frozen=True)
@@ -70,22 +70,23 @@ def judge_scripts(
     outside = [name for name in names if not any(name in ends for ends in found)]
     explained = 0.0
     for number, (first, second, ends) in enumerate(zip(ours, theirs, found, strict=True)):
-        if outside or not ends:
+        if first.file.tape.stopped or second.file.tape.stopped:
+            missing = (name for name in names if name not in ends)
+            ends |= {name: (baseline.saved[name], candidate.saved[names[name]]) for name in missing}
+        elif outside or not ends:
             ends |= _model_results(first, second, tally)
         with closing(first), closing(Spill(0)) as spill:
-            recorded = [
+            old, new = (
                 tape.reader.recording(
                     TensorStore(spill), {name: end[side] for name, end in ends.items()}, tape.run
                 )
                 for side, tape in enumerate((first, second))
-            ]
-            tally.add(
-                f"process {number}" if len(ours) > 1 else "the launch", recorded[0], recorded[1]
             )
-        for end in ends.values():
-            arrays = first.reader.array(end[0]), second.reader.array(end[1])
-            units = (unit_of(dtype_name(each.dtype)) for each in arrays)
-            explained = max(explained, relative_error(*arrays[::-1]), *units)
+            tally.add(f"process {number}" if len(ours) > 1 else "the launch", old, new)
+            for name in ends:
+                arrays = [each.values[each.outputs[name]] for each in (new, old)]
+                units = (unit_of(dtype_name(each.dtype)) for each in arrays)
+                explained = max(explained, relative_error(*arrays), *units)
     for name, other in names.items():
         if name not in baseline.plain or other not in candidate.plain:
             continue
@@ -108,7 +109,7 @@ def _find_ends(
     names: dict[str, str],
 ) -> Ends:
     """The saved arrays that both processes computed in torch."""
-    ends = {}
+    ends: Ends = {}
     for name, other in names.items():
         ours = tapes[0].reader.find_output(baseline.saved[name])
         theirs = tapes[1].reader.find_output(candidate.saved[other])
