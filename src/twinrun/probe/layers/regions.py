@@ -19,6 +19,7 @@ import torch
 from ..tracer.calls import tensors_in
 from ..tracer.digests import TorchTensor
 from .mode import TapeMode
+from .stack import is_inductor_code
 from .storages import is_readable
 from .tape import TapeTensor
 from .taping import Taping
@@ -101,7 +102,7 @@ class _Region:
 
     def see(self, result: Any, frame: FrameType | None) -> None:
         """Between fused kernels, Inductor's code calls ops, and its variables hold its buffers."""
-        while frame and "async_compile" not in frame.f_globals:
+        while frame and not is_inductor_code(frame):
             frame = frame.f_back
         buffers = [v for name, v in frame.f_locals.items() if name[:3] == "buf"] if frame else []
         for tensor in {id(each): each for each in _readable([result, buffers])}.values():

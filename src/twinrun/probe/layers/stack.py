@@ -48,6 +48,11 @@ def module_calls(frame: FrameType | None, boundary: FrameType | None = None) -> 
     return calls
 
 
+def is_inductor_code(frame: FrameType) -> bool:
+    """Every file that Inductor writes opens by defining this name."""
+    return "reinterpret_tensor" in frame.f_globals
+
+
 def argument_name(tensor: TorchTensor, calls: list[ModuleCall]) -> str | None:
     """If the outermost module was called with this tensor, the name that it came under."""
     root, wanted = _unwrapped(calls[-1].module), identity(tensor)

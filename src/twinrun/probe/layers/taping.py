@@ -13,7 +13,7 @@ from ..tracer.digests import TorchTensor
 from .describing import describe
 from .exits import Exits
 from .replay import OVERLAY, results_of, schema_of
-from .stack import ModuleNames, OpPosition, argument_name
+from .stack import ModuleNames, OpPosition, argument_name, is_inductor_code
 from .storages import Geometry, Storages, identity, is_readable
 from .tape import OUTSIDE_TORCH, Tape, TapeOp
 
@@ -102,7 +102,7 @@ class Taping:
     ) -> tuple[Any, ...] | None:
         if isinstance(operator, torch._ops.OpOverload) and schema_of(operator).is_collective:
             raise _Stop(f"{call.op} takes values from other processes")
-        if "async_compile" in frame.f_globals:
+        if is_inductor_code(frame):
             raise _Stop("it met Inductor's code for a graph that torch.compile did not capture")
         if len(self.tape.ops) >= MOST_OPS:
             raise _Stop(f"it holds {MOST_OPS:,} ops. Run the model on fewer samples or steps")
