@@ -86,6 +86,8 @@ class SideBySide(Struct, frozen=True):
     baseline: str
     candidate: str
     sides: tuple[str, str] = ("baseline", "candidate")
+    tokens: tuple[str, str] = ("", "")
+    """What each starts with, which the page marks."""
 
 
 class Point(Struct, frozen=True):
@@ -103,12 +105,14 @@ class Chart(Struct, frozen=True):
 
     title: str
     series: Mapping[str, Sequence[Point]]
-    """Up to three, by the name of what they measure."""
+    """One or two, by the name of what they measure. The first of two is drawn as bars."""
     summary: str = ""
     limit: tuple[float, str] | None = None
     """Where to draw a line, and its label."""
     decibels: bool = False
     """Label the scale as a signal-to-noise ratio."""
+    flags: Sequence[Point] = ()
+    """Points to name on the chart itself, the gravest first."""
 
 
 class Coverage(Struct, frozen=True):

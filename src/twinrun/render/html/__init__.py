@@ -14,7 +14,7 @@ from twinrun.render.html import charts, coverage, scenes, table
 from twinrun.render.text import render_text
 from twinrun.render.wording import describe
 from twinrun.render.wording.bisect import shell_line
-from twinrun.render.wording.charts import series_chart
+from twinrun.render.wording.charts import layers_chart, series_chart
 from twinrun.render.wording.phrases import counted, figure, printable
 from twinrun.render.wording.series import differing_series
 from twinrun.render.wording.stages import duration, outcome
@@ -58,7 +58,8 @@ def render_html(report: Report, pictures: Pictures) -> str:
 def _subjects(report: Report, details: Sequence[Block]) -> Sequence[Fact]:
     if named := [fact for each in details if isinstance(each, Subjects) for fact in each.facts]:
         return named
-    if runs := [run for stage in report.stages for run in stage.runs]:
+    runs = [run for stage in report.stages for run in stage.runs]
+    if runs and not report.locate:
         return [Fact("command", shell_line(runs[0].command))]
     sides = {
         "baseline": report.baseline,
@@ -91,6 +92,7 @@ def _environment() -> Environment:
     environment.tests["a"] = lambda block, kind: type(block).__name__ == kind
     environment.globals.update(
         charts=charts,
+        layers_chart=layers_chart,
         coverage=coverage,
         scenes=scenes,
         table=table,

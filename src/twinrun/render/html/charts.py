@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from twinrun.render.blocks import Chart, Point
 from twinrun.render.wording.phrases import figure
 from twinrun.report.pictures import AxisProfile
 
-HEIGHT = 190
-WORST, TOP, BOTTOM, ZERO = 12, 40, 144, 162
+WORST, TOP = 12, 40
 """The axis is logarithmic, so zero, and what has no finite size, lie on lines of their own."""
+_MOST_FLAGS, _FLAG_HEIGHT = 4, 21
 _MOST_POINTS = 240
 _GRAVITY = {"differs": 2, "fail": 2, "missing": 2, "error": 2, "inconclusive": 1}
 
@@ -29,6 +29,15 @@ class Curve(NamedTuple):
     links: list[tuple[Dot, Dot]]
 
 
+class Flag(NamedTuple):
+    """A name above the chart, on a pole that stands at its point."""
+
+    x: str
+    y: float
+    point: Point
+    faces_left: bool
+
+
 class Plot(NamedTuple):
     """Places across are percentages, so that the text keeps its size at any width."""
 
@@ -38,41 +47,54 @@ class Plot(NamedTuple):
     limit: tuple[float, str] | None
     worst: str
     """The label of the line for what has no finite size. Empty if nothing lies on it."""
+    flags: list[Flag]
+    zero: int
 
 
-def plot(chart: Chart) -> Plot:
+def plot(chart: Chart, height: int) -> Plot:
+    zero, bottom = height - 28, height - 46
     series = {name: _thinned(points) for name, points in chart.series.items()}
     points = [point for each in series.values() for point in each]
     sizes = [point.y for point in points] + ([chart.limit[0]] if chart.limit else [])
     logs = [math.log10(size) for size in sizes if 0 < size < math.inf] or [0.0]
     low = math.floor(min(logs))
     high = min(max(math.ceil(max(logs)), low + 1), 308)
-    places = sorted({point.x for point in points}) or [0]
+    first, last = (edge((point.x for point in points), default=0) for edge in (min, max))
 
     def x(place: int) -> str:
-        return f"{2 + 96 * (place - places[0]) / (places[-1] - places[0] or 1):.1f}%"
+        return f"{2 + 96 * (place - first) / (last - first or 1):.2f}%"
 
     def y(size: float) -> float:
         if not 0 < size < math.inf:
-            return ZERO if size <= 0 else WORST
-        return round(BOTTOM - (BOTTOM - TOP) * (math.log10(size) - low) / (high - low or 1), 1)
+            return zero if size <= 0 else WORST
+        return round(bottom - (bottom - TOP) * (math.log10(size) - low) / (high - low or 1), 1)
 
     def curve(name: str, points: Sequence[Point]) -> Curve:
-        dots = [Dot(x(p.x), y(p.y), p.status or "", _title(p, chart)) for p in points]
+        dots = [Dot(x(p.x), y(p.y), p.status or "", _title(p, name, chart)) for p in points]
         links = [pair for pair in pairwise(dots) if WORST not in (pair[0].y, pair[1].y)]
         return Curve(name, dots, links)
 
     notes = {point.note or figure(point.y) for point in points if y(point.y) == WORST}
     powers = range(high, low - 1, -max(math.ceil((high - low) / 4), 1))
-    stride = math.ceil(len(places) / (8 if places[-1] < 100 else 4))
+    stride = _round_stride((last - first) / (10 if last < 100 else 5))
+    flags = [
+        Flag(x(each.x), -_FLAG_HEIGHT * row, each, 2 * each.x > first + last)
+        for row, each in enumerate(chart.flags[:_MOST_FLAGS][::-1])
+    ]
     return Plot(
         [curve(name, points) for name, points in series.items()],
         [(y(10.0**power), _level(power, chart)) for power in powers]
-        + [(ZERO, "equal" if chart.decibels else "0")],
-        [(x(place), place) for place in places[::stride]],
+        + [(zero, "equal" if chart.decibels else "0")],
+        [(x(place), place) for place in range(first + -first % stride, last + 1, stride)],
         chart.limit and (y(chart.limit[0]), chart.limit[1]),
         next(iter(notes)) if len(notes) == 1 else "no size" if notes else "",
+        flags,
+        zero,
     )
+
+
+def _round_stride(least: float) -> int:
+    return next(n * 10**power for power in count() for n in (1, 2, 5) if n * 10**power >= least)
 
 
 def _level(power: int, chart: Chart) -> str:
@@ -81,10 +103,11 @@ def _level(power: int, chart: Chart) -> str:
     return f"{10.0**power:g}" if -3 < power < 4 else f"1e{power}"
 
 
-def _title(point: Point, chart: Chart) -> str:
+def _title(point: Point, measure: str, chart: Chart) -> str:
     if chart.decibels and 0 < point.y < math.inf:
         return f"{point.name}: {figure(-20 * math.log10(point.y))} dB"
-    return f"{point.name}: {point.note or figure(point.y)}"
+    which = f"{measure} " if len(chart.series) > 1 else ""
+    return f"{point.name}: {which}{point.note or figure(point.y)}"
 
 
 def _thinned(points: Sequence[Point]) -> list[Point]:

@@ -58,7 +58,8 @@ def _judged(report: Report) -> Iterator[tuple[str, str]]:
     for index, count in rules.items():
         limits_of = report.contract.rule_at(index)
         which = "" if limits_of.match == "*" else f" in {limits_of.match}"
-        yield counted(count, "tensor") + which, _limits(limits_of, report)
+        noun = "answer" if limits_of.judge == "generations" else "tensor"
+        yield counted(count, noun) + which, _limits(limits_of, report)
 
 
 def _left_out(report: Report) -> Iterator[tuple[str, list[str]]]:
@@ -102,7 +103,7 @@ def _limits(rule: Rule, report: Report) -> str:
         limits[-1] += " on [{:g}, {:g}]".format(*rule.rescale.to)
     if rule.judge:
         own = [f"{key} {limit}" for key, limit in rule.judge_limits.items()]
-        limits += [f"as {rule.judge}", *(own or ["default limits"])]
+        limits += [f"as {rule.judge}", *(own if own or report.reference else ["default limits"])]
     if report.reference:
         factor = f", times {rule.reference_factor:g}" if rule.reference_factor else ""
         limits.append(f"the baseline's own distance from the reference{factor}")

@@ -1,4 +1,4 @@
-"""Each series of rows as a chart of its error against its limit."""
+"""Errors as charts: a series of rows against its limit, and the layers of two builds."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,11 @@ from twinrun.render.wording.figures import unmeasurable
 from twinrun.render.wording.phrases import figure
 from twinrun.render.wording.series import describe_series
 from twinrun.report.document import Report
-from twinrun.report.rows import Row
+from twinrun.report.locate import Layer, LayerStatus
+from twinrun.report.rows import Row, Status
+from twinrun.report.verdict import Verdict
+
+_MARKS: dict[LayerStatus, Status | Verdict] = {"blamed": "fail", "doubtful": "inconclusive"}
 
 
 class _Measure(NamedTuple):
@@ -20,6 +24,25 @@ class _Measure(NamedTuple):
     name: str
     of: Callable[[Row], float | None]
     limit: tuple[float, str] | None
+
+
+def layers_chart(layers: Sequence[Layer]) -> Chart:
+    def point(place: int, error: float | None, status: Status | Verdict | None = None) -> Point:
+        return Point(place + 1, math.inf if error is None else error, layers[place].name, status)
+
+    own = [
+        point(place, layer.own_error, _MARKS.get(layer.status))
+        for place, layer in enumerate(layers)
+        if layer.status != "unchecked"
+    ]
+    accumulated = [point(place, layer.accumulated_error) for place, layer in enumerate(layers)]
+    return Chart(
+        "",
+        {"own error": own, "accumulated error": accumulated},
+        "A layer's own error is what it loses alone, on the candidate's inputs. The accumulated "
+        "error includes all that came before.",
+        flags=sorted((each for each in own if each.status), key=lambda each: each.status != "fail"),
+    )
 
 
 def series_chart(report: Report, name: str, rows: Sequence[Row]) -> Chart:
