@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,6 +68,13 @@ def first_bucket(server, endpoint):
             time.sleep(0.2)
 
 
+def upload(client, folder):
+    """In one request: MinIO unpacks a tar file into objects."""
+    packed = Path(shutil.make_archive(folder, "tar", folder.parent, folder.name)).read_bytes()
+    unpack = {"snowball-auto-extract": "true"}
+    client.call_s3("put_object", Bucket="runs", Key="all.tar", Body=packed, Metadata=unpack)
+
+
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
     with minio(tmp_path_factory.mktemp("minio")) as (_, client):
@@ -76,13 +85,13 @@ def test_every_page_of_a_long_listing_is_compared(bucket, cli, tmp_path):
     (tmp_path / "run/out").mkdir(parents=True)
     for step in range(STEPS):
         np.save(tmp_path / f"run/out/step_{step}.npy", np.full(3, step, "f4"))
-    bucket.put(str(tmp_path / "run"), "runs/long", recursive=True, batch_size=4)
+    upload(bucket, tmp_path / "run")
     np.save(tmp_path / "run/out/step_999.npy", np.zeros(3, "f4"))  # The last in S3's order.
-    result = cli("compare", "run", "s3://runs/long", "--json", "report.json")
+    result = cli("compare", "run", "s3://runs/run", "--json", "report.json")
     assert result.stdout.startswith("FAIL  1 of 1,100 tensors")
     rows = json.loads((tmp_path / "report.json").read_text())["rows"]
     assert [row["candidate_path"] for row in rows if row["status"] == "differs"] == [
-        "s3://runs/long/out/step_999.npy"
+        "s3://runs/run/out/step_999.npy"
     ]
 
 
@@ -96,7 +105,9 @@ def test_a_large_file_is_read_by_ranges_and_must_not_change_meanwhile(bucket, tm
     tensors = collect("s3://runs/large").tensors
     torch.save({key: value + 1 for key, value in state.items()}, tmp_path / "model.pt")
     bucket.put(str(tmp_path / "model.pt"), "runs/large/model.pt")
-    with pytest.raises(UnreadableError, match="s3://runs/large/model.pt: it (changed|is damaged)"):
+    with pytest.raises(
+        UnreadableError, match=r"s3://runs/large/model\.pt: it (changed|is damaged)"
+    ):
         tensors[0].read()
 
 
@@ -112,15 +123,17 @@ def test_a_wrong_path_or_key_is_named(bucket, cli, tmp_path):
 
 def test_a_server_that_stops_midway_is_an_error_and_not_a_shorter_run(tmp_path):
     (tmp_path / "run").mkdir()
-    np.save(tmp_path / "run/large.npy", np.ones(1 << 18))
+    np.save(tmp_path / "run/weights.npy", np.ones(1 << 18))
     for step in range(200):
         np.save(tmp_path / f"run/step_{step}.npy", np.ones(3))
     with minio(tmp_path) as (server, client):
-        client.put(str(tmp_path / "run"), "runs/cut", recursive=True, batch_size=4)
-        (large,) = collect("s3://runs/cut/large.npy").tensors
-        cut = collect("s3://runs/cut", progress=lambda *_: (server.kill(), server.wait()))
+        upload(client, tmp_path / "run")
+        (weights,) = collect("s3://runs/run/weights.npy").tensors
+        cut = collect("s3://runs/run", progress=lambda *_: (server.kill(), server.wait()))
         assert cut.tensors
         assert len(cut.tensors) + len(cut.unreadable) == 201
         assert "the request failed" in cut.unreadable[-1].message
-        with pytest.raises(UnreadableError, match=r"s3://runs/cut/large\.npy: the request failed"):
-            large.read()
+        with pytest.raises(
+            UnreadableError, match=r"s3://runs/run/weights\.npy: the request failed"
+        ):
+            weights.read()

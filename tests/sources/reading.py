@@ -1,6 +1,5 @@
 """Short ways to ask what the readers find."""
 
-import pickle
 import zipfile
 
 import numpy as np
@@ -11,8 +10,8 @@ from twinrun.sources.hints import parse_hint
 
 
 def outcome(source, *hints):
-    """Arrays and error messages by row name, read as on another process: after pickling."""
-    collection = pickle.loads(pickle.dumps(collect(source, [parse_hint(hint) for hint in hints])))
+    """Arrays and error messages by row name."""
+    collection = collect(source, [parse_hint(hint) for hint in hints])
     arrays, errors = {}, {item.name: item.message for item in collection.unreadable}
     for tensor in collection.tensors:
         try:

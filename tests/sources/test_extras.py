@@ -1,6 +1,5 @@
 """GGUF, HDF5 and sound, each from its real writer."""
 
-import pickle
 import sys
 import wave
 
@@ -56,7 +55,7 @@ def test_gguf_blocks_give_the_values_that_its_own_reader_does(tmp_path, name):
         stored = np.random.default_rng(0).integers(0, 60, shape, np.uint8)
     path = write_gguf(tmp_path / "t.gguf", stored, kind)
     expected = gguf.dequantize(gguf.GGUFReader(path).tensors[1].data, kind).ravel()
-    odd, tensor = pickle.loads(pickle.dumps(collect(path))).tensors
+    odd, tensor = collect(path).tensors
     assert (odd.read().tolist(), tensor.shape) == ([0, 1, 2], MATRIX.shape)
     for start, stop, size in ((0, MATRIX.size, 1000), (33, 700, 7)):
         found = read_range(tensor.values, start, stop, size)

@@ -150,7 +150,7 @@ def test_in_a_folder_tables_are_rows_only_on_request():
     for run, (loss, seconds) in {"a": (0.5, 3.1), "b": (0.501, 9.7)}.items():
         Path(run).mkdir()
         Path(run, "metrics.json").write_text(json.dumps({"loss": loss, "seconds": seconds}))
-        Path(run, "binary.log").write_bytes(b"\xff\0")
+        Path(run, "binary.log").write_bytes(b"\x89\xff\x01")
     with pytest.raises(twinrun.TwinrunError, match="--all-files"):
         twinrun.compare("a", "b")
     assert twinrun.compare("a", "b", all_files=True, atol=0.01).verdict == "fail"

@@ -1,7 +1,6 @@
 """Any range of any view, in blocks of any size, and the CRC that is taken on the way."""
 
 import os
-import pickle
 import tempfile
 import zlib
 
@@ -143,7 +142,7 @@ def test_values_hold_no_file_and_outlive_a_change_of_folder(tmp_path, monkeypatc
     open_before = os.listdir("/proc/self/fd")
     (tensor,) = collect(".").tensors
     monkeypatch.chdir("/")
-    assert (tensor.path, pickle.loads(pickle.dumps(tensor)).read().tolist()) == ("t.pt", [1, 1])
+    assert (tensor.path, tensor.read().tolist()) == ("t.pt", [1, 1])
     assert len(os.listdir("/proc/self/fd")) <= len(open_before)
 
 

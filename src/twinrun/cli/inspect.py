@@ -6,7 +6,7 @@ import click
 
 from twinrun.base.errors import UnreadableError
 from twinrun.cli.console import complain, emit
-from twinrun.cli.options import PATH, read_as_option
+from twinrun.cli.options import RUN, read_as_option
 from twinrun.render.text import columns
 from twinrun.render.wording.phrases import counted, figure, listed, printable
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 
 @click.command(short_help="List the tensors in a file or folder.")
-@click.argument("path", type=PATH)
+@click.argument("path", type=RUN)
 @read_as_option
-def command(path: Path, read_as: tuple[str, ...]) -> None:
+def command(path: Path | str, read_as: tuple[str, ...]) -> None:
     """List the tensors in PATH by the names that contracts match, with dtype, shape and range.
 
     \b

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+
+from msgspec import Struct
 
 from twinrun.base.errors import TwinrunError, suggestion
 
@@ -22,8 +23,7 @@ _SHORT_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64"
 _EXAMPLE = "Write it as GLOB=DTYPE or GLOB=DTYPE:SHAPE, such as '*.bin=float16:1x3x224x224'."
 
 
-@dataclass(frozen=True, slots=True)
-class Hint:
+class Hint(Struct, frozen=True):
     glob: str
     dtype: str
     shape: tuple[int, ...] | None = None
@@ -46,14 +46,13 @@ def parse_hint(text: str) -> Hint:
     return Hint(glob, dtype, tuple(map(int, parts)))
 
 
-@dataclass(slots=True)
-class FileHints:
+class FileHints(Struct):
     """The hints, with the names by which a glob may mean one file."""
 
     hints: Sequence[Hint] = ()
     stem: str = ""
     paths: tuple[str, ...] = ()
-    used: set[str] = field(default_factory=set)
+    used: set[str] = set()
     """The globs that have fitted a file, shared by all the files of a run."""
 
     def under(self, key: str) -> "FileHints":

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from twinrun.sources.entries import Refusal, damaged
 
@@ -11,8 +12,7 @@ GIB = 1 << 30
 MAX_AXES = 32
 
 
-@dataclass(frozen=True, slots=True)
-class FileLimit:
+class FileLimit(Struct, frozen=True):
     most: int
     of: str
 

@@ -7,10 +7,10 @@ import os
 import sys
 import types
 from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.sources import nests
 from twinrun.sources.entries import UNORDERED, Entry, Refusal, Refused, no_values
@@ -33,8 +33,7 @@ _SETTINGS = ("torch.dtype", "torch.device", "numpy.dtypes.", "datetime.", "uuid.
 """Types whose values are noted as strings."""
 
 
-@dataclass(frozen=True, slots=True)
-class _TorchLeaf:
+class _TorchLeaf(Struct, frozen=True):
     tensor: Any
 
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from zlib_ng import zlib_ng
 
 from twinrun.sources import limits
@@ -22,23 +22,20 @@ _NUMBER_TYPES = frozenset((bool, int, float, complex))
 _PLAIN_KEYS = (float, complex, bytes, type(None))
 
 
-@dataclass(slots=True)
-class Branch:
+class Branch(Struct):
     children: Iterable[tuple[Any, Any]]
     sifted: int = 0
     """How many objects were looked at to find the children. They count against the limit."""
 
 
-@dataclass(frozen=True, slots=True)
-class Numbers:
+class Numbers(Struct, frozen=True):
     """A Python number, or a list of nothing else, which makes one row."""
 
     array: Array
     label: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class RawBytes:
+class RawBytes(Struct, frozen=True):
     """Bytes, or a string, so long that they may be data."""
 
     data: Any

@@ -1,7 +1,10 @@
 """Handing each file of a storage to its format, and each archive's members in turn."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec import Struct, field
 
 from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.sources import limits
@@ -19,18 +22,17 @@ from twinrun.sources.storage.spool import Spool
 _REQUESTS_AT_ONCE = 16
 
 
-@dataclass(slots=True)
-class RunReader:
+class RunReader(Struct):
     hints: Sequence[Hint] = ()
     spool: Spool = field(default_factory=Spool)
-    used_hints: set[str] = field(default_factory=set)
+    used_hints: set[str] = set()
 
     def read_all(self, storage: Storage, under: str = "", depth: int = 0) -> list[Contents]:
         """`under` goes before each name: the path of the archive that the storage is."""
-        listing: Iterable[Listed] = storage.list_files()
         if storage.is_remote:
-            listing = self._opened_ahead(storage, list(listing))
-        files = [self.read(storage, listed, under) for listed in listing]
+            files = list(self._read_side_by_side(storage, under))
+        else:
+            files = [self.read(storage, listed, under) for listed in storage.list_files()]
         return self.assemble(storage, files, under, depth)
 
     def assemble(
@@ -65,7 +67,7 @@ class RunReader:
             if not listed.is_regular:
                 file.why_skipped = "it is a pipe or a device"
                 return file
-            with listed.source or storage.open(relative) as source:
+            with storage.open(relative) as source:
                 file.record = source.record
                 if suffix == ".json" and is_index(source, stem):
                     file.format, file.shards = "index", read_index(source)
@@ -89,21 +91,17 @@ class RunReader:
                 file.failure = f"cannot read {path}: {error}"
         return file
 
-    def _opened_ahead(self, storage: Storage, listing: list[Listed]) -> Iterator[Listed]:
-        """Over a network, opening is waiting, so many files are opened at once."""
+    def _read_side_by_side(self, storage: Storage, under: str) -> Iterator[Contents]:
+        """Over a network, reading a header is mostly waiting."""
         from concurrent.futures import ThreadPoolExecutor
 
-        def opened(listed: Listed) -> Listed:
-            try:
-                return Listed(listed.relative, source=storage.open(listed.relative))
-            except (OSError, Refusal, UnreadableError) as error:
-                return Listed(listed.relative, error)
-
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            for first in range(0, len(listing), 8 * _REQUESTS_AT_ONCE):
-                yield from pool.map(opened, listing[first : first + 8 * _REQUESTS_AT_ONCE])
-                if self.spool.progress:
-                    self.spool.progress(first, len(listing))
+        listing = list(storage.list_files())
+        # Some readers silence warnings for a moment, and in threads might never restore them.
+        with warnings.catch_warnings(), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            files = pool.map(partial(self.read, storage, under=under), listing)
+            for done, file in enumerate(files, 1):
+                self.spool.progress(done, len(listing))
+                yield file
 
 
 def _parse(opened: InputFile, file: Contents, requested: Iterable[Format]) -> None:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.tensors.dtypes import Array
 from twinrun.tensors.slabs import reblock
@@ -17,8 +18,7 @@ _SLAB_BLOCKS = 4
 """Short rows are gathered this many blocks at a time: enough to spread the cost of the calls."""
 
 
-@dataclass(frozen=True, slots=True)
-class Joined:
+class Joined(Struct, frozen=True):
     """In C order the whole is rows that each hold one run of every part, so parts read forward."""
 
     parts: tuple[Tensor, ...]

@@ -1,8 +1,7 @@
 """What a tensor holds, for a look before comparing."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from twinrun.tensors.dtypes import dtype_name
 from twinrun.tensors.tensor import Tensor
@@ -10,8 +9,7 @@ from twinrun.tensors.tensor import Tensor
 _BLOCK = 1 << 18
 
 
-@dataclass
-class Extent:
+class Extent(Struct):
     """The range of the finite values; of their magnitudes, if they are complex."""
 
     low: float | None = None

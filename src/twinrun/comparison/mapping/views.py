@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.contract.maps import Join
 from twinrun.sources.storage.scratch import Scratch
@@ -17,8 +18,7 @@ from twinrun.tensors.tensor import ArrayValues, Tensor, Values
 _STAGED_ELEMENTS = 1 << 18
 
 
-@dataclass(frozen=True, slots=True)
-class _View:
+class _View(Struct, frozen=True):
     parts: tuple[Tensor, ...]
 
     @property
@@ -52,7 +52,6 @@ class Summed(_View):
             yield block
 
 
-@dataclass(frozen=True, slots=True)
 class Permuted(_View):
     order: tuple[int, ...]
 

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from twinrun.sources.entries import Entry, Refused, Text
 from twinrun.sources.storage.archives import Archive
@@ -11,15 +13,14 @@ from twinrun.sources.values.stored import bytes_of
 from twinrun.tensors.tensor import Collection, Skipped, Tensor, Unreadable, row_name
 
 
-@dataclass(slots=True)
-class Contents:
+class Contents(Struct):
     """What was found in one file, or in memory."""
 
     path: str | None
     relative: str = ""
     stem: str = ""
     format: str | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[Entry] = []
     failure: str | None = None
     """The message, where the whole file is unreadable."""
     is_part: bool = False
@@ -29,7 +30,7 @@ class Contents:
     record: Record | None = None
     why_skipped: str = "it holds no tensors"
     members: Archive | None = None
-    parts: dict[str, Record] = field(default_factory=dict)
+    parts: dict[str, Record] = {}
     """The other files that hold its values, by relative path."""
     keeps_order: bool = True
     is_requested: bool = False

@@ -1,7 +1,8 @@
 """All that a format's reader is given."""
 
 import os
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from twinrun.sources.entries import damaged
 from twinrun.sources.hints import FileHints, Hint
@@ -12,8 +13,7 @@ from twinrun.sources.storage.source import Source
 from twinrun.sources.storage.spool import Spool
 
 
-@dataclass(slots=True)
-class InputFile:
+class InputFile(Struct):
     source: Source
     storage: Storage
     relative: str
@@ -26,7 +26,7 @@ class InputFile:
     raw_hint: Hint | None = None
     members: Archive | None = None
     """Set by the reader of an archive."""
-    parts: dict[str, Record] = field(default_factory=dict)
+    parts: dict[str, Record] = {}
     """The siblings that were asked for, by relative path."""
 
     def sibling(self, relative: object) -> Record:

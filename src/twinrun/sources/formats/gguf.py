@@ -6,8 +6,6 @@ over a tokenizer's word list.
 
 import math
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,10 +16,10 @@ from twinrun.sources.entries import Entry, Refusal, Refused, Text, cut_short, da
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.storage.records import Part, Record
 from twinrun.sources.storage.source import Source
+from twinrun.sources.values.converted import PackedValues
 from twinrun.sources.values.stored import ViewLayout, bytes_of
 from twinrun.tensors.dtypes import Array, numpy_dtype
-from twinrun.tensors.slabs import reblock
-from twinrun.tensors.tensor import Skipped, Tensor, Values
+from twinrun.tensors.tensor import Skipped, Tensor
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
@@ -47,7 +45,7 @@ def read(file: InputFile) -> list[Entry]:
         raise damaged("its alignment is damaged")
     start = header.position + -header.position % int(alignment)
     record = file.source.record
-    tensors = [_tensor(gguf, record, start + offset, *rest) for offset, *rest in described]
+    tensors = [_tensor(gguf, record, start + each[0], *each[1:]) for each in described]
     return [*tensors, *settings]
 
 
@@ -95,8 +93,9 @@ def _scalar_code(kind: int) -> str:
     return _SCALARS[kind]
 
 
-def _tensor(gguf: Any, record: Record, offset: int, *described: Any) -> Entry:
-    key, shape, code = described
+def _tensor(
+    gguf: Any, record: Record, offset: int, key: str, shape: tuple[int, ...], code: int
+) -> Entry:
     if code not in gguf.GGML_QUANT_SIZES:
         return Refused(key, f"the gguf package does not know its type, {code}. Upgrade it.")
     kind = gguf.GGMLQuantizationType(code)
@@ -108,44 +107,14 @@ def _tensor(gguf: Any, record: Record, offset: int, *described: Any) -> Entry:
     if not shape or shape[-1] % count:
         raise damaged(f"the rows of {key} are not whole blocks of {kind.name}")
     stored = ViewLayout(offset, np.dtype(np.uint8), (math.prod(shape) // count, width))
-    values = _QuantisedBlocks(stored.values(record), code, count, width)
+
+    def dequantise(data: Array) -> Any:
+        with np.errstate(all="ignore"):
+            return gguf.dequantize(data, kind)
+
     try:
-        values.dequantise(np.zeros(width, np.uint8))
+        dequantise(np.zeros(width, np.uint8))
     except NotImplementedError:
         return Refused(key, f"the gguf package cannot dequantise {kind.name}. Upgrade it.")
+    values = PackedValues(stored.values(record), dequantise, count, width)
     return Tensor(kind.name.lower(), shape, values, key=key, label="dequantised")
-
-
-@dataclass(slots=True)
-class _QuantisedBlocks:
-    stored: Values
-    code: int
-    count: int
-    """Values in one quantised block."""
-    width: int
-    """Bytes in one."""
-
-    @property
-    def splittable(self) -> bool:
-        return self.stored.splittable
-
-    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
-        return reblock(self._pieces(start, stop, -(-size // self.count)), size)
-
-    def _pieces(self, start: int, stop: int, at_once: int) -> Iterator[Array]:
-        first, last = start // self.count, -(-stop // self.count)
-        position = first * self.count
-        for data in self.stored.blocks(first * self.width, last * self.width, at_once * self.width):
-            values = self.dequantise(data)
-            yield values[max(0, start - position) : stop - position]
-            position += values.size
-
-    def dequantise(self, data: Array) -> Array:
-        import gguf
-
-        with np.errstate(all="ignore"):
-            values: Array = gguf.dequantize(data, gguf.GGMLQuantizationType(self.code))
-        return values
-
-    def verify(self) -> None:
-        self.stored.verify()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,10 @@ from twinrun.sources.formats.file import InputFile
 from twinrun.sources.nests import join_keys
 from twinrun.sources.storage.records import Record
 from twinrun.sources.storage.source import Source
+from twinrun.sources.values.converted import LoadedValues
 from twinrun.sources.values.strings import string_entry
-from twinrun.tensors.dtypes import Array, as_strings, canonical, dtype_name
-from twinrun.tensors.slabs import reblock, slabs
+from twinrun.tensors.dtypes import Array, as_strings, dtype_name
+from twinrun.tensors.slabs import slabs
 from twinrun.tensors.tensor import Tensor
 
 _SLAB_ELEMENTS = 1 << 20
@@ -64,7 +65,8 @@ def _dataset_entries(h5py: Any, record: Record, dataset: Any, name: str, key: st
     entries: list[Entry] = []
     for field in dataset.dtype.names or (None,):
         dtype = dataset.dtype[field] if field else dataset.dtype
-        values, row = _DatasetValues(record, name, field), join_keys(key, field or "")
+        values = LoadedValues(partial(_slabs, record, name, field), record, shape)
+        row = join_keys(key, field or "")
         if h5py.check_string_dtype(dtype):
             entries.append(string_entry(shape, values, row))
         elif dtype.kind in "biufc":
@@ -75,29 +77,13 @@ def _dataset_entries(h5py: Any, record: Record, dataset: Any, name: str, key: st
     return entries
 
 
-@dataclass(slots=True)
-class _DatasetValues:
-    record: Record
-    name: str
-    field: str | None
-    splittable: bool = False
-
-    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
-        return reblock(self._pieces(start, stop), size)
-
-    def _pieces(self, start: int, stop: int) -> Iterator[Array]:
-        try:
-            with _opened(self.record) as root:
-                dataset = root[self.name]
-                view = dataset.fields(self.field) if self.field else dataset
-                for box, wanted in slabs(dataset.shape, _SLAB_ELEMENTS, start, stop):
-                    piece = np.asarray(view[box]).ravel()[wanted]
-                    yield as_strings(piece) if piece.dtype.kind in "OS" else canonical(piece)
-        except Refusal as refusal:
-            raise refusal.naming(self.record.name) from None
-
-    def verify(self) -> None:
-        self.record.verify()
+def _slabs(record: Record, name: str, field: str | None) -> Iterator[Array]:
+    with _opened(record) as root:
+        dataset = root[name]
+        view = dataset.fields(field) if field else dataset
+        for box, _ in slabs(dataset.shape, _SLAB_ELEMENTS, 0, dataset.size):
+            piece = np.asarray(view[box])
+            yield as_strings(piece) if piece.dtype.kind in "OS" else piece
 
 
 @contextmanager

@@ -4,11 +4,11 @@ import ast
 import math
 import re
 import warnings
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.base.errors import UnreadableError
 from twinrun.sources import limits
@@ -31,8 +31,7 @@ _E5M2, _COMPLEX32 = "<f1", "<c4"
 _SAVED_AS_BITS = set(ML_TYPES) - set(NARROW_TYPES)
 
 
-@dataclass(frozen=True, slots=True)
-class _NpyHeader:
+class _NpyHeader(Struct, frozen=True):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     fortran: bool

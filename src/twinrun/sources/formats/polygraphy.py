@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from twinrun.sources import limits
 from twinrun.sources.entries import Entry, Refusal, Refused, Text, damaged, rekeyed

@@ -12,7 +12,7 @@ from twinrun.sources.entries import Entry, Refusal, Refused, Text, cut_short, da
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.strict_json import parse_json
 from twinrun.sources.storage.source import Source
-from twinrun.sources.values.converted import NibbleValues
+from twinrun.sources.values.converted import float4_values
 from twinrun.sources.values.stored import ContiguousValues
 from twinrun.tensors.dtypes import numpy_dtype
 from twinrun.tensors.tensor import Tensor, Values
@@ -81,7 +81,7 @@ def _entry(source: Source, data_start: int, key: str, fields: dict[str, Any]) ->
     if math.prod(shape) * (4 if packed else 8 * dtype.itemsize) != 8 * (stop - start):
         raise damaged(f"the shape of {key} does not fit its {stop - start:,} bytes")
     values: Values = ContiguousValues(source.record, data_start + start, dtype)
-    return Tensor(name, shape, NibbleValues(values, name) if packed else values, key=key)
+    return Tensor(name, shape, float4_values(values) if packed else values, key=key)
 
 
 def safetensors_bytes(tensors: Mapping[str, Tensor]) -> bytes:

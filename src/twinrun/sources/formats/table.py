@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from typing import cast
+
+from msgspec import Struct
 
 from twinrun.sources.entries import Entry
 from twinrun.sources.formats.file import InputFile
@@ -13,8 +14,7 @@ from twinrun.sources.formats.file import InputFile
 _Read = Callable[[InputFile], list[Entry]]
 
 
-@dataclass(frozen=True, eq=False)
-class Format:
+class Format(Struct, frozen=True, eq=False, dict=True):
     name: str
     reader: str
     """`module:function` in this package. The function takes an InputFile, and gives entries."""
@@ -53,13 +53,15 @@ _POLYGRAPHY = rb'\s*(\{\s*"lst"\s*:|[\[{].*"(array|tensor)":\s*"(k05VTVBZ|UEsD|\
 
 _DISTRIBUTED = rb"\x80.{1,16}torch\.distributed\.checkpoint\.metadata.{1,4}Metadata"
 _ANSWERS = rb'(\xef\xbb\xbf)?\s*[\[{].*"(choices|custom_id)"\s*:'
+_UNTOLD = rb"\s*\Z|\xff\xfe|\xfe\xff"  # Empty, or UTF-16, in which no signature fits.
+_LINES = (".jsonl", ".ndjson")
 _PROSE = (".txt", ".log", ".out", ".err", ".md")
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 ARCHIVE_SUFFIXES = (".zip", *_TARS)
 
 UNMISTAKABLE = (
     Format("npy", "npy:read", (".npy",), rb"\x93NUMPY"),
-    Format("zip", "zipped:read", (".npz", ".zip"), rb"PK(\x03\x04|\x05\x06)"),
+    Format("zip", "packed:read_zip", (".npz", ".zip"), rb"PK(\x03\x04|\x05\x06)"),
     Format(
         "safetensors",
         "safetensors:read",
@@ -91,12 +93,14 @@ OTHERS = (
     Format("pickle", "pickles.files:read", (".pt", ".pth", ".ckpt"), by_suffix=rb"\x80"),
     Format("onnx", "onnx:read", (".pb", ".tensorproto"), by_suffix=ANY),
     Format("polygraphy", "polygraphy:read", (), _POLYGRAPHY),
-    Format("tar", "tarred:read", _TARS, rb".{257}ustar", by_suffix=ANY),
+    Format("tar", "packed:read_tar", _TARS, rb".{257}ustar", by_suffix=ANY),
 )
 ON_REQUEST = (
-    Format("generations", "generations:read", (), _ANSWERS, edition=2, needs_naming=True),
+    Format(
+        "generations", "generations:read", _LINES, _ANSWERS, _UNTOLD, edition=2, needs_naming=True
+    ),
     Format("json", "tables.trees:read_json", (".json",), by_suffix=ANY, edition=2),
-    Format("jsonl", "tables.trees:read_lines", (".jsonl", ".ndjson"), by_suffix=ANY, edition=2),
+    Format("jsonl", "tables.trees:read_lines", _LINES, by_suffix=ANY, edition=2),
     Format("csv", "tables.columns:read_delimited", (".csv", ".tsv"), by_suffix=ANY, edition=2),
     Format("parquet", "tables.columns:read_parquet", (".parquet",), by_suffix=ANY, edition=2),
     Format("text", "tables.prose:read", _PROSE, by_suffix=ANY, edition=2),

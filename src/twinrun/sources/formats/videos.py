@@ -5,11 +5,11 @@ import threading
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.base.errors import import_extra
 from twinrun.sources import limits
@@ -28,8 +28,7 @@ _WRITER_TAGS = ("encoder", "software", "major_brand", "minor_version", "compatib
 _DECODERS_LOCK = threading.Lock()
 
 
-@dataclass(frozen=True, slots=True)
-class _Clip:
+class _Clip(Struct, frozen=True):
     record: Record
     demuxer: str
     """Named outright, so that FFmpeg never takes a file for a playlist of others."""

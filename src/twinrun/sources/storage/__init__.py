@@ -2,22 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from twinrun.sources.storage.source import Source
 
 _PASSED_OVER = frozenset((".DS_Store", "__MACOSX", "__pycache__", ".git", ".twinrun"))
 
 
-@dataclass(slots=True)
-class Listed:
+class Listed(Struct):
     relative: str
     failure: Exception | None = None
     """Why a folder could not be listed, or a link followed."""
     is_regular: bool = True
-    source: Source | None = None
-    """The file, if it is open already."""
 
 
 class Storage(Protocol):

@@ -73,7 +73,7 @@ def open_tar(source: Source, spool: Spool) -> Archive:
 
     record = source.record
     if source.head[257:262] != b"ustar" and source.head.startswith(tuple(_DECOMPRESSORS)):
-        record = spool.copy(record, _decompress)
+        record = spool.copy(record, _decompress(record, spool.progress))
     members: dict[str, _Member] = {}
     links = {}
     try:
@@ -117,7 +117,7 @@ def _normal(name: str) -> str:
     return posixpath.normpath(name).lstrip("/")
 
 
-def _decompress(record: Record, progress: OnProgress | None) -> Iterator[bytes]:
+def _decompress(record: Record, progress: OnProgress) -> Iterator[bytes]:
     import lzma
     import zlib
     from importlib import import_module
@@ -129,7 +129,6 @@ def _decompress(record: Record, progress: OnProgress | None) -> Iterator[bytes]:
             with import_module(codec).open(stream) as plain:
                 while piece := plain.read(CHUNK):
                     yield piece
-                    if progress:
-                        progress(stream.tell(), record.size)
+                    progress(stream.tell(), record.size)
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             raise damaged(f"it is cut short or damaged ({error})") from None

@@ -62,6 +62,23 @@ class Latin1(Decoded):
             raise damaged("a pickled array's data is damaged").naming(self.name) from None
 
 
+class Base64(Decoded):
+    __slots__ = ()
+
+    def __init__(self, encoded: Record) -> None:
+        if encoded.size % 4:
+            raise damaged("its base64 data is damaged")
+        padding = encoded.read(encoded.size - 2, 2).count(b"=")
+        super().__init__(encoded, encoded.size // 4 * 3 - padding)
+
+    def pieces(self) -> Generator[bytes, None, None]:
+        try:
+            for chunk in self.encoded.chunks(0, self.encoded.size):
+                yield binascii.a2b_base64(chunk, strict_mode=True)
+        except ValueError:
+            raise damaged("its base64 data is damaged").naming(self.name) from None
+
+
 class _ForwardReader:
     def __init__(self, record: Decoded) -> None:
         self.record = record
@@ -92,39 +109,3 @@ class _ForwardReader:
 
     def close(self) -> None:
         self.pieces.close()
-
-
-class Base64(Record):
-    __slots__ = ("encoded",)
-
-    def __init__(self, encoded: Record) -> None:
-        if encoded.size % 4:
-            raise damaged("its base64 data is damaged")
-        padding = encoded.read(encoded.size - 2, 2).count(b"=")
-        super().__init__(encoded.name, encoded.size // 4 * 3 - padding)
-        self.encoded = encoded
-
-    def open(self) -> Reader:
-        return _Base64Reader(self.name, self.encoded.open())
-
-    def verify(self) -> None:
-        self.encoded.verify()
-
-
-class _Base64Reader:
-    def __init__(self, name: str, inner: Reader) -> None:
-        self.name = name
-        self.inner = inner
-
-    def fill(self, buffer: memoryview, offset: int) -> None:
-        group, skipped = divmod(offset, 3)
-        text = bytearray((skipped + len(buffer) + 2) // 3 * 4)
-        self.inner.fill(memoryview(text), 4 * group)
-        try:
-            data = binascii.a2b_base64(text, strict_mode=True)
-            buffer[:] = memoryview(data)[skipped : skipped + len(buffer)]
-        except ValueError:
-            raise damaged("its base64 data is damaged").naming(self.name) from None
-
-    def close(self) -> None:
-        self.inner.close()

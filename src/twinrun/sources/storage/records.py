@@ -1,6 +1,6 @@
 """Runs of bytes that are read on demand: a file, memory, or a part of either.
 
-Records hold no open file and can be pickled. They stack: a deflated zip member is a
+Records hold no open file. They stack: a deflated zip member is a
 `Part` (with the CRC) of an `Inflated` of a `Part` of a `File`.
 """
 
@@ -79,13 +79,13 @@ def os_refusal(error: OSError) -> Refusal:
 
 
 class File(Record):
-    __slots__ = ("location", "modified")
+    __slots__ = ("inode", "location", "modified")
 
     def __init__(self, name: str, location: str, status: os.stat_result) -> None:
         self.name, self.size, self.seekable = name, status.st_size, True
-        self.modified = status.st_mtime_ns
+        self.modified, self.inode = status.st_mtime_ns, status.st_dev << 64 | status.st_ino
         self.location = location
-        """Absolute, so that the record outlives a change of folder or of process."""
+        """Absolute, so that the record outlives a change of folder."""
 
     def open(self) -> Reader:
         try:
@@ -94,19 +94,15 @@ class File(Record):
             raise os_refusal(error).naming(self.name) from None
 
     def verify(self) -> None:
-        status = self._status()
+        try:
+            status = os.stat(self.location)
+        except OSError as error:
+            raise os_refusal(error).naming(self.name) from None
         if status.st_mtime_ns != self.modified or status.st_size != self.size:
             raise CHANGED.naming(self.name)
 
     def identity(self) -> Hashable:
-        status = self._status()
-        return status.st_dev, status.st_ino
-
-    def _status(self) -> os.stat_result:
-        try:
-            return os.stat(self.location)
-        except OSError as error:
-            raise os_refusal(error).naming(self.name) from None
+        return self.inode
 
 
 class FileReader:

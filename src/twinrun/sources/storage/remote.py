@@ -135,13 +135,12 @@ class RemoteFolder:
         if info["size"] is None:
             raise Refusal("the server does not give its size, so a cut would go unseen. Fetch it.")
         file = _RemoteFile(self.connection, name, path, info)
-        if file.size <= _SMALL_FILE:
-            file.version = {}  # One request cannot see two versions.
-            file.data = file.fetch(0, file.size)
-            record = self.spool.copy(file)
-            file.data = None
-            return Source(record)
-        return Source(file if file.serves_ranges() else self.spool.copy(file, _download))
+        if file.size > _SMALL_FILE and file.serves_ranges():
+            return Source(file)
+        file.version = {}  # One request cannot see two versions.
+        if file.size > _SMALL_FILE:
+            return Source(self.spool.copy(file, file.download(self.spool.progress)))
+        return Source(self.spool.copy(file, [file.fetch(0, file.size)]))
 
 
 class _RemoteFile(Record):
@@ -150,7 +149,6 @@ class _RemoteFile(Record):
         super().__init__(name, info["size"], seekable=False)
         self.connection, self.path = connection, path
         self.version = {key: info[key] for key in ("size", *_VERSION_KEYS) if key in info}
-        self.data: bytes | None = None
 
     @contextmanager
     def request(self) -> Iterator[Any]:
@@ -175,16 +173,22 @@ class _RemoteFile(Record):
         return True
 
     def fetch(self, start: int, stop: int) -> bytes:
-        if self.data is not None or start == stop:
-            return (self.data or b"")[start:stop]
-        whole = (start, stop) == (0, self.size)
+        part = {} if (start, stop) == (0, self.size) else {"start": start, "end": stop}
         with self.request() as system:
-            data: bytes = system.cat_file(
-                self.path, **({} if whole else {"start": start, "end": stop})
-            )
+            data: bytes = system.cat_file(self.path, **part)
         if len(data) != stop - start:
             raise CHANGED.naming(self.name)
         return data
+
+    def download(self, progress: OnProgress) -> Iterator[bytes]:
+        done = 0
+        with self.request() as system, system.open(self.path, block_size=0) as stream:
+            while piece := stream.read(CHUNK):
+                yield piece
+                done += len(piece)
+                progress(done, self.size)
+        if done != self.size:
+            raise CHANGED.naming(self.name)
 
     def open(self) -> Reader:
         return _RangeReader(self)
@@ -222,17 +226,3 @@ class _RangeReader:
 
     def close(self) -> None:
         """The connection belongs to the file system."""
-
-
-def _download(file: Record, progress: OnProgress | None) -> Iterator[bytes]:
-    assert isinstance(file, _RemoteFile)
-    done = 0
-    with file.request() as system, system.open(file.path, block_size=0) as stream:
-        while piece := stream.read(CHUNK):
-            yield piece
-            done += len(piece)
-            if progress:
-                progress(done, file.size)
-    if done != file.size:
-        raise CHANGED.naming(file.name)
-    file.version = {}

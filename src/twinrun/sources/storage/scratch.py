@@ -1,7 +1,6 @@
 """Nameless temporary files, for data that must be put in order or read out of order."""
 
 import os
-import tempfile
 import threading
 import weakref
 from functools import lru_cache
@@ -17,6 +16,8 @@ class Scratch(Record):
     """Gone when nothing refers to it and its last reader is closed."""
 
     def __init__(self, name: str, size: int) -> None:
+        import tempfile
+
         super().__init__(name, size)
         try:
             with tempfile.TemporaryFile(buffering=0) as file:

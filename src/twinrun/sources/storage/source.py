@@ -1,13 +1,12 @@
 """A record that is open for its headers to be parsed."""
 
-import codecs
 import io
+import json
 from typing import Any, BinaryIO, Self
 
 from twinrun.sources.entries import Refusal, cut_short
 from twinrun.sources.storage.records import Reader, Record
 
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD = 4096
 _SMALL = 32 << 10  # Below this, one read of the whole file beats a second system call.
 
@@ -49,10 +48,9 @@ class Source:
         return bytes(buffer)
 
     def text(self) -> str:
-        """All of it, as the encoding that its byte-order mark names, or else as UTF-8."""
         data = self.read(0, self.size)
         try:
-            return data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8-sig")
+            return data.decode(json.detect_encoding(data))
         except UnicodeError:
             raise Refusal("it is not UTF-8 text. Save it as UTF-8, or use --exclude.") from None
 

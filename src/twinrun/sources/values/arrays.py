@@ -10,7 +10,7 @@ from twinrun.sources import limits
 from twinrun.sources.entries import Entry, Refusal
 from twinrun.sources.nests import join_keys
 from twinrun.sources.storage.records import Record
-from twinrun.sources.values.converted import MappedValues, NibbleValues, widen_complex32
+from twinrun.sources.values.converted import MappedValues, float4_values, widen_complex32
 from twinrun.sources.values.stored import ViewLayout, fortran_strides
 from twinrun.sources.values.strings import FixedWidthStrings, string_entry
 from twinrun.tensors.dtypes import Array, as_strings, dtype_name
@@ -37,7 +37,7 @@ def torch_values(
         return name, shape, MappedValues(values, widen_complex32)
     if name == "float4_e2m1fn_x2":  # torch counts bytes; safetensors and ONNX count values.
         unpacked = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
-        return "float4_e2m1fn", unpacked, NibbleValues(values, "float4_e2m1fn")
+        return "float4_e2m1fn", unpacked, float4_values(values)
     return name, shape, values
 
 

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.sources.entries import Refusal, damaged
 from twinrun.sources.storage.records import Record
@@ -13,8 +13,7 @@ from twinrun.tensors.slabs import reblock
 from twinrun.tensors.tensor import Tensor, Values
 
 
-@dataclass(slots=True)
-class _Derived:
+class _Derived(Struct):
     stored: Values
 
     @property
@@ -25,10 +24,9 @@ class _Derived:
         self.stored.verify()
 
 
-@dataclass(slots=True)
 class MappedValues(_Derived):
     convert: Callable[[Array], Array]
-    """Element by element. A module-level function, so that it can be pickled."""
+    """Element by element."""
 
     def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
         return map(self.convert, self.stored.blocks(start, stop, size))
@@ -38,24 +36,34 @@ def widen_complex32(block: Array) -> Array:
     return block.view(np.float16).astype(np.float32).view(np.complex64)
 
 
-@dataclass(slots=True)
-class NibbleValues(_Derived):
-    """Two 4-bit values in each stored byte, the first in the low bits."""
+class PackedValues(_Derived):
+    """Every `width` stored bytes hold `count` values."""
 
-    dtype: str
+    unpack: Callable[[Array], Array]
+    count: int
+    width: int
 
     def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
-        return reblock(self._pieces(start, stop, size), size)
+        return reblock(self._pieces(start, stop, -(-size // self.count)), size)
 
-    def _pieces(self, start: int, stop: int, size: int) -> Iterator[Array]:
-        position = start - start % 2
-        for packed in self.stored.blocks(start // 2, (stop + 1) // 2, size):
-            codes = np.stack([packed & 0xF, packed >> 4], axis=1).reshape(-1)
-            yield codes[max(0, start - position) : stop - position].view(numpy_dtype(self.dtype))
-            position += codes.size
+    def _pieces(self, start: int, stop: int, at_once: int) -> Iterator[Array]:
+        first, last = start // self.count, -(-stop // self.count)
+        position = first * self.count
+        for data in self.stored.blocks(first * self.width, last * self.width, at_once * self.width):
+            values = self.unpack(data)
+            yield values[max(0, start - position) : stop - position]
+            position += values.size
 
 
-@dataclass(slots=True)
+def float4_values(stored: Values) -> Values:
+    """Two in each stored byte, the first in the low bits."""
+
+    def unpack(data: Array) -> Array:
+        return np.stack([data & 0xF, data >> 4], axis=1).ravel().view(numpy_dtype("float4_e2m1fn"))
+
+    return PackedValues(stored, unpack, 2, 1)
+
+
 class DequantisedValues(_Derived):
     """(stored - zero point) * scale, with one of each for the tensor or for each channel."""
 
@@ -76,8 +84,7 @@ class DequantisedValues(_Derived):
             start += block.size
 
 
-@dataclass(slots=True)
-class LoadedValues:
+class LoadedValues(Struct):
     """Values that a library decodes whole, or frame by frame, each time they are wanted."""
 
     load: Callable[[], Iterable[Array]]

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.sources import limits
 from twinrun.sources.entries import Refusal, damaged
@@ -26,8 +26,7 @@ def sparse_tensor(
     return Tensor(stored.dtype, shape, values, label=f"stored as {layout}")
 
 
-@dataclass(slots=True)
-class SparseValues:
+class SparseValues(Struct):
     file: str
     layout: str
     shape: tuple[int, ...]

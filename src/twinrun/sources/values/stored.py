@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.sources.entries import cut_short
 from twinrun.sources.storage.records import Record
@@ -13,8 +13,7 @@ from twinrun.tensors.dtypes import Array, canonical
 from twinrun.tensors.tensor import Tensor, Values
 
 
-@dataclass(slots=True)
-class ContiguousValues:
+class ContiguousValues(Struct):
     record: Record
     offset: int
     dtype: np.dtype[Any]

@@ -8,10 +8,10 @@ file in C order, by tiles that make long runs on both sides.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.sources.storage.records import Reader, Record
 from twinrun.sources.storage.scratch import Scratch, seekable
@@ -26,8 +26,7 @@ _STAGING_COST = 8
 """Of writing a byte to the scratch file and reading it back, in bytes read."""
 
 
-@dataclass(slots=True)
-class StridedValues:
+class StridedValues(Struct):
     record: Record
     offset: int
     dtype: np.dtype[Any]

@@ -1,9 +1,9 @@
 """Arrays of strings, whose blocks are arrays of Python strings whatever was stored."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.sources.entries import Entry, Text, damaged
 from twinrun.tensors.dtypes import STRING, Array, as_strings
@@ -14,8 +14,7 @@ _PIECE_BYTES = 1 << 20
 _LAST_CHARACTER = 0x10FFFF
 
 
-@dataclass(slots=True)
-class FixedWidthStrings:
+class FixedWidthStrings(Struct):
     stored: Values
     width: int
     file: str

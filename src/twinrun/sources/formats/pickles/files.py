@@ -2,9 +2,10 @@
 
 import io
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
+
+from msgspec.structs import replace
 
 from twinrun.sources import limits, nests
 from twinrun.sources.entries import (

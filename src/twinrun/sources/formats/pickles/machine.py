@@ -8,8 +8,9 @@ import codecs
 import gc
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, BinaryIO
+
+from msgspec import Struct
 
 from twinrun.sources import limits
 from twinrun.sources.entries import Refusal, damaged
@@ -19,14 +20,12 @@ _LONGEST_HELD_TEXT = 4096
 _LONGEST_LINE = 16 << 20
 
 
-@dataclass(frozen=True, slots=True)
-class Global:
+class Global(Struct, frozen=True):
     module: str
     name: str
 
 
-@dataclass(slots=True, eq=False)
-class PickledDict:
+class PickledDict(Struct, eq=False):
     """A dict, as keys and values in turn, so that no key is ever hashed."""
 
     flat: list[Any]
@@ -38,25 +37,22 @@ class PickledDict:
         return next((value for key, value in self.pairs() if key == name), None)
 
 
-@dataclass(slots=True, eq=False)
-class Reduce:
+class Reduce(Struct, eq=False):
     """An object that the pickle would have built, with all that it would have been given."""
 
     callee: Any
     args: tuple[Any, ...]
     state: Any = None
     keywords: PickledDict | None = None
-    items: list[Any] = field(default_factory=list)
-    flat: list[Any] = field(default_factory=list)
+    items: list[Any] = []
+    flat: list[Any] = []
 
 
-@dataclass(slots=True, eq=False)
-class Persistent:
+class Persistent(Struct, eq=False):
     id: Any
 
 
-@dataclass(frozen=True, slots=True)
-class Blob:
+class Blob(Struct, frozen=True):
     """Long bytes or text, left where they lie."""
 
     offset: int

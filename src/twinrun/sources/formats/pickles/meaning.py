@@ -1,7 +1,9 @@
 """What each node of a pickle is: a container, a number, a tensor, or of no interest."""
 
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from twinrun.sources import nests
 from twinrun.sources.formats.pickles.dtensors import shard_place
@@ -33,15 +35,13 @@ _TORCH_WRAPPERS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class TorchLeaf:
+class TorchLeaf(Struct, frozen=True):
     node: Reduce | Persistent
     is_shard: bool = False
     place: ShardPlace | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class NumpyLeaf:
+class NumpyLeaf(Struct, frozen=True):
     node: Reduce
 
 

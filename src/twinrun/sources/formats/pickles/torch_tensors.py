@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from twinrun.sources import limits
 from twinrun.sources.entries import UNORDERED, Refusal, damaged, no_values
@@ -37,8 +38,7 @@ _DENSE = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3")
 _KNOWN_TYPES = frozenset((*NUMPY_TYPES, *ML_TYPES, *TORCH_STAND_INS))
 
 
-@dataclass(frozen=True, slots=True)
-class StorageId:
+class StorageId(Struct, frozen=True):
     key: str
     dtype: str
     count: int
@@ -64,8 +64,7 @@ def element_type(name: str) -> np.dtype[Any]:
     return numpy_dtype(TORCH_STAND_INS.get(name, name))
 
 
-@dataclass(frozen=True, slots=True)
-class _View:
+class _View(Struct, frozen=True):
     """A dense tensor, as far as the pickle alone describes it."""
 
     dtype: str

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from twinrun.sources.limits import MIB, FileLimit
 from twinrun.tensors.dtypes import STRING, Array, as_strings
@@ -16,8 +17,7 @@ _ANY_NUMBER = re.compile(rf"{NUMBER}|[-+]?(?i:nan|inf|infinity)").fullmatch
 _WHOLE = re.compile(r"[-+]?[0-9]{1,4000}\.?").fullmatch
 
 
-@dataclass(frozen=True)
-class Cells:
+class Cells(Struct, frozen=True):
     """As `Values`, they are strings: each number in one spelling, after its slot."""
 
     items: list[Cell]

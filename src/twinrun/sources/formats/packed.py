@@ -1,17 +1,22 @@
-"""Zip files, which torch.save and numpy.savez both write. Any other may be a packed run."""
+"""Zip and tar files. torch.save and numpy.savez write zip files; any other may be a packed run."""
 
 from twinrun.sources.entries import Entry, Refusal
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.npy import read_npz
 from twinrun.sources.formats.pickles.files import read_torch_zip, torch_prefixes
 from twinrun.sources.formats.table import RAW, TENSOR_SUFFIXES
-from twinrun.sources.storage.archives import open_zip
+from twinrun.sources.storage.archives import open_tar, open_zip
 from twinrun.sources.storage.zips import ZipDirectory
 
 _VERSIONS = ("version", ".data/version")
 
 
-def read(file: InputFile) -> list[Entry]:
+def read_tar(file: InputFile) -> list[Entry]:
+    file.members = open_tar(file.source, file.spool)
+    return []
+
+
+def read_zip(file: InputFile) -> list[Entry]:
     archive = ZipDirectory(file.source)
     pickles, names = torch_prefixes(archive), archive.members
     is_run = file.suffix == ".zip"  # Its folder may hold a data.pkl too.
