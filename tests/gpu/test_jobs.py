@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 import twinrun
-from twinrun.launching.controls import find_controls
+from twinrun.launching.controls import catalogue
 from twinrun.render.text import render_text
 
 JOBS = Path(__file__).with_name("jobs")
@@ -71,4 +71,4 @@ def repeats_in_this_process(job, folder, monkeypatch):
         monkeypatch.setattr(sys, "argv", job.command(folder / side, "cpu"))
         runpy.run_path(sys.argv[0])
     assert twinrun.compare(folder / "first", folder / "second").passed
-    assert len(find_controls(job.cure)) >= len(job.cure)
+    assert set(job.cure) <= catalogue().keys()

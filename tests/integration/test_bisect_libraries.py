@@ -42,3 +42,9 @@ def test_the_seed_reaches_onnx_runtime(tmp_path):
 def test_shuffled_listings_name_the_line_that_lists(tmp_path):
     sites = cured("split_shards", tmp_path).bisect.cure.sites
     assert sites == {"listing-order": [faulty_line("split_shards")]}
+
+
+def test_a_loader_that_is_out_of_order_is_named(tmp_path):
+    (lead,) = cured("train_with_workers", tmp_path).bisect.leads
+    assert lead.startswith(faulty_line("train_with_workers"))
+    assert lead.endswith("Pass in_order=True")

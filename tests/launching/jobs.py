@@ -1,10 +1,14 @@
 """Small jobs to launch, and ways to watch them."""
 
 import json
+import shlex
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+from twinrun.render.text import render_text
+from twinrun.report.document import read_report
 
 # Without NumPy, a launch starts in a few milliseconds.
 _PRELUDE = """
@@ -42,6 +46,15 @@ def launched():
     """The names of the launches that have really started, in order."""
     path = Path("launched.txt")
     return path.read_text().split() if path.exists() else []
+
+
+def paste(report):
+    """Give the last line of the report to a shell, and return the report of that command."""
+    program, command, rest = render_text(report).splitlines()[-1].split(maxsplit=2)
+    assert program == "twinrun"
+    start = shlex.join([sys.executable, "-m", program, command, "--json", "pasted.json"])
+    subprocess.run(["bash", "-c", f"{start} {rest}"], capture_output=True)
+    return read_report(Path("pasted.json"))
 
 
 def held(name):

@@ -9,8 +9,8 @@ from twinrun.cli.destinations import check_destination
 from twinrun.cli.launch_options import LAUNCH_SETTINGS, launch_options
 from twinrun.cli.options import PATH, Judging, judging_options
 from twinrun.launching.options import LaunchOptions
-from twinrun.render.wording.bisect import shell_line
 from twinrun.render.wording.phrases import printable
+from twinrun.render.wording.stages import shell_line
 
 
 @click.command(context_settings=LAUNCH_SETTINGS)

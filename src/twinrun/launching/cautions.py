@@ -14,8 +14,6 @@ from twinrun.launching.outputs import OutputCheck
 from twinrun.report.document import Report
 from twinrun.report.evidence import SkippedItem
 
-_MOST_NAMES = 3
-
 
 def about_controls(statuses: Sequence[ControlStatus]) -> Iterator[Caution]:
     states = {"unconfirmed": "is unconfirmed", "idle": "had nothing to act on"}
@@ -86,12 +84,3 @@ def differing_elsewhere(outputs: Sequence[OutputCheck], comparison: Report) -> l
         for name in sorted({name for side in sides for name in side} - known)
         if len({side.get(name, "") for side in sides} - {None}) > 1
     ]
-
-
-def about_unjudged(items: Sequence[SkippedItem]) -> Iterator[Caution]:
-    if items:
-        names = ", ".join(item.name for item in items[:_MOST_NAMES])
-        if len(items) > _MOST_NAMES:
-            names += f" and {len(items) - _MOST_NAMES} more"
-        caveat = f"not judged, and different in another launch: {names}"
-        yield Caution(caveat, f"{caveat}. To judge every file, add --all-files")

@@ -12,6 +12,7 @@ from typing import Any, TypedDict, Unpack
 from twinrun.base.errors import TwinrunError, suggestion
 
 LAUNCHERS = ("local", "ray", "slurm")
+DEFAULT_LAUNCHES = 3
 PathLike = str | os.PathLike[str]
 CommandLike = Sequence[PathLike]
 
@@ -84,9 +85,9 @@ class LaunchOptions:
             words += ["--launcher", self.launcher]
         for key in ("outputs", "timeout", *_NEEDS_LAUNCHER):
             if (value := getattr(self, key)) is not None:
-                words += [_flag(key), str(value)]
+                words += [flag_of(key), str(value)]
         switches = ("warm_caches", "stdout", "shuffle_listings")
-        return words + [_flag(key) for key in switches if getattr(self, key)]
+        return words + [flag_of(key) for key in switches if getattr(self, key)]
 
     def _check_cluster(self) -> None:
         if self.launcher not in LAUNCHERS:
@@ -96,7 +97,7 @@ class LaunchOptions:
         for key, launchers in _NEEDS_LAUNCHER.items():
             if getattr(self, key) is not None and self.launcher not in launchers:
                 raise TwinrunError(
-                    f"{_flag(key)} means nothing to the {self.launcher} launcher. "
+                    f"{flag_of(key)} means nothing to the {self.launcher} launcher. "
                     f"Drop it, or add --launcher {' or '.join(launchers)}."
                 )
         for key, least in (("parallel", 1), ("cpus", 1), ("gpus", 0)):
@@ -117,7 +118,7 @@ class LaunchOptions:
                 raise TwinrunError(f"{what} is {part!r}. Give a relative path inside {{out}}.")
 
 
-def _flag(key: str) -> str:
+def flag_of(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 

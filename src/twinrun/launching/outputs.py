@@ -18,13 +18,21 @@ from twinrun.comparison.pairing import Pair
 from twinrun.comparison.selection import is_selected
 from twinrun.contract import Criteria, make_criteria
 from twinrun.launching.backends.supervisor import REQUEST
-from twinrun.launching.launch import Launch
+from twinrun.launching.launch import Launch, log_tail
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.seal import require_unchanged
 from twinrun.sources import collect
 from twinrun.tensors.tensor import Collection, Tensor, row_name
 
 _BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """Options under which a launch could be judged, and when they are the right ones."""
+
+    condition: str = "once that is fixed"
+    flags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class OutputCheck:
     """A digest of each file, stream or string that gave no row."""
     only_numbers: bool = False
     """Whether every tensor is empty, and what is left are Python numbers such as a step."""
+    remedy: Remedy = Remedy()
 
 
 def collect_outputs(launch: Launch, options: LaunchOptions) -> Collection:
@@ -89,7 +98,7 @@ def check_outputs(
     files.pop(launch.place.stdout, None)  # twinrun's own, so neither stale nor shared.
     problem = _unreadable(found, criteria) or _absent(found, tensors, options)
     if problem := problem or _stale(launch, files) or _shared(launch, earlier, files):
-        return OutputCheck(problem, manifest_status=status)
+        return OutputCheck(problem, manifest_status=status, remedy=_remedy(launch, found, options))
     digest = xxhash.xxh3_128()
     try:
         nans = {t.name: _scan(t, digest) for t in sorted(tensors, key=lambda t: t.name)}
@@ -170,6 +179,16 @@ def _absent(found: Collection, selected: list[Tensor], options: LaunchOptions) -
         f"wrote nothing to {found.origin}. Have it write to {{out}} or $TWINRUN_OUT, name its "
         "fixed output with --collect, or add --stdout if it prints its results"
     )
+
+
+def _remedy(launch: Launch, found: Collection, options: LaunchOptions) -> Remedy:
+    if found.tensors or found.unreadable:
+        return Remedy()
+    if found.not_compared:
+        return Remedy("if those files hold its results", ("--all-files",))
+    if not options.stdout and log_tail(launch.place.log):
+        return Remedy("if it prints its results", ("--stdout",))
+    return Remedy()
 
 
 def _stale(launch: Launch, paths: dict[Path, Tensor]) -> str | None:

@@ -7,14 +7,10 @@ from pathlib import Path
 from twinrun.base.atomic import write_atomically
 from twinrun.base.errors import TwinrunError
 from twinrun.comparison.compare import compare_collections
+from twinrun.comparison.evidence import unjudged_caveats
 from twinrun.contract import Criteria
 from twinrun.launching import cautions
-from twinrun.launching.controls.receipts import (
-    ControlStatus,
-    check_controls,
-    may_use_torch,
-    sites_of,
-)
+from twinrun.launching.controls.receipts import ControlStatus, Receipt, check_controls, sites_of
 from twinrun.launching.grouping import ResultGroups
 from twinrun.launching.launch import Launch, log_tail
 from twinrun.launching.options import LaunchOptions
@@ -38,8 +34,12 @@ class StageResult:
     """What became of the controls, launch after launch."""
     digests: frozenset[str]
     """Of the launches' outputs."""
-    has_nans: bool
-    """Whether NaNs are the stage's problem."""
+    last_outputs: OutputCheck
+    """Of its last launch, which is the one with the problem if there is one."""
+
+    @property
+    def receipts(self) -> list[Receipt]:
+        return [receipt for launch in self.launches for receipt in launch.receipts]
 
     @property
     def warnings(self) -> list[str]:
@@ -62,7 +62,7 @@ class StageBuilder:
         self._statuses: list[ControlStatus] = []
         self._groups = ResultGroups(self._compare, _is_exact(criteria))
         self._problem: str | None = None
-        self._inconclusive = self._has_nans = False
+        self._inconclusive = False
         self._log_tail: list[str] = []
         self._full: tuple[tuple[Launch, ...], Report] | None = None
 
@@ -77,7 +77,6 @@ class StageBuilder:
         if problem:
             self._problem = f"{launch.place.name} {problem}"
             self._log_tail = log_tail(launch.place.log)
-            self._has_nans = outputs.has_nans
         elif (obstacle := self._groups.add(launch, outputs.digest)) is not None:
             messages = (row.message for row in obstacle.rows if row.verdict == "error")
             reason = next(filter(None, (*obstacle.errors, *messages)), "nothing was judged")
@@ -106,7 +105,6 @@ class StageBuilder:
             problem=self._problem,
             inconclusive=self._inconclusive,
             log_tail=self._log_tail,
-            traceable=may_use_torch(receipts),
             listings=sites_of(receipts).get(SHUFFLE, []) if shuffled else None,
         )
         return StageResult(
@@ -116,7 +114,7 @@ class StageBuilder:
             comparison,
             list(self._statuses),
             frozenset(digest for group in groups.members for digest in group),
-            self._has_nans,
+            self._outputs[-1],
         )
 
     def _check_controls(self, launch: Launch) -> str | None:
@@ -168,13 +166,13 @@ class StageBuilder:
         found = [
             *cautions.about_controls(self._statuses),
             *cautions.about_launches(self.launches, self._outputs, self._options),
-            *cautions.about_unjudged(elsewhere),
         ]
         if self._groups.deciding and report.verdict == "fail":
             found += cautions.about_hardware(self._groups.deciding)
+        caveats = [*unjudged_caveats(elsewhere, self._criteria), *(each.caveat for each in found)]
         return amend(
             report,
-            caveats=[*report.caveats, *(each.caveat for each in found if each.caveat)],
+            caveats=[*report.caveats, *filter(None, caveats)],
             warnings=list(dict.fromkeys([*(each.warning for each in found), *report.warnings])),
             skipped=list({item.name: item for item in (*report.skipped, *elsewhere)}.values()),
         )

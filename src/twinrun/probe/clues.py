@@ -11,9 +11,16 @@ from functools import partial, wraps
 from os import listdir  # Bound before listings are reordered, which would note this line.
 from typing import Any
 
-from .callers import find_caller
+from .callers import Caller, find_caller
 from .imports import when_imported
 from .survey import attempt
+
+UNORDERED = {
+    "DataLoader": "batches come in the order in which workers finish them. Pass in_order=True",
+    "as_completed": "results come in the order in which they finish. Loop over the futures instead",
+    "imap_unordered": "results come in the order in which they finish. Use imap",
+}
+"""Calls that no control can put in order, and what to say of a line that makes one."""
 
 
 def _torch_state(torch: Any) -> bytes:
@@ -32,7 +39,8 @@ _STATES: dict[str, Callable[[Any], bytes]] = {
 
 class Clues:
     def __init__(self) -> None:
-        self._seen: set[str] = set()
+        self.callers: dict[str, Caller] = {}
+        """For each clue that was seen, the first line to give it."""
         self._first_states: dict[str, bytes | None] = {}
         self._threads_before = sys.maxsize
         for module in _STATES:
@@ -42,6 +50,11 @@ class Clues:
         self._watch("random", "Random.seed", "entropy", _seeds_itself)
         self._watch("triton.runtime.autotuner", "Autotuner._bench", "triton-tuning")
         self._watch("joblib._parallel_backends", "ThreadingBackend._get_pool", "joblib-threads")
+        self._watch("torch.utils.data", "DataLoader.__init__", "DataLoader", _is_out_of_order)
+        self._watch("concurrent.futures", "as_completed", "as_completed", _is_called_directly)
+        self._watch(
+            "multiprocessing.pool", "Pool.imap_unordered", "imap_unordered", _is_called_directly
+        )
 
     def generators(self) -> dict[str, str]:
         """A digest of each global generator that was drawn from or seeded.
@@ -56,7 +69,7 @@ class Clues:
     def seen(self) -> list[str]:
         # torch starts its pool at the first op that is large enough to share out.
         grew = _native_threads() > self._threads_before
-        return sorted({*self._seen, "torch-threads"} if grew else self._seen)
+        return sorted([*self.callers, "torch-threads"] if grew else self.callers)
 
     def _note_state(self, name: str, _: Any) -> None:
         self._first_states[name] = _state(name)
@@ -74,8 +87,8 @@ class Clues:
 
             @wraps(original)
             def watched(*args: Any, **options: Any) -> Any:
-                if clue not in self._seen and (counts is None or counts(*args, **options)):
-                    self._seen.add(clue)
+                if clue not in self.callers and (counts is None or counts(*args, **options)):
+                    self.callers[clue] = find_caller()
                 return original(*args, **options)
 
             setattr(owner, name, watched)
@@ -94,6 +107,15 @@ def _is_the_jobs_own(*_: Any, **__: Any) -> bool:
 
 def _seeds_itself(generator: Any, a: Any = None, *_: Any, **__: Any) -> bool:
     return a is None and _is_the_jobs_own()
+
+
+def _is_out_of_order(*_: Any, in_order: bool = True, **__: Any) -> bool:
+    return not in_order
+
+
+def _is_called_directly(*_: Any, **__: Any) -> bool:
+    """Libraries that wait in this way, as for downloads, put the results back in order."""
+    return not find_caller().modules
 
 
 def _native_threads() -> int:

@@ -9,6 +9,7 @@ from functools import partial, wraps
 from importlib import import_module
 from typing import Any
 
+from .callers import find_caller
 from .listings import sort_listings
 from .switches import Switch
 
@@ -48,7 +49,7 @@ def _entropy(switch: Switch) -> None:
 
         def seed(self: Any, a: Any = None, version: int = 2) -> None:
             # Names of temporary files must stay unpredictable.
-            if a is None and not _called_from("tempfile"):
+            if a is None and "tempfile" not in find_caller().modules:
                 a = draw("random", 128)
             original(self, a, version)
 
@@ -64,13 +65,6 @@ def _entropy(switch: Switch) -> None:
     switch.on_import("numpy.random", cover_numpy)
     switch.on_import("random", cover_python)
     switch.on_import("torch", cover_torch)
-
-
-def _called_from(module: str) -> bool:
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") == "random":
-        frame = frame.f_back
-    return frame.f_globals.get("__name__") == module
 
 
 def _urandom(switch: Switch) -> None:

@@ -108,6 +108,8 @@ class _Receipt:
 
     def _readings(self) -> dict[str, Any]:
         callers = {switch.name: switch.callers for switch in self._switches if switch.callers}
+        if self._clues:
+            callers.update({clue: [caller] for clue, caller in self._clues.callers.items()})
         every = [caller for each in callers.values() for caller in each]
         return {
             "uses": survey.uses(),

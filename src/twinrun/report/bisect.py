@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from twinrun.report.stages import NextCommand
 from twinrun.report.verdict import Verdict
 
 BisectStatus = Literal[
@@ -58,6 +59,8 @@ class Cure(Struct, kw_only=True):
     """The median time of a whole launch."""
     uncured_seconds: float | None = None
     slowdown: float | None = None
+    times_overlap: bool = False
+    """Whether some launch without the cure took as long as one with it."""
     movement: Movement | None = None
 
 
@@ -82,3 +85,4 @@ class BisectFindings(Struct, kw_only=True):
     leads: list[str] = field(default_factory=list)
     """Without a cure: where else to look."""
     trace_command: list[str] | None = None
+    next_command: NextCommand | None = None

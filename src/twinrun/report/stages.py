@@ -30,6 +30,13 @@ class Run(Struct, kw_only=True):
     """Why it gave nothing to judge."""
 
 
+class NextCommand(Struct, frozen=True):
+    """What to run after a result that is not a pass."""
+
+    purpose: str
+    words: list[str]
+
+
 class Stage(Struct, kw_only=True):
     name: str
     controls: list[str]
@@ -54,10 +61,10 @@ class Stage(Struct, kw_only=True):
     """The end of the log of the launch with the problem."""
     same_as: str | None = None
     """For a search's stage of one launch, an earlier stage that gave the same result."""
-    traceable: bool = True
-    """False for a job that is known not to use torch."""
     listings: list[str] | None = None
     """With `--shuffle-listings`, the `file:line` of each listing that was shuffled."""
+    next_command: NextCommand | None = None
+    """For the stage of `repeat`."""
 
     @property
     def verdict(self) -> Verdict:

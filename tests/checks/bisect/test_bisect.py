@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import twinrun
-from tests.launching.jobs import job, launched
+from tests.launching.jobs import job, launched, paste
 from tests.workloads.answers import bisect_workload, is_right, launch_count
 from twinrun.render.text import render_text
-from twinrun.render.wording.bisect import shell_line
+from twinrun.render.wording.stages import shell_line
 
 CLOCK = "save(time.time())"
 
@@ -62,6 +62,9 @@ save(1.0 if "--sync" in sys.argv or name == "no_controls_r0" else time.time())
     assert cure.command[-2:] == ["--sync", "always"]
     assert cure.seconds >= 0.1
     assert cure.slowdown == cure.seconds / cure.uncured_seconds
+    for overlap, words in [(False, "4.00x"), (True, "none beyond the noise")]:
+        cure.slowdown, cure.times_overlap = 4, overlap
+        assert words in render_text(report)
     assert cure.movement.matches_uncured
     assert aside.reason == "a launch with it exited with code 1"
     assert "no such kernel" in render_text(report)
@@ -116,7 +119,7 @@ def test_a_search_goes_on_after_an_outage(after, parallel):
     stopped = twinrun.bisect(command, dir="runs", parallel=parallel)
     assert (stopped.status, stopped.bisect.set_aside) == ("launch_failed", [])
     Path("down").unlink()
-    report = twinrun.bisect(command, dir="runs")
+    report = paste(stopped) if after == 5 else twinrun.bisect(command, dir="runs")
     assert (report.minimal_controls, report.bisect.set_aside) == (["hash-seed"], [])
     results = [run.name for s in stopped.stages for run in s.runs if run.result is not None]
     assert not {f"{name}_try2" for name in results}.intersection(launched())
@@ -155,7 +158,7 @@ def test_a_spent_budget_resumes_and_repeats_no_launch():
     assert (stopped.status, stopped.verdict) == ("budget_exhausted", "inconclusive")
     assert (len(launched()), stopped.minimal_controls) == (8, None)
     assert "the best so far, not confirmed: hash-seed" in render_text(stopped)
-    report = twinrun.bisect(command, dir="runs")
+    report = paste(stopped)
     assert report.minimal_controls == ["hash-seed"]
     assert len(set(launched())) == len(launched()) == launch_count(report)
 
@@ -173,7 +176,7 @@ def test_a_plan_without_stages_searches_the_catalogue_and_keeps_its_settings_for
     Path("plan.json").write_text(json.dumps(plan))
     report = twinrun.bisect(plan="plan.json")
     assert report.status == "no_repeatable_stage"
-    assert "--env 'A=b c' --timeout 60.0 -- " in render_text(report)
+    assert "--env 'A=b c' --timeout 60 -- " in render_text(report)
 
 
 @pytest.mark.parametrize("stages", [[], [{"name": "B", "controls": ["skip"]}]])
@@ -198,6 +201,50 @@ def test_a_plan_may_give_its_stage_a_name_that_twinrun_would_use():
     report = twinrun.bisect(plan="plan.json")
     assert [stage.name for stage in report.stages] == ["no_controls", "no_controls_"]
     assert report.minimal_controls == ["fix"]
+
+
+def test_without_torch_the_next_command_tries_the_last_controls_and_is_the_last():
+    first = twinrun.bisect(job("save(*os.urandom(8))"))
+    before = launched()
+    assert paste(first).minimal_controls == ["urandom"]
+    assert len(set(launched())) == len(launched()) > len(before)
+    assert paste(twinrun.bisect(job(CLOCK))).bisect.next_command is None
+
+
+def test_after_a_plans_stages_the_next_command_searches_the_catalogue():
+    plan = {
+        "command": job("save(hash(sys.argv[2]) if os.environ['A'] else 0)", "{word}"),
+        "vars": {"word": ""},
+        "controls": {"mine": {"env": {"A": "b c"}, "vars": {"word": "x"}}},
+        "stage": [{"name": "B", "controls": ["mine"]}],
+    }
+    Path("plan.json").write_text(json.dumps(plan))
+    assert paste(twinrun.bisect(plan="plan.json")).minimal_controls == ["hash-seed"]
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        ("list(futures.as_completed([]))", "Loop over the futures"),
+        ("list(pool.ThreadPool(1).imap_unordered(abs, []))", "Use imap"),
+    ],
+)
+def test_a_line_that_takes_results_as_they_finish_is_named(call, advice):
+    command = job(
+        f"from concurrent import futures\nfrom multiprocessing import pool\n{CLOCK}\n{call}"
+    )
+    report = twinrun.bisect(command)
+    (lead,) = report.bisect.leads
+    assert f"job.py:{len(Path('job.py').read_text().splitlines())}: " in lead
+    assert (advice in lead, launch_count(report)) == (True, 4)
+
+
+def test_a_judge_decides_which_launches_agree():
+    code = """
+shift = time.time() % 1 * 1e-6  # No change to a judge of logits.
+save(*(value + shift for value in (hash(letter) % 20 for letter in "abcdefgh")))
+"""
+    assert twinrun.bisect(job(code), judge="logits").minimal_controls == ["hash-seed"]
 
 
 def test_a_printed_command_survives_the_shell():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import twinrun
-from tests.launching.jobs import job, launched
+from tests.launching.jobs import job, launched, paste
 from twinrun.render.text import render_text
 
 
@@ -97,7 +97,26 @@ def test_an_unjudged_file_that_differs_only_in_a_late_launch_is_named():
     assert [(item.name, item.differs) for item in report.skipped] == [("answers.jsonl", True)]
 
 
-def test_a_map_is_refused():
+@pytest.mark.parametrize("check", [twinrun.repeat, twinrun.bisect, twinrun.trace])
+def test_a_map_is_refused(check):
     contract = {"map": [{"from": "x", "to": "y"}]}
     with pytest.raises(twinrun.TwinrunError, match="compares a job with itself"):
-        twinrun.repeat([sys.executable], contract=contract)
+        check([sys.executable], contract=contract)
+
+
+def test_the_next_command_keeps_the_limits_and_the_options():
+    code = "save(time.time() % 1 * 1e-6, hash(os.environ['WORD']), path='fixed [1].npy')"
+    options = {"env": {"WORD": "it's"}, "collect": "fixed [1].npy", "wrapper": "nice -n 1"}
+    report = paste(twinrun.repeat(job(code), launches=4, atol=1e-3, **options))
+    assert (report.command, report.minimal_controls) == ("bisect", ["hash-seed"])
+
+
+@pytest.mark.parametrize("code", ["print(1)", "(out / 'loss.json').write_text('1')"])
+def test_the_next_command_judges_what_a_job_without_tensors_gave(code):
+    assert paste(twinrun.repeat(job(code), launches=2)).passed
+
+
+def test_the_next_command_after_a_timeout_keeps_the_finished_launches():
+    command = job("save(1); name == 'repeat_r1' and hold()")
+    assert paste(twinrun.repeat(command, launches=2, timeout=2)).passed
+    assert launched()[:3] == ["repeat_r0", "repeat_r1", "repeat_r1_try2"]

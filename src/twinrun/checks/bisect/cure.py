@@ -18,7 +18,7 @@ _MOST_RESULTS_COMPARED = 4
 def describe_cure(trials: Trials, winner: SearchTrial) -> Cure:
     result = trials.results[winner]
     spec = result.spec
-    receipts = trials.receipts(winner)
+    receipts = result.receipts
     flakiness = Flakiness.of(trials.history, tuple(control.name for control in trials.plan.own))
     luck = flakiness.luck(len(result.launches))
     changes_command = any(control.args or control.vars for control in spec.controls)
@@ -41,6 +41,8 @@ def describe_cure(trials: Trials, winner: SearchTrial) -> Cure:
         uncured = _launches_like(trials, reference)
         cure.uncured_seconds = median(launch.seconds for launch in uncured)
         cure.slowdown = cure.seconds / cure.uncured_seconds if cure.uncured_seconds else None
+        quickest = min(launch.seconds for launch in result.launches)
+        cure.times_overlap = quickest <= max(launch.seconds for launch in uncured)
         cure.movement = _movement(trials, reference, result.launches[0])
     return cure
 

@@ -72,6 +72,8 @@ class Plan:
     vars: dict[str, str] = dataclasses.field(default_factory=dict)
     own: tuple[Control, ...] = ()
     """Controls that the user defined or asked for."""
+    added: tuple[str, ...] = ()
+    """Those of them that were given as `--control`."""
     stages: tuple[SearchTrial, ...] = ()
     """With none, the catalogue is searched."""
     scope: str | None = None

@@ -13,6 +13,7 @@ from twinrun.contract import Criteria
 from twinrun.launching.controls import Control, find_controls
 from twinrun.launching.controls.injection import control_variables
 from twinrun.launching.options import (
+    DEFAULT_LAUNCHES,
     CommandLike,
     LaunchOptions,
     as_command,
@@ -20,8 +21,6 @@ from twinrun.launching.options import (
     split_words,
 )
 from twinrun.launching.spec import planned_commands
-
-DEFAULT_LAUNCHES = 3
 
 
 def make_plan(
@@ -47,7 +46,12 @@ def make_plan(
     if added and plan.stages:
         raise TwinrunError(f"{path} lists its stages, so --control has no search to join. Drop it.")
     own = {control.name: control for control in (*plan.own, *added)}
-    return dataclasses.replace(plan, launches=launches or plan.launches, own=tuple(own.values()))
+    return dataclasses.replace(
+        plan,
+        launches=launches or plan.launches,
+        own=tuple(own.values()),
+        added=tuple(control.name for control in added),
+    )
 
 
 def _control_from(text: str, own: Iterable[Control]) -> Control:

@@ -8,13 +8,14 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.bisect.candidates import choose_candidates, with_candidates
 from twinrun.checks.bisect.cure import describe_cure
 from twinrun.checks.bisect.history import BARE
-from twinrun.checks.bisect.leads import leads, set_aside, trace_command
+from twinrun.checks.bisect.leads import leads, set_aside
+from twinrun.checks.bisect.next_command import next_command, trace_command
 from twinrun.checks.bisect.plans import Plan
 from twinrun.checks.bisect.question import Answer, Question
-from twinrun.checks.bisect.request import DEFAULT_LAUNCHES
 from twinrun.checks.bisect.search import next_step
 from twinrun.checks.bisect.suspects import choose_suspects
 from twinrun.checks.bisect.trials import Trials
+from twinrun.launching.options import DEFAULT_LAUNCHES
 from twinrun.launching.session import open_session
 from twinrun.report.bisect import BisectFindings, BisectStatus
 from twinrun.report.document import Report, amend
@@ -51,6 +52,7 @@ def bisect_plan(plan: Plan, max_launches: int | None = None) -> Report:
         set_aside=set_aside(trials, step),
         leads=leads(trials) if step.reason == "no_cure" else [],
         trace_command=trace_command(trials) if step.reason == "no_cure" else None,
+        next_command=next_command(trials, step, budget),
     )
     return _report(trials, step, findings, session.warnings)
 
@@ -59,7 +61,10 @@ def _with_evidence(question: Question, trials: Trials) -> tuple[Question, dict[s
     """What the launches without controls say is worth trying, and why the rest is not."""
     plan = trials.plan
     candidates, skipped = choose_candidates(
-        plan.own, trials.receipts(BARE), question.edition, shuffled=plan.options.shuffle_listings
+        plan.own,
+        trials.results[BARE].receipts,
+        question.edition,
+        shuffled=plan.options.shuffle_listings,
     )
     question = with_candidates(question, candidates)
     if question.edition > 1:

@@ -6,6 +6,7 @@ from twinrun.checks.bisect.history import Controls
 from twinrun.launching.controls.receipts import Receipt, saw_the_job
 from twinrun.launching.launch import Launch
 from twinrun.launching.stage import StageResult
+from twinrun.probe.clues import UNORDERED
 from twinrun.probe.startup import SHUFFLE
 
 MOST_SUSPECTS = 2
@@ -16,7 +17,7 @@ _ROUNDING = 1e-4
 
 def choose_suspects(bare: StageResult, candidates: Controls, own: Controls) -> Controls:
     """`own` are the user's candidates, which are a better guess than a cause with no evidence."""
-    receipts = [receipt for launch in bare.launches for receipt in launch.receipts]
+    receipts = bare.receipts
     if not saw_the_job(receipts):
         return ()
     seen = {clue for receipt in receipts for clue in (*receipt.clues, *receipt.uses)}
@@ -35,7 +36,9 @@ def choose_suspects(bare: StageResult, candidates: Controls, own: Controls) -> C
     # Neither a set's order nor ONNX Runtime's generator leaves a sign.
     unseen = {"hash-seed": not own and not any("PYTHONHASHSEED" in r.environment for r in receipts)}
     runtime = {"seed": not own and any("onnxruntime" in (r.imported or ()) for r in receipts)}
-    if _is_rounding(bare):
+    if any(UNORDERED.keys() & receipt.sites.keys() for receipt in receipts):
+        order: tuple[dict[str, bool], ...] = samples, listings  # A guess is then hardly worth it.
+    elif _is_rounding(bare):
         order = arithmetic, listings, unseen, samples
     else:
         order = samples, listings, runtime | unseen, arithmetic

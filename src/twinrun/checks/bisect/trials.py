@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from twinrun.checks.bisect.history import BARE, BARE_AGAIN, SearchTrial, Tally
 from twinrun.checks.bisect.plans import Plan
 from twinrun.launching.controls import find_controls
-from twinrun.launching.controls.receipts import Receipt
-from twinrun.launching.outputs import judged_outputs
+from twinrun.launching.outputs import OutputCheck, judged_outputs
 from twinrun.launching.session import Session
 from twinrun.launching.spec import StageSpec, digest_of
 from twinrun.launching.stage import StageResult
@@ -43,7 +42,9 @@ def _stage_name(trial: SearchTrial) -> str:
 
 def _with_problem(result: StageResult, problem: str, has_nans: bool = False) -> StageResult:
     stage = replace(result.stage, repeatable=None, problem=problem)
-    return dataclasses.replace(result, stage=stage, has_nans=has_nans)
+    return dataclasses.replace(
+        result, stage=stage, last_outputs=OutputCheck(problem, has_nans=has_nans)
+    )
 
 
 class Trials:
@@ -90,11 +91,12 @@ class Trials:
         if self.differed() == [trial]:
             self._review_agreements()
 
-    def receipts(self, trial: SearchTrial) -> list[Receipt]:
-        return [receipt for launch in self.results[trial].launches for receipt in launch.receipts]
-
     def differed(self) -> list[SearchTrial]:
         return [trial for trial, tally in self.history.items() if tally.state == "differed"]
+
+    def widest_failure(self) -> StageResult:
+        """The stage that differed under the most controls."""
+        return self.results[max(self.differed(), key=lambda trial: len(trial.controls))]
 
     def _review_agreements(self) -> None:
         """A plan may agree before anything differs, with no outputs yet to hold its own against."""

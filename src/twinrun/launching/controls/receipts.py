@@ -47,7 +47,7 @@ class Receipt(Struct, frozen=True, kw_only=True):
     problems: dict[str, list[str]] = {}
     """For each control, the settings that read back wrong."""
     sites: dict[str, list[str]] = {}
-    """For each control, the lines of the job that it stepped in for."""
+    """For each control, the lines of the job that it stepped in for; for a clue, the first line."""
     library_sites: dict[str, str] = {}
     """For such a line, the line of the library that it called."""
     generators: dict[str, str] = {}

@@ -1,16 +1,22 @@
 """The cure and how to use it, or what is left to try."""
 
-import os
-import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from twinrun.render.blocks import Advice, Block, Fact, Facts, Paste, Section, Table, TextOnly
+from twinrun.render.blocks import Block, Fact, Facts, Paste, Section, Table, TextOnly
 from twinrun.render.wording.evidence import skipped_lines
 from twinrun.render.wording.phrases import counted, figure, listed
-from twinrun.render.wording.stages import duration, launch_count, log_lines, outcome, proof_lines
+from twinrun.render.wording.stages import (
+    duration,
+    launch_count,
+    log_lines,
+    next_lines,
+    outcome,
+    proof_lines,
+    shell_line,
+)
 from twinrun.report.bisect import BisectFindings, Cure, Movement
 from twinrun.report.document import Report, amend
-from twinrun.report.stages import Stage
+from twinrun.report.stages import NextCommand, Stage
 
 _NOISE_IN_TIMINGS = 0.1
 
@@ -42,7 +48,7 @@ def details(report: Report) -> Iterator[Block]:
     elif report.status == "already_repeatable":
         yield from proof_lines(report.stages[-1])
     elif report.status == "budget_exhausted":
-        yield from _best_so_far(report, findings)
+        yield from _best_so_far(report)
     if report.passed and any(item.differs for item in report.skipped):
         yield from skipped_lines(amend(report, not_compared=[]))
     stages = Table([(stage.name, _stage_outcome(stage)) for stage in report.stages])
@@ -51,8 +57,10 @@ def details(report: Report) -> Iterator[Block]:
     yield from _untried(report, findings)
     if findings.leads:
         yield Section("what is left", findings.leads)
-    if findings.trace_command:
-        yield Paste([shell_line(findings.trace_command)], "to find the first torch op that differs")
+    traced = findings.trace_command and NextCommand(
+        "to find the first torch op that differs", findings.trace_command
+    )
+    yield from next_lines(traced or findings.next_command)
 
 
 def _how_to_apply(cure: Cure) -> Iterator[Block]:
@@ -83,9 +91,10 @@ def _cure_facts(report: Report, cure: Cure) -> Iterator[Fact]:
     yield Fact("evidence", evidence)
     if cure.slowdown and cure.uncured_seconds:
         times = f"{duration(cure.seconds)} a launch, against {duration(cure.uncured_seconds)}"
-        slower = cure.slowdown > 1 + _NOISE_IN_TIMINGS
+        slower = cure.slowdown > 1 + _NOISE_IN_TIMINGS and not cure.times_overlap
         yield Fact(
-            "slowdown", f"{cure.slowdown:.2f}x: {times}" if slower else f"none to speak of: {times}"
+            "slowdown",
+            f"{cure.slowdown:.2f}x: {times}" if slower else f"none beyond the noise: {times}",
         )
     if cure.costs:
         yield Fact("cost", [f"{control}: {cost}" for control, cost in cure.costs.items()])
@@ -108,7 +117,7 @@ def _movement(movement: Movement) -> str:
     return f"{moved}; two launches without the cure were {figure(movement.spread)} apart"
 
 
-def _best_so_far(report: Report, findings: BisectFindings) -> Iterator[Block]:
+def _best_so_far(report: Report) -> Iterator[Block]:
     failed = [set(stage.controls) for stage in report.stages if stage.repeatable is False]
     hopeful = [
         stage.controls
@@ -117,7 +126,6 @@ def _best_so_far(report: Report, findings: BisectFindings) -> Iterator[Block]:
     ]
     if hopeful and (fewest := min(hopeful, key=len)):
         yield f"the best so far, not confirmed: {listed(fewest, 8)}"
-    yield Advice(f"to go on, raise --max-launches and add --dir {shell_line([findings.directory])}")
 
 
 def _unexplained_logs(report: Report, findings: BisectFindings) -> Iterator[Block]:
@@ -152,13 +160,3 @@ def _untried(report: Report, findings: BisectFindings) -> Iterator[Block]:
     if findings.skipped:
         reasons = ", ".join(dict.fromkeys(findings.skipped.values()))
         yield f"skipped: {counted(len(findings.skipped), 'control')} ({reasons})"
-
-
-def shell_line(words: Iterable[str]) -> str:
-    """A command on one printable line that Bash reads back, even with a newline in a word."""
-    return " ".join(shlex.quote(word) if word.isprintable() else _escaped(word) for word in words)
-
-
-def _escaped(word: str) -> str:
-    plain = os.fsencode(word).decode("latin-1").encode("unicode_escape").decode()
-    return "$'" + plain.replace("'", "\\'") + "'"

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from twinrun.render.blocks import Advice, Block, Section, Table
+from twinrun.render.blocks import Block, Section, Table
 from twinrun.render.wording import describe
 from twinrun.render.wording.phrases import counted, listed
-from twinrun.render.wording.stages import launch_count, log_lines, outcome, proof_lines
+from twinrun.render.wording.stages import launch_count, log_lines, next_lines, outcome, proof_lines
 from twinrun.report.document import Report, amend
 from twinrun.report.stages import Stage
 
@@ -37,11 +37,9 @@ def details(report: Report) -> Iterator[Block]:
     yield from log_lines(stage)
     if stage.repeatable:
         yield from proof_lines(stage)
-    elif stage.repeatable is False:
-        if stage.listings:
-            yield Section("listings were shuffled at these lines; sort them", stage.listings)
-        trace = ", and twinrun trace the first op that differs" if stage.traceable else ""
-        yield Advice(f"Next: twinrun bisect finds a cure{trace}.")
+    elif stage.repeatable is False and stage.listings:
+        yield Section("listings were shuffled at these lines; sort them", stage.listings)
+    yield from next_lines(stage.next_command)
 
 
 def _inside_out(path: str, stage: Stage) -> str:

@@ -1,10 +1,12 @@
 """What `repeat`, `bisect` and `trace` say about a stage."""
 
-from collections.abc import Iterator
+import os
+import shlex
+from collections.abc import Iterable, Iterator
 
-from twinrun.render.blocks import Block, Log
+from twinrun.render.blocks import Block, Log, Paste
 from twinrun.render.wording.phrases import counted, listed
-from twinrun.report.stages import Stage
+from twinrun.report.stages import NextCommand, Stage
 
 _CONFIDENCE = 0.95
 
@@ -57,6 +59,20 @@ def proof_lines(stage: Stage) -> Iterator[str]:
     yield f"It says nothing of rarer differences, other inputs, or {where}."
     if stage.listings is None:
         yield "--shuffle-listings also tries files in the order of another file system."
+
+
+def next_lines(command: NextCommand | None) -> list[Block]:
+    return [Paste([shell_line(command.words)], command.purpose)] if command else []
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """A command on one printable line that Bash reads back, even with a newline in a word."""
+    return " ".join(shlex.quote(word) if word.isprintable() else _escaped(word) for word in words)
+
+
+def _escaped(word: str) -> str:
+    plain = os.fsencode(word).decode("latin-1").encode("unicode_escape").decode()
+    return "$'" + plain.replace("'", "\\'") + "'"
 
 
 def _luck(rate: float, count: int) -> float:
