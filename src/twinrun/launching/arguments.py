@@ -32,8 +32,7 @@ def try_again(
         at = arguments.index("--timeout")
         arguments = [*arguments[:at], *arguments[at + 2 :]]
         return NextCommand("to go on with more time", [*start, *more, *arguments])
-    remedy = result.last_outputs.remedy
-    return NextCommand(remedy.condition, [*start, *remedy.flags, *arguments])
+    return NextCommand(result.remedy.condition, [*start, *result.remedy.flags, *arguments])
 
 
 def _launch_flags(options: LaunchOptions) -> Iterator[str]:

@@ -14,7 +14,7 @@ from twinrun.launching.controls.receipts import ControlStatus, Receipt, check_co
 from twinrun.launching.grouping import ResultGroups
 from twinrun.launching.launch import Launch, log_tail
 from twinrun.launching.options import LaunchOptions
-from twinrun.launching.outputs import OutputCheck, check_outputs, judged_outputs
+from twinrun.launching.outputs import OutputCheck, Remedy, check_outputs, judged_outputs
 from twinrun.launching.settings import setting_changes
 from twinrun.launching.spec import StageSpec
 from twinrun.probe.startup import SHUFFLE
@@ -34,8 +34,10 @@ class StageResult:
     """What became of the controls, launch after launch."""
     digests: frozenset[str]
     """Of the launches' outputs."""
-    last_outputs: OutputCheck
-    """Of its last launch, which is the one with the problem if there is one."""
+    has_nans: bool
+    """Whether NaNs are the stage's problem."""
+    remedy: Remedy
+    """For its problem."""
 
     @property
     def receipts(self) -> list[Receipt]:
@@ -114,7 +116,8 @@ class StageBuilder:
             comparison,
             list(self._statuses),
             frozenset(digest for group in groups.members for digest in group),
-            self._outputs[-1],
+            self._outputs[-1].has_nans,
+            self._outputs[-1].remedy,
         )
 
     def _check_controls(self, launch: Launch) -> str | None:

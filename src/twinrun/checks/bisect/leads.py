@@ -23,11 +23,7 @@ def set_aside(trials: Trials, answer: Answer) -> list[SetAside]:
         crash = result.stage.runs[-1].problem
         reasons += [f"a launch with it {crash}"] if crash else []
         reason = reasons[0] if reasons else result.stage.problem or ""
-        if (
-            result.last_outputs.has_nans
-            and name in catalogue()
-            and catalogue()[name].fills_with_nan
-        ):
+        if result.has_nans and name in catalogue() and catalogue()[name].fills_with_nan:
             reason += f". {_UNINITIALISED}"
         found.append(SetAside(name, result.stage.name, reason))
     return found

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from twinrun.checks.bisect.history import BARE, BARE_AGAIN, SearchTrial, Tally
 from twinrun.checks.bisect.plans import Plan
 from twinrun.launching.controls import find_controls
-from twinrun.launching.outputs import OutputCheck, judged_outputs
+from twinrun.launching.outputs import judged_outputs
 from twinrun.launching.session import Session
 from twinrun.launching.spec import StageSpec, digest_of
 from twinrun.launching.stage import StageResult
@@ -42,9 +42,7 @@ def _stage_name(trial: SearchTrial) -> str:
 
 def _with_problem(result: StageResult, problem: str, has_nans: bool = False) -> StageResult:
     stage = replace(result.stage, repeatable=None, problem=problem)
-    return dataclasses.replace(
-        result, stage=stage, last_outputs=OutputCheck(problem, has_nans=has_nans)
-    )
+    return dataclasses.replace(result, stage=stage, has_nans=has_nans)
 
 
 class Trials:
