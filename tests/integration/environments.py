@@ -6,12 +6,13 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "twinrun-tests"
 
-# Under NumPy 2 this Triton's Python backend returns empty outputs.
-TRITON = ("nvidia-pytriton==0.7.0", "onnxruntime", "numpy<2")
+# Under NumPy 2 this Triton's Python backend returns empty outputs. Only its server is needed.
+TRITON = ("nvidia-pytriton==0.7.0", "onnxruntime", "numpy<2", "--no-deps")
 MLSERVER = ("mlserver==1.7.1",)
 LLAMA_CPP = ("llama.cpp=*=cpu*",)
 
@@ -20,9 +21,9 @@ def environment(requirements):
     """The folder of a virtual environment that holds `requirements`."""
 
     def install(folder):
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        pip = [folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile"]
-        subprocess.run([*pip, *requirements], check=True)
+        venv.create(folder, clear=True, symlinks=True)
+        pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install"]
+        subprocess.run([*pip, "--quiet", "--no-compile", *requirements], check=True)
 
     return _made_once(requirements, install)
 
@@ -39,6 +40,7 @@ def conda_environment(requirements):
 
 
 def _made_once(requirements, install):
+    """Under a lock, since another worker may want the same one."""
     key = hashlib.sha256(repr((sys.version, sys.base_prefix, requirements)).encode()).hexdigest()
     folder = CACHE / f"{requirements[0].partition('=')[0]}-{key[:8]}"
     CACHE.mkdir(parents=True, exist_ok=True)

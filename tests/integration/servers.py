@@ -5,7 +5,6 @@ To serve a Triton repository on ports 8000 and 8001: python -m tests.integration
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -56,8 +55,8 @@ def triton(repository, ports=None):
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     home = venv / f"lib/python{version}/site-packages/pytriton/tritonserver"
     stub = home / f"python_backend_stubs/{version}/triton_python_backend_stub"
-    if not (home / "backends/python" / stub.name).exists():
-        shutil.copy(stub, home / "backends/python")
+    with suppress(FileExistsError):  # A link appears whole, even to another worker.
+        os.link(stub, home / "backends/python" / stub.name)
     ports = http_port, grpc_port = ports or _free_ports()
     command = [
         home / "bin/tritonserver",
@@ -66,6 +65,7 @@ def triton(repository, ports=None):
         f"--cache-directory={home / 'caches'}",
         "--cache-config=local,size=1048576",
         "--backend-config=python,shm-default-byte-size=1048576",
+        "--exit-timeout-secs=0",
         *(f"--http-address={LOOPBACK}", f"--http-port={http_port}"),
         *(f"--grpc-address={LOOPBACK}", f"--grpc-port={grpc_port}"),
         *("--allow-metrics=false", "--allow-sagemaker=false", "--allow-vertex-ai=false"),

@@ -14,7 +14,7 @@ from tests.integration.servers import llama_server
 
 EXAMPLE = Path(__file__).parents[2] / "examples/llama-server"
 LINES = (EXAMPLE / "README.md").read_text().replace("\\\n", "").splitlines()
-CONVERT, *SERVERS, HONEST, ANSWER_IN_TORCH, COMPARE, ROPE_THETA, NO_PERMUTE = (
+CONVERT, *SERVERS, HONEST, COMPARE, ROPE_THETA, NO_PERMUTE = (
     shlex.split(line.partition(">")[0])[2:] for line in LINES if line.startswith("$ ")
 )
 
@@ -54,11 +54,10 @@ def verdicts(report):
     return [each["verdict"] for each in report["engine"]["checks"].values()]
 
 
-def test_the_honest_file_holds_under_load_and_answers_as_torch_does(check, folder):
+def test_the_honest_file_holds_under_load_and_answers_as_torch_does(check):
     status, report = check(HONEST)
-    assert (status, verdicts(report)) == (0, ["pass", "pass", None, "pass"])
+    assert (status, verdicts(report)) == (0, ["pass"] * 4)
     assert (report["engine"]["candidate"]["runtime"], report["warnings"]) == ("llama-server", [])
-    subprocess.run([sys.executable, *ANSWER_IN_TORCH], cwd=folder, check=True)
     status, report = check(COMPARE)
     assert (status, report["summary"]["compared"]) == (0, 6)
 

@@ -3,6 +3,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+import twinrun
+from tests.checks.engine.engines import verdicts
 from tests.integration.servers import triton
 from tests.runners.models import WEIGHTS, request
 from tests.runners.suite import StrictSuite, assert_answers
@@ -130,11 +132,6 @@ def test_a_cache_makes_a_random_model_look_repeatable_and_is_a_warning(connect, 
     assert "'cached' has dynamic batching on" in batching
 
 
-def test_a_slow_model_times_out(connect):
-    with connect("odd", timeout=2) as runner, pytest.raises(UnreachableError, match="within 2 s"):
-        runner.run({"x": ZEROS["x"] + 3})
-
-
 @pytest.mark.parametrize("model", ["absent", "plain/versions/9"])
 def test_an_unknown_model_is_named(connect, model):
     with pytest.raises(TwinrunError, match=f"{model} is not served: .*unknown model"):
@@ -148,9 +145,43 @@ def test_the_other_protocols_port_is_explained(server):
         open_runner(f"http://127.0.0.1:{server.grpc_port}/v2/models/plain")
 
 
-def test_a_server_that_goes_away_is_unreachable(tmp_path):
-    with triton(write_repository(tmp_path / "repository", ["plain"])) as server:
-        runners = [open_runner(server.address(protocol, "plain")) for protocol in ("http", "grpc")]
+@pytest.fixture
+def check(tmp_path):
+    for index, seconds in enumerate([0, 0, 0, 3]):
+        np.save(tmp_path / f"{index}.npy", np.float32([[seconds, index, 1]]))
+    return lambda server, model, frames=(0, 1, 2), **options: twinrun.engine(
+        server.address("http", model), inputs=tmp_path, frames=frames, **options
+    )
+
+
+def test_a_response_in_another_dtype_and_a_batch_above_the_limit_fail(check, server):
+    assert check(server, "odd", batches=[4, 5]).engine.checks.signature.faults == [
+        "batch 5 is above the engine's limit of 4",
+        "output 'y' is declared float32, but the response was float16",
+    ]
+
+
+def test_the_servers_limit_is_held_to_the_expected_profile(check, server):
+    report = check(server, "cached", expect_profile={"x": [[1, 3], [8, 3], [8, 3]]})
+    assert "takes batches up to 4" in report.engine.checks.signature.faults[0]
+
+
+def test_settings_that_could_fake_the_result_are_warnings(check, server):
+    cache, batching = check(server, "cached").warnings
+    assert cache.startswith("candidate: ")
+    assert "response cache" in cache
+    assert "dynamic batching" in batching
+
+
+def test_a_server_that_is_slow_and_then_gone(check, tmp_path_factory):
+    with triton(write_repository(tmp_path_factory.mktemp("slow"), ["odd"])) as server:
+        runners = [open_runner(server.address(p, "odd"), timeout=2) for p in ("http", "grpc")]
+        report = check(server, "odd", frames=None, timeout=2)
+        with pytest.raises(UnreachableError, match="within 2 s"):
+            runners[1].run({"x": ZEROS["x"] + 2})
+    assert verdicts(report) == ("fail", "error", None, "error")
+    assert (len(report.engine.frames), len(report.errors)) == (3, 1)
+    assert "within 2 s" in report.errors[0]
     for runner in runners:
         with closing(runner), pytest.raises(UnreachableError, match="cannot reach"):
-            runner.run(request(1))
+            runner.run(ZEROS)
