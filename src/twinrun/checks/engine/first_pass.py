@@ -23,6 +23,8 @@ from twinrun.runners import RefusedError, UnreachableError
 from twinrun.runners.inputs import Sample
 from twinrun.sources.formats.generations import unpack
 
+_MOST_WAITING_BYTES = 256 << 20
+
 
 class FirstPass:
     """Errors of the baseline go to `errors`, so that the candidate's own checks can go on."""
@@ -34,6 +36,7 @@ class FirstPass:
         self._engines, self._trials, self._errors = engines, trials, errors
         self._check: OldAgainstNew | None = None
         self._waiting: list[tuple[Single, Arrays]] = []
+        self._waiting_bytes = 0
         self._baseline_failed = self._finished = self._saw_values = False
         self._file_sha256 = cache(file_sha256)
         self.saver = (AnswerSaver if self._prompts else OutputSaver)(request.save)
@@ -134,7 +137,7 @@ class FirstPass:
         return named_like(self._engines.drivers["baseline"].alone(single.sample), single.outputs)
 
     def _compare(self, single: Single) -> list[Report]:
-        """Old against new, where there is a baseline. Answers wait, to be judged as one log."""
+        """Old against new, where there is a baseline. Samples wait if they are to be pooled."""
         name, old = single.sample.name, None
         if self._check and not self._baseline_failed:
             with self._baseline_step(f"baseline on {name}"):
@@ -142,7 +145,10 @@ class FirstPass:
         if old:
             self.saver.add("baseline", name, old)
             self._waiting.append((single, old))
-            return [] if self._prompts else self._compare_waiting()
+            held = (single.sample.arrays, single.outputs, single.reference or {}, old)
+            self._waiting_bytes += sum(array.nbytes for each in held for array in each.values())
+            if not self._trials.pooled or self._waiting_bytes > _MOST_WAITING_BYTES:
+                return self._compare_waiting()
         # A contract that does not fit the outputs is refused at the first sample, not the last.
         if len(self.frames) == 1 or self._trials.criteria.contract.detections:
             return self._trials.compare_all(
@@ -151,7 +157,7 @@ class FirstPass:
         return []
 
     def _compare_waiting(self) -> list[Report]:
-        runs, self._waiting = self._waiting, []
+        runs, self._waiting, self._waiting_bytes = self._waiting, [], 0
         if not (runs and self._check):
             return []
         comparisons = self._check.compare(runs)

@@ -51,7 +51,7 @@ class _Sequence:
         self._request, self._setup = request, request.setup
         self._criteria = criteria
         self._engines = engines
-        self._trials = Trials(for_output_names(criteria), pooled=request.language_model)
+        self._trials = Trials(for_output_names(criteria))
         self._errors: list[str] = []
         self._warnings: list[str] = []
         self._pass = FirstPass(request, engines, self._trials, self._errors)

@@ -1,7 +1,8 @@
 """Comparing two sets of outputs for one sample, and telling a real difference from noise."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from glob import escape
 from typing import NamedTuple
 
 import msgspec
@@ -57,10 +58,11 @@ class RepeatNoise:
 class Trials:
     """Compares outputs, and gathers the rows and warnings of the trials that it records."""
 
-    def __init__(self, criteria: Criteria, *, pooled: bool = False) -> None:
-        """With `pooled`, the cases of one call are judged as one log, as a mean KL needs."""
+    def __init__(self, criteria: Criteria) -> None:
         self.criteria = criteria
-        self._pooled = pooled
+        contract = criteria.contract
+        self.pooled = any(rule.judge for rule in contract.rules) and not contract.detections
+        """The cases of one call are judged as one run: a mean KL or a yardstick needs many."""
         self.rows: list[Row] = []
         self.warnings: dict[str, None] = {}
         self.caveats: dict[str, None] = {}
@@ -74,16 +76,9 @@ class Trials:
 
     def compare_all(self, cases: Sequence[Case], criteria: Criteria | None = None) -> list[Report]:
         criteria = criteria or self.criteria
-        if not (self._pooled and cases):
-            return [_compare(case, criteria) for case in cases]
-        (output,) = cases[0].first
-        logs = (
-            {str(at): outputs[output] for at, outputs in enumerate(side) if outputs}
-            for side in zip(*cases, strict=True)
-        )
-        report = _compare(Case(*logs), criteria)
-        rows = sorted(report.rows, key=lambda row: int(row.name))
-        return [amend(report, rows=[amend(row, name=output, series=None)]) for row in rows]
+        if self.pooled and len(cases) > 1:
+            return _compare_pooled(cases, criteria)
+        return [_compare(case, criteria) for case in cases]
 
     def compare_runs(self, cases: Sequence[Case], leave_out: Sequence[str] = ()) -> list[Report]:
         """One engine against itself. NaNs that stay in place are for the signature to report."""
@@ -112,6 +107,25 @@ def _compare(case: Case, criteria: Criteria) -> Report:
     return compare_collections(
         collect(case.first), collect(case.second), criteria, reference=reference
     )
+
+
+def _compare_pooled(cases: Sequence[Case], criteria: Criteria) -> list[Report]:
+    sides = [
+        {
+            f"sample {at}:{name}": a
+            for at, each in enumerate(side)
+            for name, a in (each or {}).items()
+        }
+        for side in zip(*cases, strict=True)
+    ]
+    outputs = {name for case in cases for name in (*case.first, *case.second)}
+    in_any = _with_globs(criteria, lambda glob: f"*:{escape(glob) if glob in outputs else glob}")
+    report = _compare(Case(*sides), in_any)
+    rows: dict[str, list[Row]] = {f"sample {at}": [] for at in range(len(cases))}
+    for row in report.rows:
+        case, _, output = row.name.partition(":")
+        rows[case].append(amend(row, name=output, series=None))
+    return [amend(report, rows=each) for each in rows.values()]
 
 
 def mapped(outputs: Arrays, contract: Contract, side: str) -> Arrays:
@@ -155,17 +169,16 @@ def for_output_names(criteria: Criteria) -> Criteria:
 
     Maps are dropped: outputs are mapped as they leave their engine.
     """
+    unmapped = replace(criteria, contract=msgspec.structs.replace(criteria.contract, maps=()))
+    return _with_globs(unmapped, lambda glob: glob.removeprefix("*:"))
 
-    def bare(globs: Iterable[str]) -> tuple[str, ...]:
-        return tuple(glob[2:] if glob.startswith("*:") else glob for glob in globs)
 
-    rules = tuple(
-        msgspec.structs.replace(rule, match=bare([rule.match])[0])
-        for rule in criteria.contract.rules
-    )
+def _with_globs(criteria: Criteria, change: Callable[[str], str]) -> Criteria:
+    contract = criteria.contract
+    rules = tuple(msgspec.structs.replace(r, match=change(r.match)) for r in contract.rules)
     return replace(
         criteria,
-        contract=msgspec.structs.replace(criteria.contract, rules=rules, maps=()),
-        include=bare(criteria.include),
-        exclude=bare(criteria.exclude),
+        contract=msgspec.structs.replace(contract, rules=rules),
+        include=tuple(map(change, criteria.include)),
+        exclude=tuple(map(change, criteria.exclude)),
     )

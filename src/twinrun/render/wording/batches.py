@@ -66,7 +66,9 @@ def batch_summary(findings: EngineFindings) -> str:
     summary = f"{sizes} against single {findings.noun}s: {trials_summary(check.trials)}"
     if findings.language_model:
         counts = listed([str(batch.size) for batch in run], 8)
-        summary = f"{counts} prompts at once, against each alone: {trials_summary(check.trials)}"
+        summary = (
+            f"prompts sent {counts} at once, against each alone: {trials_summary(check.trials)}"
+        )
     if max(batch.size for batch in check.batches) == 1:
         return f"{summary}; no larger batch was tried"
     if check.only_copies:
