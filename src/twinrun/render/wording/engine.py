@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from twinrun.render.blocks import Advice, Block, CheckResult, Fact, Facts, Paste, Subjects
 from twinrun.render.wording.advice import advice_lines
 from twinrun.render.wording.batches import batch_details, batch_summary, causes_text
-from twinrun.render.wording.bisect import shell_line
 from twinrun.render.wording.detections import one_way_crossings
 from twinrun.render.wording.phrases import counted, listed
+from twinrun.render.wording.stages import shell_line
 from twinrun.render.wording.trials import (
     failing_shapes,
     max_abs_text,
