@@ -12,7 +12,6 @@ import runpy
 import sys
 import tempfile
 import warnings
-import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -29,20 +28,19 @@ from benchmarks.measuring import TWINRUN, interleaved_costs, run_process
 PRECISIONS = ("fp32", "bf16", "fp16", "int8")
 
 
-def outcome(report, is_guilty):
-    """`is_guilty` takes a fault's place. It is None for a harmless pair."""
-    blamed = [each.place for each in report.locate.faults if each.layer.status == "blamed"]
-    if is_guilty is None:
-        return "false blame" if blamed else "cleared" if report.passed else "harmless, undecided"
-    if not blamed:
-        return "missed" if report.passed else "bug, undecided"
-    return "named" if all(map(is_guilty, blamed)) else "wrong layer"
-
-
-def show(tally, name, report, is_guilty):
-    tally[result := outcome(report, is_guilty)] += 1
-    faults = [f"{each.layer.name} ({each.layer.status})" for each in report.locate.faults]
-    print(f"{name:44} {result:20} {', '.join(faults[:3])}", flush=True)
+def count(tally, name, report, guilty):
+    """`guilty` has, by the name of each planted bug, a test of a fault's place."""
+    faults = [(each.place, each.layer.status) for each in report.locate.faults]
+    results = {}
+    for bug, is_guilty in guilty.items():
+        statuses = {status for place, status in faults if is_guilty(place)}
+        results[bug] = "named" if "blamed" in statuses else "doubtful" if statuses else "missed"
+    for place, status in faults:
+        if status == "blamed" and not any(is_guilty(place) for is_guilty in guilty.values()):
+            results[place.tensor] = "wrong layer" if guilty else "false blame"
+    results = results or {"harmless": "cleared" if report.passed else "undecided"}
+    tally.update(results.values())
+    print(f"{name:32}", ", ".join(f"{what}: {how}" for what, how in results.items()), flush=True)
 
 
 def pairs(folder, seeds):
@@ -65,7 +63,7 @@ def pairs(folder, seeds):
             def is_guilty(place, guilty=guilty):
                 return place.module == guilty["module"] and place.line in guilty["lines"]
 
-            show(tally, f"{seed} {pair.name}", report, guilty and is_guilty)
+            count(tally, f"{seed} {pair.name}", report, {"bug": is_guilty} if guilty else {})
     print(dict(tally))
 
 
@@ -176,27 +174,32 @@ def sample_of(kind):
     return AutoTokenizer.from_pretrained(MODELS[kind])(SENTENCE, return_tensors="np").input_ids
 
 
+def plant(model, bugs, chooser):
+    """Each bug in a module of its own."""
+    planted = {}
+    for bug in bugs:
+        free = [each for each in BUGS[bug](model) if each[0] not in planted]
+        name, module = chooser.choice(free)
+        with torch.no_grad():
+            bug(module)
+        planted[name] = bug.__name__
+    return {bug: lambda place, name=name: place.module == name for name, bug in planted.items()}
+
+
 def hub(folder, kinds, seed):
     tally = Counter()
     for kind in kinds or MODELS:
         np.savez(folder / "sample.npz", x=sample_of(kind))
         baseline = HubModel(kind)
+        suited = [bug for bug, modules in BUGS.items() if modules(baseline)]
         for precision in PRECISIONS:
-            for bug in (None, *(bug for bug, suited in BUGS.items() if suited(baseline))):
-                name = f"{kind} {precision} {bug.__name__ if bug else 'harmless'}"
-                candidate, guilty = copy.deepcopy(baseline), ""
-                if bug:
-                    chooser = random.Random(seed + zlib.crc32(name.encode()))
-                    guilty, module = chooser.choice(BUGS[bug](candidate))
-                    with torch.no_grad():
-                        bug(module)
+            chooser = random.Random(f"{seed} {kind} {precision}")
+            for bugs in ([], suited[::2], suited[1::2]):
+                candidate = copy.deepcopy(baseline)
+                guilty = plant(candidate, bugs, chooser)
                 candidate = in_precision(candidate, precision)
                 report = twinrun.locate(candidate, baseline=baseline, inputs=folder / "sample.npz")
-
-                def is_guilty(place, guilty=guilty):
-                    return place.module == guilty
-
-                show(tally, name, report, bug and is_guilty)
+                count(tally, f"{kind} {precision}", report, guilty)
     print(dict(tally))
 
 
@@ -224,10 +227,10 @@ if __name__ == "__main__":
 
 def cost(folder, runs):
     (script := folder / "builds.py").write_text(BUILDS)
-    for count in (1, 8):
-        (folder / str(count)).mkdir()
-        for number in range(count):
-            np.save(folder / str(count) / f"{number}.npy", sample_of("decoder") + number)
+    for samples in (1, 8):
+        (folder / str(samples)).mkdir()
+        for number in range(samples):
+            np.save(folder / str(samples) / f"{number}.npy", sample_of("decoder") + number)
     locate = [*TWINRUN, "locate", f"python:{script}:bf16", "--baseline", f"python:{script}:fp32"]
     commands = {
         "load and run both": [sys.executable, script, folder / "1" / "0.npy"],

@@ -9,39 +9,28 @@ from types import FrameType
 from typing import Any
 
 import torch
-import torch._guards
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..tracer.calls import opaque_call
 from ..tracer.digests import is_plain_type
 from ..tracer.keys import restore_autocasts, restore_conjugation
-from ..tracer.mode import uncompiled
+from ..tracer.mode import ProbeMode, uncompiled
 from .replay import schema_of
 from .stack import module_calls
 from .taping import Taping
 
-_FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
+
+class _Watching(threading.local):
+    watcher: Callable[[Any, FrameType], None] | None = None
+    """Takes each result in the tape's place, while compiled code runs."""
 
 
-class TapeMode(TorchDispatchMode):  # type: ignore[misc]
-    supports_higher_order_operators = True
-
+class TapeMode(ProbeMode):
     def __init__(self, taping: Taping, *, waiting: bool) -> None:
         """While `waiting`, it lets ops pass until a module is called."""
         super().__init__()
         self.taping, self.waiting = taping, waiting
-        self.thread: int | None = threading.get_ident()
-        self.watcher: Callable[[Any, FrameType], None] | None = None
-        """Takes each result in the tape's place, while compiled code runs."""
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Otherwise torch.compile would silently run eagerly."""
-        return True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
+        self.thread = _Watching()
 
     @classmethod
     def active(cls) -> TapeMode | None:
@@ -49,28 +38,14 @@ class TapeMode(TorchDispatchMode):  # type: ignore[misc]
         modes = (torch._C._get_dispatch_stack_at(place) for place in range(depth))
         return next((mode for mode in modes if isinstance(mode, cls) and mode.is_on()), None)
 
-    def start(self) -> None:
-        if hasattr(TorchDispatchMode, "ignore_compile_internals"):
-            self.__enter__()
-        else:  # Before torch 2.9, entering a mode sets a flag under which compiling is skipped.
-            torch._C._push_on_torch_dispatch_stack(self)
-
     def stop(self) -> None:
         if hasattr(TorchDispatchMode, "ignore_compile_internals"):
             self.__exit__(None, None, None)
         else:
             torch._C._pop_torch_dispatch_stack(None)
 
-    def ignore_all(self) -> None:
-        self.thread = None
-
     def is_on(self) -> bool:
-        """Not while torch is compiling, nor during a capture, when kernels do not run."""
-        if self.thread != threading.get_ident() or self.taping.tape.stopped:
-            return False
-        if torch._C._get_dispatch_mode(_FAKE_MODE) or torch._guards.TracingContext.try_get():
-            return False
-        return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        return not self.taping.tape.stopped and self.can_read()
 
     @uncompiled
     def __torch_dispatch__(
@@ -87,9 +62,9 @@ class TapeMode(TorchDispatchMode):  # type: ignore[misc]
         if frame is None or not self.is_on() or (self.waiting and not module_calls(frame)):
             return operator(*args, **kwargs)
         self.waiting = False
-        if self.watcher:
+        if watcher := self.thread.watcher:
             result = operator(*args, **kwargs)
-            self.taping.attempt(self.watcher, result, frame)
+            self.taping.attempt(watcher, result, frame)
             return result
         if schema:
             return self.taping.run(operator, schema.call(args, kwargs), args, kwargs, frame)

@@ -38,7 +38,7 @@ def watch_compiler(output_graph: Any) -> None:
 
         def region(*inputs: Any) -> Any:
             mode = TapeMode.active()
-            if mode is None or mode.watcher:
+            if mode is None or mode.thread.watcher:
                 return compiled(*inputs)
             return _run_region(mode, eager, compiled, inputs)
 
@@ -51,11 +51,11 @@ def _run_region(mode: TapeMode, eager: Any, compiled: Callable[..., Any], inputs
     mode.waiting = False
     region = _Region(mode.taping)
     mode.taping.attempt(region.run_eagerly, eager, inputs, sys._getframe())
-    mode.watcher = region.see
+    mode.thread.watcher = region.see
     try:
         result = compiled(*inputs)
     finally:
-        mode.watcher = None
+        mode.thread.watcher = None
     with torch._C._DisableTorchDispatch():
         mode.taping.attempt(region.finish, result)
     return result
@@ -64,7 +64,8 @@ def _run_region(mode: TapeMode, eager: Any, compiled: Callable[..., Any], inputs
 class _Region:
     def __init__(self, taping: Taping) -> None:
         self._taping = taping
-        self._first = 0
+        self._made = range(0)
+        """The numbers of the tensors that the eager run made."""
         self._results: list[tuple[int, TorchTensor]] = []
         self._changed: list[tuple[int, TorchTensor]] = []
         """The inputs that the region writes to."""
@@ -82,7 +83,7 @@ class _Region:
                         given[place] = tensor.clone()
                         taping.storages.bind(given[place], number)
                         copies.append((tensor, given[place]))
-        self._first, taping.on_result = len(taping.tape.tensors), self._expect
+        first, taping.on_result = len(taping.tape.tensors), self._expect
         try:
             gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
             with torch.random.fork_rng(gpus):
@@ -95,6 +96,7 @@ class _Region:
                 if taping.storages.state(copied).writes:
                     taping.storages.before_write(tensor)
                     self._changed.append((taping.read(copied, position), tensor))
+        self._made = range(first, len(taping.tape.tensors))
 
     def _expect(self, number: int, tensor: TorchTensor) -> None:
         if _can_match(tensor):
@@ -127,15 +129,15 @@ class _Region:
             if _can_match(real) and real.shape == eager.shape:
                 self._match(real)
                 drift = max(drift, *_distances(_sketch(eager)[None], _sketch(real)))
-        for tensor in tape.tensors[self._first :]:
-            tensor.hidden = tensor.origin == "op"
+        for number in self._made:
+            tape.tensors[number].hidden = tape.tensors[number].origin == "op"
         # A buffer may hold a step that the code never names, such as a product before its bias.
         # A true match is no further off than rounding, or than the region's results are.
         for number, (distance, stored) in self._matches.items():
             if distance <= max(8 * drift, 4 * torch.finfo(getattr(torch, stored.dtype)).eps):
                 tape.tensors[number] = stored
         for number, real in [*((n, real) for (n, _), real in results), *self._changed]:
-            if number >= self._first:
+            if number in self._made:
                 tape.tensors[number] = storages.stored(real)
             storages.bind(real, number)
         for number, real in self._changed:

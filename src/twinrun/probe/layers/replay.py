@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import pickle
 import sys
@@ -136,6 +137,21 @@ def _to_raw(tensor: TorchTensor) -> RawTensor:
     return RawTensor(dtype_name(tensor), shape, tensor.stride(), "cpu", bytes_of(tensor))
 
 
+@cache
+def _mapped(path: str) -> memoryview:
+    with open(path, "rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _received(operand: tuple[Any, ...]) -> RawTensor:
+    """Its data are bytes, or the file and the place where they start."""
+    raw = RawTensor(*operand)
+    if not isinstance(raw.data, tuple):
+        return raw
+    path, start, size = raw.data
+    return raw._replace(data=_mapped(path)[start : start + size])
+
+
 def serve(libraries: Sequence[str]) -> None:
     """Answer pickled calls from standard input, each with its results or with what went wrong."""
     answers = os.fdopen(os.dup(1), "wb")
@@ -149,7 +165,7 @@ def serve(libraries: Sequence[str]) -> None:
             return
         answer: object
         try:
-            results = run(call, [RawTensor(*operand) for operand in operands])
+            results = run(call, list(map(_received, operands)))
             answer = [(*raw[:-1], bytes(raw.data)) for raw in results]
         except Exception as error:
             answer = f"{type(error).__name__}: {error}"

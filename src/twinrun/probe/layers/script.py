@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import os
 import sys
@@ -20,6 +19,7 @@ from .tape import BLOCKS_SUFFIX, TAPE_SUFFIX, VERSION, Tape, TapeFile
 from .taping import Taping
 
 _ALIGNMENT = 64
+_FORKED = "it is a fork, such as a data loader"
 
 
 def record_script(folder: str, *, from_start: bool) -> None:
@@ -28,15 +28,15 @@ def record_script(folder: str, *, from_start: bool) -> None:
     files = _Files(os.path.join(folder, f"{os.uname().nodename}-{os.getpid()}"))
     mode = TapeMode(Taping(tape, Storages(tape, files.keep, None), None), waiting=not from_start)
     mode.start()
+    mode.follow_threads()
     when_imported("torch._dynamo.output_graph", watch_compiler)
 
     def finish() -> None:
-        if mode.thread is not None and (tape.ops or tape.stopped):
+        if tape.stopped != _FORKED and (tape.ops or tape.stopped):
             files.write(tape)
 
-    os.register_at_fork(after_in_child=mode.ignore_all)  # Forks are data loaders.
+    os.register_at_fork(after_in_child=lambda: setattr(tape, "stopped", _FORKED))
     at_exit(finish)
-    atexit.register(mode.stop)
 
 
 class _Files:

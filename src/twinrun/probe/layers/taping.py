@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Literal
@@ -37,12 +38,13 @@ class Taping:
         """Where each empty tensor was made, which is beside the kernel that fills it."""
         self._model_call: FrameType | None = None
         self._exits, self._is_one_call = Exits(), boundary is not None
+        self._lock = threading.RLock()
 
     def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         if self.tape.stopped:
             return None
         try:
-            with torch._C.DisableTorchFunction():
+            with self._lock, torch._C.DisableTorchFunction():
                 return action(*args)
         except _Stop as stop:
             self.tape.stopped = str(stop)

@@ -26,6 +26,7 @@ class TapeReader:
         """`read_block` turns an entry of `tape.blocks` into a buffer."""
         self.tape = tape
         self._read_block = read_block
+        self._unseen = list(dict.fromkeys(tape.unseen))
 
     def array(self, number: int) -> Array:
         tensor = self.tape.tensors[number]
@@ -93,7 +94,7 @@ class TapeReader:
             {key: key for key, tensor in tensors.items() if tensor.origin == "input"},
             ends,
             partial(self._replay, run, taped),
-            unseen=list(dict.fromkeys(tape.unseen)),
+            unseen=self._unseen,
             gaps=[f"The recording ends early: {tape.stopped}."] if tape.stopped else [],
             hidden={key for key, tensor in tensors.items() if tensor.hidden},
         )
@@ -107,7 +108,9 @@ class TapeReader:
         try:
             results = run(call, list(map(_as_raw, arrays, recorded)))
         except Exception as error:
-            raise ReplayError(f"{op.kind} cannot be run again: {one_line(error)}") from None
+            problem = f"{op.kind} cannot be run again: {one_line(error)}"
+            self._unseen[:] = self._unseen or [f"The baseline's {problem}"]
+            raise ReplayError(problem) from None
         if len(results) != len(op.outputs):
             raise ReplayError(f"{op.kind} gave another number of results when it was run again")
         return [_as_array(raw, raw.data, 0) for raw in results]

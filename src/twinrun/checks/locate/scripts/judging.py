@@ -57,8 +57,7 @@ def judge_scripts(
     if not ours or len(ours) != len(theirs):
         tally.gap(
             f"Processes that ran torch's ops: {len(ours)} of the baseline, {len(theirs)} of the "
-            "candidate. They must pair one to one. Ops in a fork, or in another thread than the "
-            "one that imported torch, are not recorded."
+            "candidate. They must pair one to one. Ops in a fork are not recorded."
         )
         return
     names = pair_names(baseline.saved, candidate.saved)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from twinrun import probe
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
 from twinrun.checks.locate.modules.reading import TapeReader
@@ -19,18 +20,32 @@ from twinrun.probe.layers.tape import BLOCKS_SUFFIX, TAPE_SUFFIX, VERSION, RawTe
 from twinrun.runners.guard import RefusalText
 from twinrun.tensors.dtypes import Array
 
-_SERVE = (
-    "import pickle, sys; sys.path[:], libraries = pickle.load(sys.stdin.buffer); "
-    "from _twinrun_probe.layers.replay import serve; serve(libraries)"
-)
+# The probe as it is today: a resumed launch may hold that of an earlier twinrun.
+_SERVE = """
+import pickle, sys, types
+probe = sys.modules["_twinrun_probe"] = types.ModuleType("_twinrun_probe")
+probe.__path__, sys.path[:], libraries = pickle.load(sys.stdin.buffer)
+from _twinrun_probe.layers.replay import serve
+serve(libraries)
+"""
 
 
 def tape_paths(launch: Launch) -> list[Path]:
     return sorted(launch.place.probe.glob(f"*{TAPE_SUFFIX}"), key=os.path.getmtime)
 
 
+def _sent(data: memoryview) -> object:
+    """What lies in a tape's file, as the weights do, is sent as its place there."""
+    owner = array = data.obj
+    while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
+        owner = owner.base
+    if not (isinstance(owner, np.memmap) and isinstance(array, np.ndarray)):
+        return pickle.PickleBuffer(data)
+    return str(owner.filename), array.ctypes.data - owner.ctypes.data, array.nbytes
+
+
 class StoredTape:
-    """Values stay on disk, and are read each time that they are needed."""
+    """Values stay on disk, in a file that is mapped."""
 
     def __init__(self, path: Path, env: Mapping[str, str]) -> None:
         self._path, self._env = path, env
@@ -44,13 +59,11 @@ class StoredTape:
             raise TwinrunError(
                 f"cannot read the recording {path}: {error}. Run this again with a new --dir."
             ) from None
-        self.reader = TapeReader(self.file.tape, self._read_block)
+        self.reader = TapeReader(self.file.tape, lambda block: self._mapped[block[0] :][: block[1]])
 
-    def _read_block(self, block: Sequence[int]) -> Array:
-        start, size = block
-        if size < 1 << 20:
-            return np.fromfile(self._blocks, np.uint8, size, offset=start)
-        return np.memmap(self._blocks, np.uint8, "r", start, size)
+    @cached_property
+    def _mapped(self) -> Array:
+        return np.asarray(np.memmap(self._blocks, np.uint8, "r"))
 
     @cached_property
     def _process(self) -> "subprocess.Popen[bytes]":
@@ -64,12 +77,12 @@ class StoredTape:
                 env={**os.environ, **self._env},
             )
         assert process.stdin is not None
-        probe = os.fspath(self._path.with_name("site"))
-        pickle.dump(([probe, *self.file.path], self.file.libraries), process.stdin, protocol=5)
+        opening = list(probe.__path__), self.file.path, self.file.libraries
+        pickle.dump(opening, process.stdin, protocol=5)
         return process
 
     def run(self, call: dict[str, Any], operands: Sequence[RawTensor]) -> list[RawTensor]:
-        request = call, [(*raw[:-1], pickle.PickleBuffer(raw.data)) for raw in operands]
+        request = call, [(*raw[:-1], _sent(raw.data)) for raw in operands]
         try:
             questions, answers = self._process.stdin, self._process.stdout
             assert questions is not None
