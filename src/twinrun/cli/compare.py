@@ -1,6 +1,3 @@
-import atexit
-import gc
-import os
 from pathlib import Path
 
 import click
@@ -54,7 +51,6 @@ def command(
       twinrun compare runs/old runs/new
       twinrun compare runs/old runs/new --contract limits.toml --html report.html
     """
-    _trim_overheads()
     from twinrun.checks.compare.run import compare_sources
     from twinrun.sources.hints import parse_hint
 
@@ -78,12 +74,3 @@ def command(
             measure=measure,
         )
     judging.deliver(report)
-
-
-def _trim_overheads() -> None:
-    """Process-wide settings, so they are the command's to make and not the library's."""
-    # Modules and rows hold no garbage, and scanning them for it costs a fifth of a run.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    # We bring our own threads. OpenBLAS's would spin on the same cores as soon as NumPy loads.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

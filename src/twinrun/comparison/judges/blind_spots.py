@@ -14,6 +14,7 @@ from twinrun.comparison.metrics.measure import Task
 from twinrun.comparison.pairing import Pair
 from twinrun.contract import Caution, Contract, Rule
 from twinrun.report.rows import Row
+from twinrun.tensors.dtypes import Array
 from twinrun.tensors.tensor import Tensor
 
 RELATIVE_LIMITS = frozenset({"relative_l2", "cosine_min", "psnr_min"})
@@ -23,7 +24,7 @@ _FAR = 10
 _SMALLEST_SLICE = 16
 _QUIETEST_SLICE = 1e-6
 """Of the tensor's typical magnitude. Below it a slice is padding, or a dead channel."""
-_MOST_TENSORS, _MOST_ELEMENTS, _ELEMENTS_EACH = 64, 1 << 23, 1 << 21
+_MOST_TENSORS, _MOST_ELEMENTS, _ELEMENTS_EACH = 64, 1 << 23, 1 << 20
 """Slices cost ten times the comparison itself, so only so much is searched."""
 
 
@@ -132,10 +133,7 @@ def _lost_slices(old: Tensor, new: Tensor, row: Row, rule: Rule) -> _Slices | No
         if inner <= _ELEMENTS_EACH:
             break
     size = math.prod(shape)
-    before, after = next(wide_blocks([old, new], size, start, start + size))
-    finite = np.isfinite(before) & np.isfinite(after)
-    errors = np.where(finite, np.abs(after - before) ** 2, 0).reshape(shape)
-    signal = np.where(finite, np.abs(before) ** 2, 0).reshape(shape)
+    errors, signal = _squares(old, new, start, size).reshape(2, *shape)
     allowed = _allowed_share(row, rule)
     # Ten times a loose limit would be more than a slice of zeros can be off by.
     far = max(min(_FAR * allowed, 0.5), 3 * allowed, PLAINLY_DIFFERENT)
@@ -144,7 +142,7 @@ def _lost_slices(old: Tensor, new: Tensor, row: Row, rule: Rule) -> _Slices | No
         if size < _SMALLEST_SLICE * length or old.shape[axis] == 1:
             continue
         others = tuple(each for each in range(len(shape)) if each != axis)
-        error, own = errors.mean(others), signal.mean(others)
+        error, own = errors.mean(others, float), signal.mean(others, float)
         lost = error > far**2 * own
         lost &= own > _QUIETEST_SLICE**2 * own.mean()
         if lost.any():
@@ -152,6 +150,17 @@ def _lost_slices(old: Tensor, new: Tensor, row: Row, rule: Rule) -> _Slices | No
             relative = math.sqrt(error[lost].sum() / own[lost].sum())
             found.append(_Slices(axis, indices, len(indices) / length, relative))
     return max(found, key=lambda each: each.share, default=None)
+
+
+def _squares(old: Tensor, new: Tensor, start: int, size: int) -> Array:
+    """Of the errors and of the baseline, as shares of one unit so that float32 holds them."""
+    sizes, filled = np.empty((2, size), np.float32), 0
+    for before, after in wide_blocks([old, new], start=start, stop=start + size):
+        np.abs([after - before, before], out=sizes[:, filled : filled + before.size])
+        filled += before.size
+    sizes[:, ~np.isfinite(sizes[0])] = 0
+    sizes /= sizes.max() or 1
+    return np.square(sizes, out=sizes)
 
 
 def _allowed_share(row: Row, rule: Rule) -> float:
