@@ -136,3 +136,7 @@ def test_a_failing_series_is_not_lost_behind_passing_ones(tmp_path):
     assert re.search(
         r"s\*:z +first differs at step 1", text_of(tmp_path / "a", tmp_path / "b", atol=0.5)
     )
+
+
+def test_no_tolerance_is_offered_for_booleans():
+    assert "tightest" not in text_of(np.array([True, True]), np.array([True, False]))

@@ -31,7 +31,8 @@ def in_order_of_saving(rows: Iterable[Row]) -> list[Row]:
     def place(row: Row) -> tuple[int, float]:
         if row.position is None:
             return files.setdefault(f"row {row.name}", len(files)), 0
-        return files.setdefault(row.baseline_path, len(files)), row.position
+        file = row.candidate_path if row.baseline_format == "snapshot" else row.baseline_path
+        return files.setdefault(file, len(files)), row.position
 
     return sorted(rows, key=place)
 

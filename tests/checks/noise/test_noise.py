@@ -259,3 +259,17 @@ def test_the_report_survives_json(launch, tmp_path):
     report = judge(launches, run(a=1e-6, b=1e-3, c=1, d=1e-6) | {"zero": np.ones(3)})
     (tmp_path / "report.json").write_bytes(strict_json(report))
     assert render_text(read_report(tmp_path / "report.json")) == render_text(report)
+
+
+def test_a_judge_takes_its_rows_from_the_noise_and_the_first_line_says_so(launch):
+    report = judge([launch(x=1e-6) for _ in range(3)], launch(x=1e-3), judge="embeddings")
+    assert report.passed
+    assert "--noise has no bearing on the rows that the embeddings judge" in report.caveats[0]
+
+
+def test_a_map_joins_the_candidate_before_it_meets_the_noise(launch):
+    launches = [launch(x=1e-6) for _ in range(4)]
+    contract = {"map": [{"from": "rank{rank}", "to": "x", "join": 0}]}
+    for scale, verdict in ((1e-6, "pass"), (1e-5, "fail")):
+        shards = dict(zip(("rank0", "rank1"), np.split(launch(x=scale)["x"], 2), strict=True))
+        assert judge(launches, shards, contract=contract).verdict == verdict

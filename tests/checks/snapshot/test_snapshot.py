@@ -248,3 +248,15 @@ def test_a_reformatted_file_under_any_name_is_read(tmp_path):
     pretty = json.dumps(json.loads(text_of(VALUES)), indent=4)
     path.write_text(pretty, encoding="utf-8-sig", newline="\r\n")
     assert twinrun.compare(path, VALUES).passed
+
+
+def test_the_first_failure_is_the_first_that_the_candidate_saved(against, tmp_path):
+    np.savez(tmp_path / "old.npz", stem=VALUES, head=VALUES)
+    np.savez(tmp_path / "new.npz", stem=-VALUES, head=-VALUES)
+    assert "first at old:stem" in render_text(against(tmp_path / "old.npz", tmp_path / "new.npz"))
+
+
+def test_a_snapshot_is_no_reference(against, tmp_path):
+    against(VALUES, VALUES)
+    with pytest.raises(twinrun.TwinrunError, match="can only be the baseline"):
+        twinrun.compare(VALUES, -VALUES, reference=tmp_path / "golden.snapshot.json")

@@ -124,3 +124,8 @@ def test_files_of_any_name_and_a_stored_report(tmp_path):
     assert render_text(read_report(tmp_path / "report.json")) == render_text(report)
     with pytest.raises(twinrun.TwinrunError, match="Give one of them"):
         twinrun.compare(*paths[:2], reference=paths[2], noise=[paths[2]])
+
+
+def test_a_candidate_that_is_the_reference_passes_with_a_caveat():
+    assert judged(TRUTH, OLD.astype(float)).caveats == ["the candidate equals the reference"]
+    assert judged(NEW).caveats == []

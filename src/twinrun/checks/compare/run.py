@@ -36,10 +36,9 @@ def compare_sources(
         raise TwinrunError("--noise and --reference are two yardsticks. Give one of them.")
     read = partial(collect, hints=hints, progress=options.get("progress"))
     baseline_path, candidate_path = _as_path(baseline), _as_path(candidate)
-    if candidate_path and is_snapshot(candidate_path):
-        raise TwinrunError(
-            f"{candidate_path} is a snapshot, which can only be the baseline. Put it first."
-        )
+    for run, cure in ((candidate, "Put it first"), (reference, "Give the reference's own files")):
+        if (path := _as_path(run)) and is_snapshot(path):
+            raise TwinrunError(f"{path} is a snapshot, which can only be the baseline. {cure}.")
     if baseline_path and is_snapshot(baseline_path):
         from twinrun.checks.snapshot.run import compare_with_snapshot
 

@@ -13,7 +13,7 @@ from twinrun.comparison.judges import Context, Judge, Judgement
 from twinrun.comparison.judges.drafts import Draft, measured_drafts
 from twinrun.comparison.judges.limits import broken_limits
 from twinrun.comparison.pairing import Pair, pair_up
-from twinrun.contract import Criteria
+from twinrun.contract import Caution, Criteria
 from twinrun.report.noise import Modes, NoiseFindings, RowNoise
 from twinrun.report.rows import Broken, Row
 from twinrun.tensors.tensor import Collection
@@ -62,7 +62,12 @@ class NoiseJudge(Judge):
             *_launch_warnings(list(launches.values()), usable, labels, modes),
             *_tight_limit_warnings(usable, context.criteria),
         ]
-        return Judgement(rows, warnings, {"noise": NoiseFindings(self._names, modes)})
+        cautions = [
+            Caution(caveat, f"{caveat}. Its own limits decide them")
+            for name in context.criteria.contract.judges
+            for caveat in [f"--noise has no bearing on the rows that the {name} judge takes"]
+        ]
+        return Judgement(rows, warnings, {"noise": NoiseFindings(self._names, modes)}, cautions)
 
     def _line_up(self, drafts: Sequence[Draft], criteria: Criteria) -> dict[str, RowLaunches]:
         """Each row that noise has a bearing on, with the candidate as its last launch."""

@@ -192,6 +192,8 @@ def describe(pair: Pair) -> dict[str, Any]:
     if new := pair.candidate:
         fields["candidate_path"], fields["candidate_format"] = new.path, new.format
         fields["candidate_shape"], fields["candidate_dtype"] = new.shape, new.dtype
+        if old and old.format == "snapshot":  # It keeps no order.
+            fields["position"] = new.position
     notes, is_number = pair.notes, not pair.errors
     for tensor in filter(None, (old, new)):
         is_number &= tensor.is_number

@@ -11,6 +11,7 @@ from twinrun.comparison.judges.limits import broken_limits
 from twinrun.comparison.metrics.errors import reference_errors
 from twinrun.comparison.metrics.masks import has_mask
 from twinrun.comparison.pairing import Pair
+from twinrun.contract import Caution
 from twinrun.report.rows import Broken, Row, are_labels
 from twinrun.report.yardstick import ReferenceErrors, RowYardstick
 
@@ -26,6 +27,10 @@ _TOO_FEW = (
     "beyond the yardstick, but in so few elements that it may be chance. "
     "Save more values, or give this tensor limits."
 )
+_IS_THE_REFERENCE = Caution(
+    "the candidate equals the reference",
+    "the candidate equals the reference. Check that it is another run, in the precision you meant",
+)
 
 
 class YardstickJudge(Judge):
@@ -35,7 +40,10 @@ class YardstickJudge(Judge):
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
         with thread_pool() as pool:
-            return Judgement(list(pool.map(self.row, measured_drafts(pairs, context))))
+            rows = list(pool.map(self.row, measured_drafts(pairs, context)))
+        sides = [row.yardstick.candidate for row in rows if row.yardstick and not row.holds_labels]
+        is_the_reference = sides and not any(side.differing for side in sides)
+        return Judgement(rows, cautions=[_IS_THE_REFERENCE] if is_the_reference else [])
 
     def row(self, draft: Draft) -> Row:
         task, metrics, reference = draft.task, draft.metrics, draft.pair.reference

@@ -72,7 +72,8 @@ def _series_glob(row: Row) -> str:
 def _has_tolerable_error(row: Row) -> bool:
     """Whether its figures say which plain limits it would have met. Ids get no tolerance."""
     by_other_means = row.estimate or row.yardstick or row.meaning or row.unmasked
-    return bool(row.differing and row.measured and not by_other_means and not row.holds_labels)
+    is_exact = row.holds_labels or row.baseline_dtype == "bool"
+    return bool(row.differing and row.measured and not by_other_means and not is_exact)
 
 
 def _tightest_blocks(report: Report, failed: Sequence[Row]) -> Iterator[Block]:
