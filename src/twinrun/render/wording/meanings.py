@@ -1,13 +1,15 @@
 """Rows that were judged by their meaning: answers, logits, masks, embeddings and frames."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import ROUND_FLOOR, Context
 from typing import NamedTuple
 
 from twinrun.render.blocks import Advice, Block, Fact, Facts, More, PageOnly, SideBySide
 from twinrun.render.wording.phrases import counted, figure, figure_beside
-from twinrun.report.meanings import Fork, Meaning, Part, Position, Similarities, TokenFigures
+from twinrun.report.meanings import Meaning, Part, Position, Similarities, TokenFigures
 from twinrun.report.ranking import in_order_of_saving
 from twinrun.report.rows import Broken, Row
 
@@ -16,19 +18,18 @@ _OF_A_RESPONSE = re.compile(r"[:.]choices\.(text|message|logprobs)")
 
 
 class _Words(NamedTuple):
-    row: str
     part: str
     parts: str
+    row: str = "tensor"
     measure: str = ""
-    opening: str = ""
 
 
 _WORDS = {
-    "logits": _Words("tensor", "position", "positions", opening="as logits, "),
-    "generations": _Words("answer", "token", "tokens"),
-    "mask": _Words("mask", "class", "classes", "IoU"),
-    "embeddings": _Words("tensor", "vector", "vectors", "cosine", "as embeddings, "),
-    "image": _Words("tensor", "frame", "frames", "SSIM", "as images, "),
+    "logits": _Words("position", "positions"),
+    "generations": _Words("token", "tokens", "answer"),
+    "mask": _Words("class", "classes", "mask", "IoU"),
+    "embeddings": _Words("vector", "vectors", measure="cosine"),
+    "image": _Words("frame", "frames", measure="SSIM"),
 }
 _TOKEN_LIMITS = {"mean_kl_max": "mean KL", "kl_max": "largest KL", "top1_min": "top-1 agreement"}
 _LACKS = {
@@ -43,17 +44,11 @@ def judged_by_meaning(row: Row) -> bool:
     return row.judge in _WORDS
 
 
-def meaning_headline(rows: Sequence[Row]) -> str:
-    """A clause for each judge. Rows of other judges are ignored."""
-    by_judge: dict[str, list[Row]] = defaultdict(list)
-    for row in filter(judged_by_meaning, rows):
-        by_judge[str(row.judge)].append(row)
-    return "; ".join(_clause(judge, group) for judge, group in by_judge.items())
-
-
-def _clause(judge: str, rows: Sequence[Row]) -> str:
-    words = _WORDS[judge]
-    everything = counted(len(rows), words.row)
+def meaning_headline(every_row: Sequence[Row]) -> str:
+    """Rows of other judges are ignored."""
+    rows = [row for row in every_row if judged_by_meaning(row)]
+    nouns = {_WORDS[str(row.judge)].row for row in rows}
+    noun = nouns.pop() if len(nouns) == 1 else "output"
     troubles: list[str] = []
     for status, one, several in (
         ("differs", "differs", "differ"),
@@ -62,35 +57,40 @@ def _clause(judge: str, rows: Sequence[Row]) -> str:
         ("inconclusive", "cannot be decided", "cannot be decided"),
     ):
         if count := sum(row.status == status for row in rows):
-            subject = f"{count:,}" if troubles else f"{count:,} of {everything}"
+            subject = f"{count:,}" if troubles else f"{count:,} of {counted(len(rows), noun)}"
             troubles.append(f"{subject} {one if count == 1 else several}")
     if troubles:
         first = in_order_of_saving(row for row in rows if row.verdict not in ("pass", None))[0]
-        return f"{words.opening}{', '.join(troubles)}; first at {first.name}"
+        return f"{', '.join(troubles)}; first at {first.name}"
     if not (judged := [row for row in rows if row.passed]):
-        return f"{everything} measured, none judged"
-    everything = counted(len(judged), words.row)
-    if all(row.status == "identical" for row in judged):
-        text = f"{everything} identical"
-    else:
-        pooled = _pooled(row.meaning.figures for row in judged if row.meaning)
-        count = pooled.positions if isinstance(pooled, TokenFigures) else pooled.parts
-        parts = counted(count, words.part, words.parts)
-        if judge == "generations":
-            text = f"{everything} {'agree' if judged[1:] else 'agrees'}{_forks_text(judged, parts)}"
-        else:
-            text = f"{words.opening}{parts} {'agrees' if count == 1 else 'agree'}, in {everything}"
+        return f"{counted(len(rows), noun)} measured, none judged"
+    text = f"{counted(len(judged), noun)} {_agreement(judged)}"
     if bare := sum(figures.lacks == "logprobs" for _, figures in _token_rows(judged)):
         text += f"; {bare:,} judged by text alone, for want of log-probabilities"
     return text + (f"; {len(rows) - len(judged):,} not judged" if rows != judged else "")
 
 
-def _forks_text(rows: Sequence[Row], tokens: str) -> str:
+def _agreement(rows: Sequence[Row]) -> str:
+    if all(row.status == "identical" for row in rows):
+        return "identical"
+    verb = "agree" if rows[1:] else "agrees"
+    judge, *others = dict.fromkeys(str(row.judge) for row in rows)
+    if others:
+        return f"{verb}, by the judges {', '.join([judge, *others[:-1]])} and {others[-1]}"
+    parts = _count_text(_WORDS[judge], _pooled(row.meaning.figures for row in rows if row.meaning))
+    if judge != "generations":
+        return f"{verb}{'' if judge == 'mask' else f' as {judge}'}, over {parts}"
     forked = [figures for _, figures in _token_rows(rows) if figures.fork]
     if not forked:
-        return ", token for token"
+        return f"{verb}, token for token"
     where = "within the limits" if any(each.changed for each in forked) else "at a near tie"
-    return f" over {tokens}; {counted(len(forked), 'fork')}, {'each ' if forked[1:] else ''}{where}"
+    forks = counted(len(forked), "fork")
+    return f"{verb} over {parts}; {forks}, {'each ' if forked[1:] else ''}{where}"
+
+
+def _count_text(words: _Words, figures: TokenFigures | Similarities) -> str:
+    count = figures.positions if isinstance(figures, TokenFigures) else figures.parts
+    return counted(count, words.part, words.parts)
 
 
 def meaning_summary(rows: Sequence[Row]) -> Iterator[Block]:
@@ -100,9 +100,9 @@ def meaning_summary(rows: Sequence[Row]) -> Iterator[Block]:
         if row.meaning:
             groups[str(row.judge), row.rule].append(row.meaning)
     facts = [Fact(judge, list(_totals(_WORDS[judge], each))) for (judge, _), each in groups.items()]
-    forks = [(row, figures.fork) for row, figures in _token_rows(rows) if figures.fork]
-    if all(row.passed for row, _ in forks):
-        facts += [Fact(row.name, _fork_blocks(fork), row.status) for row, fork in forks[:1]]
+    forks = [row for row, figures in _token_rows(rows) if figures.fork]
+    if all(row.passed for row in forks):
+        facts += [Fact(row.name, _fork_blocks(row), row.status) for row in forks[:1]]
     if facts:
         yield Facts(facts)
     yield from map(Advice, dict.fromkeys(_advice(rows)))
@@ -110,9 +110,9 @@ def meaning_summary(rows: Sequence[Row]) -> Iterator[Block]:
         yield PageOnly("Forks", _every_fork(forks), "Where each answer's two sides part.")
 
 
-def _every_fork(forks: Sequence[tuple[Row, Fork]]) -> Iterator[Block]:
-    shown = sorted(forks, key=lambda pair: pair[0].passed)[:_MOST_FORKS_ON_PAGE]
-    yield Facts([Fact(row.name, _fork_blocks(fork), row.status) for row, fork in shown])
+def _every_fork(forks: Sequence[Row]) -> Iterator[Block]:
+    shown = sorted(forks, key=lambda row: row.passed)[:_MOST_FORKS_ON_PAGE]
+    yield Facts([Fact(row.name, _fork_blocks(row), row.status) for row in shown])
     if len(forks) > len(shown):
         yield More(f"and {len(forks) - len(shown):,} more, in the JSON report")
 
@@ -133,20 +133,27 @@ def _totals(words: _Words, meanings: Sequence[Meaning]) -> Iterator[str]:
 
 
 def _figures_text(words: _Words, figures: TokenFigures | Similarities) -> str:
+    parts = _count_text(words, figures)
     if isinstance(figures, Similarities):
-        parts = counted(figures.parts, words.part, words.parts)
-        return f"least {words.measure} {figure_beside(figures.least, 1)} of {parts}"
+        return f"least {words.measure} {_near_one(figures.least)} of {parts}"
     if not figures.positions:
         return "no log-probabilities to compare"
-    text = f"mean KL {figure(figures.mean_kl)}, largest {figure(figures.max_kl)}, over "
-    text += counted(figures.positions, words.part, words.parts)
+    text = f"mean KL {figure(figures.mean_kl)}, largest {figure(figures.max_kl)}, over {parts}"
     if not (flips := figures.changed + figures.ties):
         return f"{text}; no leader changed"
-    return f"{text}; {counted(flips, 'leader')} changed, {figures.ties:,} at a near tie"
+    ties = f", {figures.ties:,} at a near tie" if figures.ties else ""
+    return f"{text}; {counted(flips, 'leader')} changed{ties}"
 
 
 def _limit_text(key: str, limit: float) -> str:
-    return figure_beside(limit, 1) if "min" in key and limit != 1 else figure(limit)
+    return _near_one(limit) if "min" in key else figure(limit)
+
+
+def _near_one(value: float) -> str:
+    """With two digits of its shortfall from 1; rounded down, so that it stays under its limit."""
+    nines = -math.floor(math.log10(1 - value)) - 1 if 0 < value < 1 else 0
+    digits = max(nines + 2, 3)
+    return figure(float(Context(digits, ROUND_FLOOR).create_decimal(repr(value))), digits)
 
 
 def _advice(rows: Sequence[Row]) -> Iterator[str]:
@@ -155,14 +162,19 @@ def _advice(rows: Sequence[Row]) -> Iterator[str]:
             yield _LACKS[figures.lacks]
         if figures.sampled and not row.passed:
             yield "Some answers were sampled, so they fork by chance. Ask with temperature 0."
-    for row in rows:
-        if row.meaning and row.meaning.yardstick is None and row.status == "differs":
-            yield (
-                "If the change is meant to cost accuracy, as quantisation does, compare it with a "
-                "trusted build of its kind, and give a float32 run as --reference."
-            )
-        if row.judge == "text" and not row.passed and _OF_A_RESPONSE.search(row.name):
-            yield "These look like a language model's answers. Add --judge generations."
+    failed = [row.meaning for row in rows if row.meaning and row.status == "differs"]
+    if failed and all(each.yardstick is None and _is_near(each.figures) for each in failed):
+        yield (
+            "If the change is meant to cost accuracy, as quantisation does, compare it with a "
+            "trusted build of its kind, and give a float32 run as --reference."
+        )
+    if any(row.judge == "text" and _OF_A_RESPONSE.search(row.name) for row in rows if row.broken):
+        yield "These look like a language model's answers. To judge them, add --judge generations."
+
+
+def _is_near(figures: TokenFigures | Similarities) -> bool:
+    """No further than 4-bit weights can take a model."""
+    return figures.least > 0.5 if isinstance(figures, Similarities) else figures.mean_kl < 1
 
 
 def is_meaning_limit(row: Row, broken: Broken) -> bool:
@@ -190,7 +202,7 @@ def meaning_reasons(row: Row) -> list[Block]:
     for at in dict.fromkeys((figures.worst, widest)):
         if at and at != fork_at and broken:
             blocks.append(f"{words.part} {_index_text(at.index)}: {_position_text(at)}")
-    return [*blocks, *(_fork_blocks(figures.fork) if figures.fork else ())]
+    return [*blocks, *_fork_blocks(row)]
 
 
 def _broken_text(broken: Broken, words: _Words, figures: TokenFigures | Similarities) -> str:
@@ -198,22 +210,18 @@ def _broken_text(broken: Broken, words: _Words, figures: TokenFigures | Similari
         return "the tokens agree, and the texts differ"
     if broken.allowed is None:
         return f"{counted(int(broken.measured or 0), 'logit')} masked on one side only"
-    allowed = _limit_text(broken.limit, broken.allowed)
+    allowed, parts = _limit_text(broken.limit, broken.allowed), _count_text(words, figures)
     if isinstance(figures, Similarities):
-        parts = counted(figures.parts, words.part, words.parts)
         return f"{words.measure} under {allowed} for {figures.below:,} of {parts}"
     if broken.limit == "top1_min":
-        kept = counted(figures.positions, words.part, words.parts)
-        limit = (
-            f", top-1 agreement {figure(broken.measured)} < {allowed}" if broken.allowed < 1 else ""
-        )
-        return f"another leader at {figures.changed:,} of {kept}{limit}"
+        share = f", top-1 agreement {figure_beside(figures.top1, broken.allowed)} < {allowed}"
+        return f"another leader at {figures.changed:,} of {parts}{'' if allowed == '1' else share}"
     measured = figure_beside(broken.measured, broken.allowed)
     return f"{_TOKEN_LIMITS[broken.limit]} {measured} > {allowed}"
 
 
 def _part_text(part: Part, words: _Words) -> str:
-    measured = f"{words.measure} {figure_beside(part.similarity, 1)}"
+    measured = f"{words.measure} {_near_one(part.similarity)}"
     if part.pixels is None:
         return f"{words.part} {_index_text(part.index)}: {measured}"
     *image, number = part.index
@@ -237,8 +245,12 @@ def _position_text(at: Position) -> str:
     return f"{old} became {new}, margin {margin}, KL {figure(at.kl)}"
 
 
-def _fork_blocks(fork: Fork) -> list[Block]:
-    texts = SideBySide(fork.shared, fork.baseline, fork.candidate)
+def _fork_blocks(row: Row) -> list[Block]:
+    meaning = row.meaning
+    if not (meaning and isinstance(meaning.figures, TokenFigures) and meaning.figures.fork):
+        return []
+    fork, first = meaning.figures.fork, "reference" if meaning.yardstick else "baseline"
+    texts = SideBySide(fork.shared, fork.baseline, fork.candidate, (first, "candidate"))
     if fork.at is None:
         return [texts]
     return [f"fork at token {fork.at.index[0]:,}: {_position_text(fork.at)}", texts]
