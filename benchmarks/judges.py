@@ -65,7 +65,7 @@ def logits(folder):
 
 
 def detections(folder):
-    """Eight images whose confident boxes all come back in another order."""
+    """Eight images whose confident boxes come back in another order, one in fifty far away."""
     contract = folder / "objects.toml"
     names = 'boxes = "boxes"\nscores = "scores"\nclasses = "classes"\n'
     contract.write_text(f'[detections]\nbox_format = "xyxy"\n{names}')
@@ -76,11 +76,11 @@ def detections(folder):
         scores, classes = random.uniform(0.6, 1, (8, count)), random.integers(0, 80, (8, count))
         paths = [folder / f"{side}_{count}.npz" for side in ("old", "new")]
         np.savez(paths[0], boxes=boxes, scores=scores, classes=classes)
-        np.savez(
-            paths[1], boxes=boxes[:, ::-1] + 0.1, scores=scores[:, ::-1], classes=classes[:, ::-1]
-        )
+        boxes[:, : count // 50] += 500
+        outputs = {"boxes": boxes + 0.1, "scores": scores, "classes": classes}
+        np.savez(paths[1], **{name: values[:, ::-1] for name, values in outputs.items()})
         commands[f"{count:,} boxes"] = (*TWINRUN, "compare", *paths, "--contract", contract)
-    print_costs("Detections", interleaved_costs(commands, runs=3))
+    print_costs("Detections", interleaved_costs(commands, runs=3, expect=1))
 
 
 def print_costs(title, costs):

@@ -31,7 +31,7 @@ def test_cosine_min_holds_for_each_vector():
 def test_a_change_of_length_passes_and_is_mentioned(scale):
     report = twinrun.compare(vectors(), vectors() * scale, judge="embeddings")
     assert report.passed
-    assert "changed in length" in render_text(report)
+    assert "changed in length" in render_text(report).splitlines()[0]
 
 
 def test_a_vector_of_zeros_equals_only_itself():
@@ -52,3 +52,10 @@ def test_a_reference_sets_the_limit():
 def test_what_holds_no_vectors_does_not_pass(values):
     sides = [{"x": values.copy(), "y": vectors()} for _ in "ab"]
     assert not twinrun.compare(*sides, judge="embeddings").rows[0].passed
+
+
+def test_vectors_that_are_all_alike_are_mentioned():
+    old = vectors()[0] + 30
+    report = twinrun.compare(old, old[::-1], judge="embeddings")
+    assert report.caveats == ["the limit cannot tell one vector from the next"]
+    assert not twinrun.compare(vectors(), vectors().astype("f2"), judge="embeddings").caveats

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -15,7 +16,6 @@ from tests.comparison.judges.answers import (
     write_lines,
     write_log,
 )
-from twinrun.base.errors import TwinrunError
 from twinrun.render.text import render_text
 from twinrun.sources.formats.generations import log_line, parse_response
 
@@ -47,6 +47,7 @@ def test_a_fork_at_a_near_tie_passes_and_is_shown(judge):
     assert figures.fork.at.margin == pytest.approx(np.log(0.451 / 0.449))
     text = render_text(report)
     assert "1 answer agrees over 4 tokens; 1 fork, at a near tie" in text.splitlines()[0]
+    assert not report.warnings
     assert all(part in text for part in ("the sky is", "blue today", "grey and it rains"))
 
 
@@ -183,6 +184,13 @@ def test_a_reference_sets_the_limits(judge, tmp_path):
     assert judge(drifted(0), drifted(0.01), **options).verdict == "inconclusive"
 
 
+def test_a_fork_from_the_reference_is_labelled_so(judge, tmp_path):
+    truth, new = forked((0.6, 0.3, 0.05))
+    reference = write_log(tmp_path / "truth.jsonl", truth)
+    report = judge(forked((0.61, 0.29, 0.05))[0], new, judge="generations", reference=reference)
+    assert re.search(r"reference .* blue today", render_text(report))
+
+
 def compare_files(tmp_path, text, suffix=".jsonl"):
     old = write_log(tmp_path / "old.jsonl", chat(OPENING), chat(steps("a b")))
     (new := tmp_path / f"new{suffix}").write_bytes(text.encode())
@@ -231,8 +239,19 @@ def test_a_damaged_log(tmp_path, second, verdict, words):
 def test_nothing_never_passes(judge, tmp_path):
     assert judge(bare(""), bare("")).verdict == "inconclusive"
     empty = write_lines(tmp_path / "empty.jsonl", [])
-    with pytest.raises(TwinrunError, match=r"empty\.jsonl"):
-        twinrun.compare(empty, empty, judge="generations")
+    report = twinrun.compare(empty, empty, judge="generations")
+    assert report.verdict == "error"
+    assert "holds no answers" in render_text(report)
+
+
+def test_a_log_in_utf_16(tmp_path):
+    old = write_log(tmp_path / "old.jsonl", chat(OPENING))
+    (new := tmp_path / "new.jsonl").write_text(old.read_text(), "utf-16")
+    assert twinrun.compare(old, new, judge="generations").passed
+
+
+def test_the_judge_is_suggested(judge):
+    assert "--judge generations" in render_text(judge(*forked(TIE), atol=1))
 
 
 def test_a_tensor_is_no_log():

@@ -67,3 +67,14 @@ def test_what_is_no_picture_is_refused(old, new, words):
     (row,) = judge(old, new).rows
     assert row.status == "error"
     assert words in row.message
+
+
+def test_the_scale_of_the_levels_does_not_change_the_figure():
+    old = clip(1)[0]
+    old[:12], old[0, :2, 0] = 127, (0, 255)
+    new = old.copy()
+    new[1:12] += 2
+    levels, signed = (judge(f(old), f(new)) for f in (np.asarray, lambda x: x / 127.5 - 1))
+    assert signed.passed
+    least = levels.rows[0].meaning.figures.least
+    assert signed.rows[0].meaning.figures.least == pytest.approx(least)

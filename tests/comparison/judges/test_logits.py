@@ -139,3 +139,14 @@ def test_the_judge_is_suggested_and_not_applied():
     assert plain.verdict == "fail"
     assert twinrun.compare(old, new, contract=tomllib.loads(plain.suggested_contract)).passed
     assert twinrun.compare({"x": logits()}, {"x": logits() + 1}).suggested_contract is None
+
+
+def test_an_unrelated_reference_is_no_yardstick():
+    assert judge(logits(), logits(seed=1), logits(seed=2)).verdict == "inconclusive"
+
+
+def test_a_map_of_scores_is_not_taken_for_logits_in_silence():
+    old = {"logits": logits((1, 5, 32, 32))}
+    new = {"logits": old["logits"] + np.arange(5, dtype="f4")[:, None, None]}
+    assert twinrun.compare(old, new).suggested_contract is None
+    assert judge(old, new).caveats == ["the last axis was taken for the classes"]

@@ -55,3 +55,20 @@ def test_the_judge_is_suggested_for_regions_only():
     ids = np.random.default_rng(0).integers(0, 999, (32, 32))
     for name, values in (("ids", ids), ("attention_mask", ids // 999)):
         assert twinrun.compare({name: values}, {name: values + 1}).suggested_contract is None
+
+
+@pytest.mark.parametrize("laid_out", [lambda x: x, lambda x: x[:, None], lambda x: x[..., None]])
+def test_one_ruined_image_of_many_fails(laid_out):
+    old = np.stack([mask()[40:100, 40:100]] * 100)
+    new = old.copy()
+    new[71] = 0
+    report = twinrun.compare(laid_out(old), laid_out(new), judge="mask")
+    assert report.verdict == "fail"
+    assert "class 1 in image 71: IoU 0; 2,500 pixels became 0" in render_text(report)
+
+
+def test_a_small_region_is_judged_with_those_of_the_other_images():
+    old = np.stack([mask()] * 20)
+    new = old.copy()
+    new[3, 5, 5:10] = 0
+    assert twinrun.compare(old, new, judge="mask").passed

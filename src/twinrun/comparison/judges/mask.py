@@ -28,6 +28,7 @@ _MOST_CLASSES = 65_536
 _TAKES = "a class number for each pixel, on two or more axes"
 _NAMED = re.compile(r"(?<!attention_)(?<!attn_)mask|seg|label_?map", re.IGNORECASE)
 _SHORTEST_SIDE = 16
+_SAMPLED = 1 << 20
 
 
 class MaskJudge(SimilarityJudge):
@@ -42,6 +43,7 @@ class MaskJudge(SimilarityJudge):
         # The images are the last two axes, or those before a channel of 1.
         leading = old.shape[: -3 if old.shape[-1] == 1 else -2]
         plane = old.size // (math.prod(leading) or 1)
+        grid = [size for size in leading if size > 1]
         by_image = _PIXELS_TO_JUDGE_ALONE <= plane < old.size
 
         def tally(before: Array, after: Array, first: int) -> _Tally:
@@ -51,7 +53,7 @@ class MaskJudge(SimilarityJudge):
             images = enumerate(map(_count, before, after), first)
             return merge(
                 [
-                    (counts, list(_ious(counts, index_of(at, leading), _PIXELS_TO_JUDGE_ALONE)))
+                    (counts, list(_ious(counts, index_of(at, grid), _PIXELS_TO_JUDGE_ALONE)))
                     for at, counts in images
                 ]
             )
@@ -110,9 +112,8 @@ def _worst_of_each_class(parts: Iterable[Part]) -> list[Part]:
 
 
 def _has_regions(tensor: Tensor) -> bool:
-    """In the middle of it, a few values lie in long runs, as token ids and photos do not."""
-    start, stop = tensor.size // 2, min(tensor.size // 2 + 4096, tensor.size)
-    sample = next(tensor.values.blocks(start, stop, stop - start))
+    """A few values lie in long runs, as token ids and photos do not."""
+    sample = next(tensor.values.blocks(0, min(tensor.size, _SAMPLED), _SAMPLED), np.empty(0))
     return 1 < len(np.unique(sample)) <= 32 and bool(np.mean(sample[1:] == sample[:-1]) > 0.9)
 
 

@@ -58,7 +58,7 @@ def detection_lines(
         limits = ", ".join(f"{key} {figure(limit)}" for key, limit in widened.items())
         yield f"loosened by the baseline's own error against the reference: {limits}"
     if detections_verdict(frames) == "inconclusive":
-        yield Advice("Choose images with objects in them, or check activation and min_score.")
+        yield Advice("Choose images with objects in them, or check the [detections] table.")
     yield from change_lines(frames, most)
 
 

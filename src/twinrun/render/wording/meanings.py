@@ -101,20 +101,21 @@ def meaning_summary(rows: Sequence[Row]) -> Iterator[Block]:
             groups[str(row.judge), row.rule].append(row.meaning)
     facts = [Fact(judge, list(_totals(_WORDS[judge], each))) for (judge, _), each in groups.items()]
     forks = [row for row, figures in _token_rows(rows) if figures.fork]
-    if all(row.passed for row in forks):
-        facts += [Fact(row.name, _fork_blocks(row), row.status) for row in forks[:1]]
+    harmless = [row for row in forks if row.passed]
+    if forks and len(harmless) == len(forks):
+        facts.append(_fork_fact(harmless.pop(0)))
     if facts:
         yield Facts(facts)
     yield from map(Advice, dict.fromkeys(_advice(rows)))
-    if len(forks) > 1:
-        yield PageOnly("Forks", _every_fork(forks), "Where each answer's two sides part.")
+    if harmless:
+        shown: list[Block] = [Facts([*map(_fork_fact, harmless[:_MOST_FORKS_ON_PAGE])])]
+        if hidden := harmless[_MOST_FORKS_ON_PAGE:]:
+            shown.append(More(f"and {len(hidden):,} more"))
+        yield PageOnly("Other forks", shown, "These answers part too, and pass.")
 
 
-def _every_fork(forks: Sequence[Row]) -> Iterator[Block]:
-    shown = sorted(forks, key=lambda row: row.passed)[:_MOST_FORKS_ON_PAGE]
-    yield Facts([Fact(row.name, _fork_blocks(row), row.status) for row in shown])
-    if len(forks) > len(shown):
-        yield More(f"and {len(forks) - len(shown):,} more, in the JSON report")
+def _fork_fact(row: Row) -> Fact:
+    return Fact(row.name, _fork_blocks(row), row.status)
 
 
 def _totals(words: _Words, meanings: Sequence[Meaning]) -> Iterator[str]:
@@ -250,10 +251,11 @@ def _fork_blocks(row: Row) -> list[Block]:
     if not (meaning and isinstance(meaning.figures, TokenFigures) and meaning.figures.fork):
         return []
     fork, first = meaning.figures.fork, "reference" if meaning.yardstick else "baseline"
-    texts = SideBySide(fork.shared, fork.baseline, fork.candidate, (first, "candidate"))
-    if fork.at is None:
-        return [texts]
-    return [f"fork at token {fork.at.index[0]:,}: {_position_text(fork.at)}", texts]
+    texts = fork.shared, fork.baseline, fork.candidate, (first, "candidate")
+    if (at := fork.at) is None:
+        return [SideBySide(*texts)]
+    tokens = str(at.baseline), str(at.candidate)
+    return [f"fork at token {at.index[0]:,}: {_position_text(at)}", SideBySide(*texts, tokens)]
 
 
 def _token_rows(rows: Sequence[Row]) -> Iterator[tuple[Row, TokenFigures]]:

@@ -209,3 +209,13 @@ def test_masked_logits_are_fine(activation):
     masked = changed("labels", (slice(None), 3), -np.inf)
     masked["labels"][19] = -np.inf
     assert judge(masked, shuffled(masked), activation=activation).passed
+
+
+@pytest.mark.parametrize("form", [dict, decoded])
+def test_thousands_of_objects(form):
+    old = scene(rows=1500)
+    old["labels"][:, 0], old["dets"][:, 2:] = 3, 0.01
+    new = {name: array[10:] for name, array in shuffled(old).items()}
+    new["dets"][:20, :2] += 2
+    found = counts(judge(form(old), form(new), TABLE if form is dict else DECODED))
+    assert (found["matched"], found["lost"], found["gained"]) == (1470, 30, 20)

@@ -14,6 +14,7 @@ from twinrun.tensors.dtypes import Array
 _ROWS_ASSIGNED = 1_000
 _MOST_ROWS = 5_000
 _LAZY_ROUNDS = 5
+_PLAINLY_THE_SAME = 0.1
 _COSTS_AT_ONCE = 1 << 16
 _FARTHEST_EDGE = float(np.finfo(np.float32).max)
 
@@ -59,23 +60,49 @@ def assign(old: Predictions, new: Predictions, rule: DetectionRule) -> tuple[Arr
     """
     rows, columns = _contenders(old, rule), _contenders(new, rule)
     rows = rows[np.argsort(old.corners[rows, 0], kind="stable")]  # See _box_costs.
-    cost = np.empty((len(rows), len(columns)))
+    partners = np.full(len(old.scores), -1)
+    if min(len(rows), len(columns)) > _ROWS_ASSIGNED:
+        left, right = _plain_pairs(old, new, rows, columns)
+        partners[rows[left]] = columns[right]
+        rows, columns = np.delete(rows, left), np.delete(columns, right)
+    cost = np.empty((len(rows), len(columns)), order="F" if len(rows) > len(columns) else "C")
     if old.probabilities is None or new.probabilities is None:
-        after, classes = new.scores[columns], new.classes[columns]
         for band, box_cost in _box_costs(old, new, rows, columns):
-            before, same_class = (
-                old.scores[rows[band], None],
-                old.classes[rows[band], None] == classes,
-            )
-            distance = np.maximum(np.abs(before), np.abs(after), out=cost[band])
-            left, right = np.divmod(np.flatnonzero(same_class), len(columns))
-            distance[left, right] = np.abs(before[left, 0] - after[right])
-            distance += box_cost
-        chosen = _cheapest(cost)
+            cost[band] = box_cost + _class_distance(old, new, rows[band, None], columns)
+        left, right = _cheapest(cost)
     else:
-        chosen = _cheapest_lazily(old, new, rows, columns, cost)
-    rows, columns = rows[chosen[0]], columns[chosen[1]]
-    return np.sort(rows), columns[np.argsort(rows)]
+        left, right = _cheapest_lazily(old, new, rows, columns, cost)
+    partners[rows[left]] = columns[right]
+    paired = np.flatnonzero(partners >= 0)
+    return paired, partners[paired]
+
+
+def _plain_pairs(
+    old: Predictions, new: Predictions, rows: Array, columns: Array
+) -> tuple[Array, Array]:
+    """Rows whose nearest box is all but the same object, and is no other row's.
+
+    They leave first, since the costs of every pair of thousands of rows fill hundreds of MiB.
+    """
+    bands = _box_costs(old, new, rows, columns)
+    nearest = np.concatenate([cost.argmin(axis=1) for _, cost in bands])
+    close = np.flatnonzero(_pair_costs(old, new, rows, columns[nearest]) < _PLAINLY_THE_SAME)
+    alone = close[np.bincount(nearest[close])[nearest[close]] == 1]
+    return alone, nearest[alone]
+
+
+def _pair_costs(old: Predictions, new: Predictions, rows: Array, columns: Array) -> Array:
+    """Of each row with the column in its place."""
+    boxes = _box_cost(old.corners[rows], new.corners[columns], rows == columns)
+    return np.asarray(_class_distance(old, new, rows, columns) + boxes)
+
+
+def _class_distance(old: Predictions, new: Predictions, rows: Array, columns: Array) -> Array:
+    if old.probabilities is not None and new.probabilities is not None:
+        return np.asarray(np.abs(old.probabilities[rows] - new.probabilities[columns]).max(axis=-1))
+    before, after = old.scores[rows], new.scores[columns]
+    same_class = old.classes[rows] == new.classes[columns]
+    return np.where(same_class, np.abs(before - after), np.maximum(np.abs(before), np.abs(after)))
 
 
 def _box_costs(
@@ -128,7 +155,10 @@ def _cheapest(cost: Array) -> tuple[Array, Array]:
         return np.arange(len(cost)), nearest  # Every row has its first choice.
     from scipy.optimize import linear_sum_assignment
 
-    rows, columns = linear_sum_assignment(cost)
+    if cost.flags.c_contiguous:
+        rows, columns = linear_sum_assignment(cost)
+    else:  # Given more rows than columns, SciPy would transpose a copy.
+        columns, rows = linear_sum_assignment(cost.T)
     return rows, columns
 
 
@@ -149,9 +179,7 @@ def _cheapest_lazily(
         np.add(np.abs(bound), box_cost, out=cost[band])
     for _ in range(_LAZY_ROUNDS):
         left, right = _cheapest(cost)
-        before, after = rows[left], columns[right]
-        exact = np.abs(first[left] - second[right]).max(axis=1)
-        exact += _box_cost(old.corners[before], new.corners[after], before == after)
+        exact = _pair_costs(old, new, rows[left], columns[right])
         if np.array_equal(exact, cost[left, right]):
             return left, right
         cost[left, right] = exact
