@@ -1,7 +1,11 @@
-"""The cost of tracing beside torch's DebugMode, and the memory that a million ops take to align."""
+"""The cost of tracing a forward pass, and of aligning two traces of a million ops.
+
+The alignment is set against the first release's, so this needs the project's git history.
+"""
 
 import importlib
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -17,8 +21,9 @@ MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", (4, 64)),
     "distilbert/distilgpt2": ("AutoModelForCausalLM", (1, 64)),
 }
-ROUNDS = 41
-DIGESTS = ("xxhash", "libxxhash", "crc32")
+ROUNDS = 25
+TARGETS = {"xxhash": 1.25, "libxxhash": 1.5, "crc32": 1.5}
+RELEASE = "a7e20cc"
 STEPS = 1_000_000
 SELF = (sys.executable, "-m", "benchmarks.trace")
 
@@ -28,11 +33,23 @@ def load_hashing(digest):
     no_module = mock.patch.dict(sys.modules, xxhash=None)
     no_library = mock.patch("ctypes.CDLL", side_effect=OSError)
     with ExitStack() as hidden:
-        for patch in (no_module, no_library)[: DIGESTS.index(digest)]:
+        for patch in (no_module, no_library)[: list(TARGETS).index(digest)]:
             hidden.enter_context(patch)
         hashing = importlib.import_module("twinrun.probe.tracer.hashing")
     sys.modules[hashing.__name__] = hashing
     return hashing
+
+
+def idle_mode():
+    """What torch itself charges for showing each op to Python."""
+    from twinrun.probe.tracer.mode import ProbeMode, uncompiled
+
+    class Idle(ProbeMode):
+        @uncompiled
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            return operator._op(*args, **(kwargs or {}))
+
+    return Idle()
 
 
 def time_models(digest, folder):
@@ -41,41 +58,46 @@ def time_models(digest, folder):
     import transformers
     from torch.utils._debug_mode import DebugMode
 
-    from twinrun.probe import tracer
-
-    hashing = load_hashing(digest)
-    if (hashing.ALGORITHM == "crc32") != (digest == "crc32"):
+    if (load_hashing(digest).ALGORITHM == "crc32") != (digest == "crc32"):
         sys.exit(f"{digest} is not installed")
-
     transformers.logging.disable_progress_bar()
-    tracer.install({}, folder)
-    mode = torch._C._get_dispatch_stack_at(0)
+    torch.set_num_threads(1)
+    models = {
+        name: (
+            getattr(transformers, loader).from_pretrained(name),
+            torch.randint(1000, 9000, shape),
+        )
+        for name, (loader, shape) in MODELS.items()
+    }
 
-    def timed(model, tokens):
+    def timed(name):
+        model, tokens = models[name]
         started = time.process_time()
         with torch.no_grad():
             output = model(tokens)[0]
-        return time.process_time() - started, output
+        return time.process_time() - started, output.view(torch.int32)
 
-    torch.set_num_threads(1)
-    figures = {}
-    for name, (loader, shape) in MODELS.items():
-        model = getattr(transformers, loader).from_pretrained(name).eval()
-        tokens = torch.randint(1000, 20000, shape)
-        with mode.set_aside():
-            timed(model, tokens)  # Pages the weights in, and makes the imports of a first call.
-        rounds, identical = [], True
-        for _ in range(ROUNDS + 1):
-            traced, traced_output = timed(model, tokens)
+    outputs = {name: timed(name)[1] for name in models}  # This also pages the weights in.
+    importlib.import_module("twinrun.probe.tracer").install({}, folder)
+    mode, figures = torch._C._get_dispatch_stack_at(0), {}
+    for name in models:
+        first, output = timed(name)
+        rounds = []
+        for _ in range(ROUNDS):
+            traced, _ = timed(name)
             with mode.set_aside():
-                plain, output = timed(model, tokens)
-                identical &= torch.equal(output.view(torch.int32), traced_output.view(torch.int32))
-            rounds.append((traced / plain, traced, plain))
-        ratio, _, plain = map(statistics.median, zip(*rounds[1:], strict=True))
-        figures[name] = [rounds[0][1] / plain, ratio, None, identical]
-        if digest == DIGESTS[0]:
-            with mode.set_aside(), DebugMode(), DebugMode.log_tensor_hashes(hash_inputs=True):
-                figures[name][2] = min(timed(model, tokens)[0] for _ in range(2)) / plain
+                plain, _ = timed(name)
+                with idle_mode():
+                    rounds.append((traced / plain, timed(name)[0] / plain, plain))
+        later, idle, plain = map(statistics.median, zip(*rounds, strict=True))
+        debug = None
+        with mode.set_aside():
+            if not torch.equal(output, outputs[name]):
+                sys.exit(f"tracing changed the output of {name}")
+            if digest == "xxhash":
+                with DebugMode(), DebugMode.log_tensor_hashes(hash_inputs=True):
+                    debug = min(timed(name)[0] for _ in range(2)) / plain
+        figures[name] = [first / plain, later, idle, debug]
     print(json.dumps(figures))
 
 
@@ -110,30 +132,46 @@ def align(first, second):
 
 
 def overhead_rows(folder):
-    for digest in DIGESTS:
+    for digest, target in TARGETS.items():
         child = subprocess.run([*SELF, "time", digest, folder], stdout=subprocess.PIPE, check=True)
-        for name, (first, traced, debug, identical) in json.loads(child.stdout).items():
-            ratios = (f"{ratio:.2f}x" if ratio else "" for ratio in (first, traced, debug))
-            verdicts = ("yes" if holds else "NO" for holds in (identical, traced <= 1.5))
-            yield (name.partition("/")[2], digest, *ratios, *verdicts)
+        for name, figures in json.loads(child.stdout).items():
+            ratios = (f"{ratio:.2f}x" if ratio else "" for ratio in figures)
+            met = "yes" if figures[1] <= target else "NO"
+            yield (name.partition("/")[2], digest, *ratios, f"{target}x: {met}")
 
 
-def main():
+def overhead():
+    header = ("Model", "Digest", "First traced pass", "Later passes", "An idle mode", "DebugMode")
     with tempfile.TemporaryDirectory() as scratch:
-        header = ("Model", "Digest", "First traced pass", "Later passes", "DebugMode")
-        print_table((*header, "Bit-identical", "At most 1.5x"), list(overhead_rows(scratch)))
+        print_table((*header, "Later passes within"), list(overhead_rows(scratch)))
+
+
+def alignment():
+    with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(scratch, name) for name in ("first", "second")]
         for launch, folder in enumerate(folders):
             folder.mkdir()
             write_chain(folder, launch)
-        cost = run_process([*SELF, "align", *folders])
-        met = "yes" if cost.peak_mib < 300 else "NO"
-        print_table(
-            ("Ops in each trace", "CPU time", "Peak memory", "Under 300 MiB"),
-            [(f"{STEPS:,}", f"{cost.cpu:.0f} s", f"{cost.peak_mib:.0f} MiB", met)],
-        )
+        archive = subprocess.check_output(["git", "archive", RELEASE, "src", "benchmarks"])
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        command = [*SELF, "align", *folders]
+        now = run_process(command)
+        then = run_process(command, cwd=scratch, env={**os.environ, "PYTHONPATH": "src"})
+    share = now.cpu / then.cpu
+    met = "yes" if share <= 0.25 and now.peak_mib < 300 else "NO"
+    figures = (f"{now.cpu:.1f} s", f"{then.cpu:.1f} s", f"{share:.2f}", f"{now.peak_mib:.0f} MiB")
+    print_table(
+        ("Ops in each trace", "CPU time", "Released", "Share", "Peak memory", "0.25 and 300 MiB"),
+        [(f"{STEPS:,}", *figures, met)],
+    )
+
+
+def main():
+    overhead()
+    alignment()
 
 
 if __name__ == "__main__":
     action, *arguments = sys.argv[1:] or ["main"]
-    {"main": main, "time": time_models, "align": align}[action](*arguments)
+    steps = {"time": time_models, "align": align, "overhead": overhead, "alignment": alignment}
+    {"main": main, **steps}[action](*arguments)
