@@ -16,7 +16,7 @@ from twinrun.render.text import render_text
 JOBS = Path(__file__).with_name("trace_jobs")
 WORKLOADS = Path(__file__).parents[1] / "workloads"
 ANSWERS = tomllib.loads((WORKLOADS / "answers.toml").read_text())
-TORCH_WORKLOADS = [name for name in ANSWERS if not name.startswith("np_")]
+TORCH_WORKLOADS = [n for n in ANSWERS if "import torch" in (WORKLOADS / f"{n}.py").read_text()]
 
 
 def trace(folder, script, *arguments, **options):

@@ -7,7 +7,7 @@ from typing import cast
 
 from twinrun.render.blocks import Block, Paste
 from twinrun.render.text import closing, draw
-from twinrun.render.wording import describe
+from twinrun.render.wording import describe, subjects
 from twinrun.render.wording.figures import FIGURES, row_figures
 from twinrun.render.wording.phrases import counted, printable
 from twinrun.report.document import Report
@@ -61,12 +61,7 @@ def _fences(blocks: Iterable[Block]) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def _subject(report: Report) -> str:
-    sides = {
-        "baseline": report.baseline,
-        "candidate": report.candidate,
-        "reference": report.reference,
-    }
-    named = [f"{side} {_code(name)}" for side, name in sides.items() if name]
+    named = [f"{each.label} {_code(str(each.value))}" for each in subjects(report)]
     return " · ".join([f"twinrun {report.command}", *named])
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from twinrun.report.stages import NextCommand
 from twinrun.report.verdict import Verdict
 
 Cause = Literal[
@@ -94,8 +95,7 @@ class TraceFindings(Struct, kw_only=True):
     partial: list[str] = field(default_factory=list)
     """Why the answer may be incomplete."""
     not_traced: list[str] = field(default_factory=list)
-    arguments: list[str] = field(default_factory=list)
-    """The launch options, `--` and the command: what another twinrun command would be given."""
+    next_command: NextCommand | None = None
     operands: str | None = None
     """The file of the op's saved inputs and outputs."""
     replay: str | None = None

@@ -39,19 +39,22 @@ def test_bisect_is_advised_only_to_a_user_who_has_not_come_from_it(tmp_path, con
     report = twinrun.trace(
         command, controls=controls, env={"A": "b c", "HF_TOKEN": "x"}, dir=tmp_path / "runs"
     )
-    advised = f"twinrun bisect --env 'A=b c' --env HF_TOKEN=... -- {shlex.join(command)}"
-    assert [text in render_text(report) for text in ("bisect", advised)] == [not controls] * 2
+    start = "repeat --control hash-seed" if controls else "bisect"
+    advised = f"twinrun {start} --env 'A=b c' --env HF_TOKEN=... -- {shlex.join(command)}\n"
+    assert render_text(report).endswith(advised)
 
 
 def test_a_crash_is_an_error_with_the_log(tmp_path):
     report, text = trace(tmp_path, "raise SystemExit('no such checkpoint')")
     assert (report.verdict, "no such checkpoint" in text) == ("error", True)
+    assert text.splitlines()[-1].split()[:2] == ["twinrun", "trace"]
 
 
 def test_an_interpreter_that_the_tracer_cannot_reach_is_partial(tmp_path):
     report, text = trace(tmp_path, SAVE.format("os.getpid()"), "-E")
     assert (report.verdict, report.trace.outcome) == ("fail", "not_traced")
     assert "(partial result)" in text
+    assert text.splitlines()[-1].split()[:2] == ["twinrun", "trace"]
 
 
 def test_a_crash_under_tracing_alone_says_so(tmp_path):

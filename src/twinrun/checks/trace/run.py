@@ -1,8 +1,6 @@
 """Which operation, at which line, makes two launches differ?"""
 
 import dataclasses
-import re
-import shlex
 import shutil
 from collections.abc import Iterable
 from importlib.resources import files
@@ -12,6 +10,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.trace.blame import differing_outputs, share_a_difference
 from twinrun.checks.trace.findings import Analysis, analyse
 from twinrun.contract import Criteria
+from twinrun.launching.arguments import as_arguments, try_again
 from twinrun.launching.controls import find_controls
 from twinrun.launching.controls.receipts import saw_the_job
 from twinrun.launching.options import CommandLike, LaunchOptions, as_command, require_two_launches
@@ -21,9 +20,8 @@ from twinrun.launching.spec import StageSpec
 from twinrun.launching.stage import StageResult
 from twinrun.probe.tracer.writer import OPERANDS_SUFFIX
 from twinrun.report.document import Report, amend
+from twinrun.report.stages import NextCommand
 from twinrun.report.trace import Divergence, TraceFindings, TraceOutcome
-
-_SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 
 
 def trace_launches(
@@ -54,9 +52,18 @@ def trace_launches(
         warnings = [warning for result in results for warning in result.warnings]
         if save_op and analysis.divergence:
             warnings += _save_op(session, spec, analysis)
-    analysis.findings.arguments = _arguments(spec, criteria, options)
     if results[0].stage.listings and analysis.divergence:
         _suspect_listings(analysis.divergence)
+    untraced, findings = results[0], analysis.findings
+    again = as_arguments(spec.command, criteria, options, untraced.stage.controls)
+    if untraced.stage.problem:
+        findings.next_command = try_again(["twinrun", "trace"], again, untraced, session.root)
+    elif findings.outcome == "vanished":
+        more = ["twinrun", "trace", "-n", str(4 * launches), "--dir", str(session.root), *again]
+        findings.next_command = NextCommand("to trace more launches", more)
+    elif untraced.stage.repeatable is False:
+        arguments = as_arguments(spec.command, criteria, options)
+        findings.next_command = _next_command(analysis, arguments, untraced.stage.controls)
     return amend(
         results[0].comparison,
         command="trace",
@@ -68,17 +75,19 @@ def trace_launches(
     )
 
 
-def _arguments(spec: StageSpec, criteria: Criteria, options: LaunchOptions) -> list[str]:
-    """Reports are shared, so the value of a variable that is named like a secret is left out."""
-    variables = [f"{k}={'...' if _SECRET.search(k) else v}" for k, v in options.env.items()]
-    repeated = {
-        "--env": variables,
-        "--include": criteria.include,
-        "--exclude": criteria.exclude,
-        "--wrapper": [shlex.join(options.wrapper)] if options.wrapper else [],
-    }
-    words = [word for flag, values in repeated.items() for each in values for word in (flag, each)]
-    return [*words, *options.as_flags(), "--", *spec.command]
+def _next_command(analysis: Analysis, arguments: list[str], applied: list[str]) -> NextCommand:
+    """For launches that differ. Advice must not loop, so `bisect` is named only once."""
+    controls = [word for control in applied for word in ("--control", control)]
+    found, outcome = analysis.divergence, analysis.findings.outcome
+    if found and found.controls:
+        cure = ["--control", found.controls[0]]
+        return NextCommand("to try the cure", ["twinrun", "repeat", *controls, *cure, *arguments])
+    if outcome == "not_traced":
+        return NextCommand("once that is fixed", ["twinrun", "trace", *controls, *arguments])
+    # A trace under controls is what bisect advises when it finds no cure.
+    if not (found or applied):
+        return NextCommand("to look for a control that cures it", ["twinrun", "bisect", *arguments])
+    return NextCommand("to check your change", ["twinrun", "repeat", *controls, *arguments])
 
 
 def _suspect_listings(divergence: Divergence) -> None:

@@ -3,17 +3,15 @@
 import base64
 import hashlib
 import re
-from collections.abc import Sequence
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from twinrun.render.blocks import Block, Coverage, Fact, PageOnly, Subjects, TextOnly
+from twinrun.render.blocks import Coverage, Fact, PageOnly, Subjects, TextOnly
 from twinrun.render.html import charts, coverage, scenes, table
 from twinrun.render.text import render_text
-from twinrun.render.wording import describe
-from twinrun.render.wording.bisect import shell_line
+from twinrun.render.wording import describe, subjects
 from twinrun.render.wording.charts import layers_chart, series_chart
 from twinrun.render.wording.phrases import counted, figure, printable
 from twinrun.render.wording.series import differing_series
@@ -41,7 +39,8 @@ def render_html(report: Report, pictures: Pictures) -> str:
         report=report,
         pictures=pictures,
         headline=printable(headline),
-        subjects=_subjects(report, details),
+        subjects=next((each.facts for each in details if isinstance(each, Subjects)), None)
+        or subjects(report),
         findings=[each for each in details if not isinstance(each, _NOT_FINDINGS)],
         sections=[each for each in details if isinstance(each, PageOnly)],
         text=render_text(report).splitlines(),
@@ -53,20 +52,6 @@ def render_html(report: Report, pictures: Pictures) -> str:
         style=Markup(style),
         script=Markup(script),
     )
-
-
-def _subjects(report: Report, details: Sequence[Block]) -> Sequence[Fact]:
-    if named := [fact for each in details if isinstance(each, Subjects) for fact in each.facts]:
-        return named
-    runs = [run for stage in report.stages for run in stage.runs]
-    if runs and not report.locate:
-        return [Fact("command", shell_line(runs[0].command))]
-    sides = {
-        "baseline": report.baseline,
-        "candidate": report.candidate,
-        "reference": report.reference,
-    }
-    return [Fact(side, path) for side, path in sides.items() if path]
 
 
 def _origin(report: Report) -> list[Fact]:

@@ -76,7 +76,7 @@ def plot(chart: Chart, height: int) -> Plot:
 
     notes = {point.note or figure(point.y) for point in points if y(point.y) == WORST}
     powers = range(high, low - 1, -max(math.ceil((high - low) / 4), 1))
-    stride = _round_stride((last - first) / (10 if last < 100 else 5))
+    stride = _round_stride((last - first) / (10 if last < 100 else 7))
     flags = [
         Flag(x(each.x), -_FLAG_HEIGHT * row, each, 2 * each.x > first + last)
         for row, each in enumerate(chart.flags[:_MOST_FLAGS][::-1])

@@ -87,7 +87,7 @@ def _gaps(report: Report) -> Iterator[tuple[str, list[str]]]:
         yield "no batch axis", checks.batch.unbatched
         yield "batch sizes not run", [str(b.size) for b in checks.batch.batches if b.not_run]
     yield "detections", [i.name for i, _ in all_images(report) if i.verdict not in ("pass", "fail")]
-    yield "no verdict", [stage.name for stage in report.stages if stage.repeatable is None]
+    yield "no verdict", [stage.name for stage in report.stages if stage.problem]
     yield "unconfirmed", sorted({name for stage in report.stages for name in stage.unconfirmed})
     if report.bisect:
         yield "controls not tried", [each.control for each in report.bisect.set_aside]

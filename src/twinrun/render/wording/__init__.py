@@ -1,8 +1,9 @@
 """A report in words. Each command has a module here, with `headline` and `details`."""
 
+import shlex
 from importlib import import_module
 
-from twinrun.render.blocks import Block
+from twinrun.render.blocks import Block, Fact
 from twinrun.report.document import Report, has_only_errors
 
 
@@ -12,3 +13,12 @@ def describe(report: Report) -> tuple[str, list[Block]]:
         return f"{report.command} stopped before it judged anything", []
     wording = import_module(f"{__name__}.{report.command}")
     return "; ".join([wording.headline(report), *report.caveats]), list(wording.details(report))
+
+
+def subjects(report: Report) -> list[Fact]:
+    """What was compared: the job that was launched, or each side."""
+    runs = [run for stage in report.stages for run in stage.runs]
+    if runs and not report.locate:
+        return [Fact("command", shlex.join(runs[0].command))]
+    sides = ("baseline", "candidate", "reference")
+    return [Fact(side, name) for side in sides if (name := getattr(report, side))]

@@ -1,16 +1,16 @@
 """Where two launches diverge, in one screen."""
 
 import shlex
+import textwrap
 from collections.abc import Iterator
 from pathlib import PurePath
 
 from twinrun.render.blocks import Block, Excerpt, Fact, Facts, Paste, Section
-from twinrun.render.wording.bisect import shell_line
 from twinrun.render.wording.evidence import skipped_lines
 from twinrun.render.wording.phrases import counted, listed
-from twinrun.render.wording.stages import log_lines, outcome
+from twinrun.render.wording.stages import log_lines, next_lines, outcome
 from twinrun.report.document import Report
-from twinrun.report.trace import Cause, Divergence, TraceFindings, TraceOutcome
+from twinrun.report.trace import Cause, Divergence, SourceLine, TraceFindings, TraceOutcome
 
 _CAUSE_NAMES: dict[Cause | None, str] = {
     "race": "a race",
@@ -25,7 +25,7 @@ _WITHOUT_BLAME: dict[TraceOutcome, tuple[str, str]] = {
     "vanished": (
         "the difference vanishes under tracing",
         "Tracing slows each op and waits for the device, which hides races between threads or "
-        "streams. The fault may also be rare: raise -n, with the same --dir.",
+        "streams. The fault may also be rare.",
     ),
     "no_torch": (
         "the script never ran a torch op, so there is nothing to trace",
@@ -38,8 +38,7 @@ _WITHOUT_BLAME: dict[TraceOutcome, tuple[str, str]] = {
     ),
     "not_traced": (
         "the traces cannot show where",
-        "Fix that, and trace again. The same --dir tries a crashed launch again; for anything "
-        "else, give a new one.",
+        "Fix what is listed as partial, and trace again.",
     ),
 }
 
@@ -68,17 +67,20 @@ def details(report: Report) -> Iterator[Block]:
             yield from excerpt(report, divergence)
             facts[:0] = _divergence_facts(report, divergence)
         else:
-            facts.append(Fact("next", list(_next_steps(report, findings))))
+            facts.append(Fact("advice", _WITHOUT_BLAME[findings.outcome][1]))
         yield Facts([*facts, *_evidence(report, findings)], wrap=True)
     yield from skipped_lines(report)
     for stage in report.stages:
         yield from log_lines(stage)
+    yield from next_lines(findings.next_command)
 
 
 def excerpt(report: Report, divergence: Divergence) -> Iterator[Excerpt]:
-    if divergence.source:
+    if source := divergence.source:
+        texts = textwrap.dedent("\n".join(line.text for line in source)).rstrip().split("\n")
+        lines = [SourceLine(source[0].number + at, text) for at, text in enumerate(texts)]
         file = _short(report, divergence.forward_file or divergence.file or "")
-        yield Excerpt(file, divergence.source, divergence.forward_line or divergence.line)
+        yield Excerpt(file, lines, divergence.forward_line or divergence.line)
 
 
 def _summary(report: Report, divergence: Divergence) -> str:
@@ -104,24 +106,7 @@ def _divergence_facts(report: Report, divergence: Divergence) -> Iterator[Fact]:
         yield Fact("see also", [Section(where, [place.text])] if place.text else where)
     yield Fact("advice", divergence.advice)
     if divergence.controls:
-        first, *others = divergence.controls
-        also = [f"or, in place of {first}: {', '.join(others)}"] if others else []
-        yield Fact("try", [_command(report, "repeat", *report.stages[0].controls, first), *also])
-
-
-def _next_steps(report: Report, findings: TraceFindings) -> Iterator[Block]:
-    yield _WITHOUT_BLAME[findings.outcome][1]
-    # A trace under controls is what bisect advises when it finds no cure.
-    if findings.outcome in ("no_torch", "outside_torch") and not report.stages[0].controls:
-        yield "twinrun bisect looks for a control that cures it, with or without torch:"
-        yield _command(report, "bisect")
-
-
-def _command(report: Report, name: str, *controls: str) -> Paste:
-    flags = [word for control in controls for word in ("--control", control)]
-    # Reports of the first release do not hold the command.
-    arguments = (report.trace and report.trace.arguments) or ["--", "COMMAND"]
-    return Paste([shell_line(["twinrun", name, *flags, *arguments])])
+        yield Fact("try", ", or else ".join(f"--control {each}" for each in divergence.controls))
 
 
 def _other_facts(report: Report, findings: TraceFindings) -> Iterator[Fact]:
@@ -158,10 +143,11 @@ def _evidence(report: Report, findings: TraceFindings) -> Iterator[Fact]:
 
 
 def file_and_line(report: Report, file: str, line: int | None) -> str:
-    return f"{_short(report, file).rpartition('-packages/')[2]}:{line}"
+    return f"{_short(report, file)}:{line}"
 
 
 def _short(report: Report, file: str) -> str:
-    path = PurePath(file)
+    """From the package, for a library's file, or else from the working folder."""
+    path = PurePath(file.rpartition("-packages/")[2])
     inside = path.is_relative_to(report.working_directory)
-    return str(path.relative_to(report.working_directory)) if inside else file
+    return str(path.relative_to(report.working_directory) if inside else path)
