@@ -61,7 +61,7 @@ def command(
 
     \b
     An engine is one of:
-      model.onnx  model.pt2  python:module:model
+      model.onnx  model.pt2  python:module:model  transformers:module:model
       as the candidate only: openvino:model.onnx  model.xml  tensorrt:model.onnx
 
     \b

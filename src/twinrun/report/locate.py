@@ -119,6 +119,8 @@ class LocateFindings(Struct, kw_only=True):
     """The parts that could not be looked into."""
     gaps: list[str] = field(default_factory=list)
     """What is missing altogether, and so forbids a pass."""
+    next_command: list[str] | None = None
+    """The command that goes on from an outcome that is no pass."""
 
     @property
     def verdict(self) -> Verdict:

@@ -157,3 +157,21 @@ def test_an_output_of_another_size(locate, candidate):
     model.graph.node[-1].CopyFrom(helper.make_node("Concat", ["2.out"] * 2, ["y"], "twice", axis=1))
     onnx.save(model, candidate)
     assert blamed(locate(candidate)) == [("twice", "operation")]
+
+
+def test_large_negative_data_is_no_mask(locate, tmp_path, candidate):
+    for path, floor in [(tmp_path / "b.onnx", -9e3), (candidate, -6e3)]:
+        network = Network()
+        network.save(path, network.op("Max", "y", network.op("Mul", "wide", "x", 1e4), floor))
+    assert blamed(locate(candidate, baseline=tmp_path / "b.onnx")) == [("y", "operation")]
+
+
+def test_a_neighbouring_index_is_no_rounding(locate, tmp_path, candidate):
+    for path, dtype, first in [(tmp_path / "b.onnx", "float32", 0), (candidate, "float16", 1)]:
+        network = Network(dtype)
+        scores = network.op("Mul", "scores", network.cast("enter", "x", dtype), 0.3)
+        network.op("Add", "y", network.op("ArgMax", "best", scores, axis=2), 30_000 + first)
+        model = onnx.load(network.save(path, "y"))
+        model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
+        onnx.save(model, path)
+    assert blamed(locate(candidate, baseline=tmp_path / "b.onnx")) == [("y", "operation")]

@@ -88,7 +88,8 @@ def test_a_reference_judges_the_output(locate, baseline, candidate, tmp_path):
     transformer(candidate, "float16")
     half = transformer(tmp_path / "half.onnx", "float16")
     assert locate(candidate, baseline=half, reference=baseline).verdict == "pass"
-    report = locate(candidate, reference=transformer(tmp_path / "same.onnx"))
+    nearly = {"0.scale": with_weight(lambda scale: scale * (1 + 1e-6))}
+    report = locate(candidate, reference=transformer(tmp_path / "near.onnx", change=nearly))
     assert (report.verdict, report.locate.outcome) == ("fail", "rounding")
 
 

@@ -47,6 +47,22 @@ def test_an_output_that_the_candidate_lacks(locate, tmp_path, candidate):
     assert locate(candidate, baseline=baseline, exclude="extra").verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    ("ends", "gap"),
+    [
+        ([("Reshape", np.array([-1, 8])), ("Reshape", np.array([8, -1]))], "shape [48, 8]"),
+        ([("Mul", np.nan)] * 2, "all NaN"),
+    ],
+)
+def test_equal_values_that_prove_nothing(locate, tmp_path, candidate, ends, gap):
+    for path, (kind, operand) in zip([tmp_path / "b.onnx", candidate], ends, strict=True):
+        network = Network()
+        network.save(path, network.op(kind, "y", "x", operand))
+    report = locate(candidate, baseline=tmp_path / "b.onnx")
+    assert report.verdict == "inconclusive"
+    assert gap in report.locate.gaps[0]
+
+
 def chain(steps, last_factor=1.0, *, shown=True, replay=True):
     """A recording of `steps` multiplications, made by hand."""
     values, ops = TensorStore(Spill(10**6)), []

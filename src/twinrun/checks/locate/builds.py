@@ -15,6 +15,7 @@ from twinrun.runners.setup import EngineSetup
 
 BuildKind = Literal["torch", "onnx", "openvino", "tensorrt"]
 _BY_SUFFIX: dict[str, BuildKind] = {".onnx": "onnx", ".pt2": "torch", ".xml": "openvino"}
+_IN_PYTHON = ("python:", "transformers:")
 _SEALED = {
     ".ort": "Give the .onnx file that it was made from.",
     **dict.fromkeys(
@@ -26,7 +27,7 @@ _SEALED = {
 def refuse_engine(*commands: Sequence[str]) -> None:
     """A command that is really an engine means that the inputs were forgotten."""
     for word in (command[0] for command in commands if command):
-        named = word.startswith(("python:", "openvino:", "tensorrt:"))
+        named = word.startswith((*_IN_PYTHON, "openvino:", "tensorrt:"))
         if named or file_and_device(word)[0].suffix.lower() in (*_BY_SUFFIX, *_SEALED):
             raise TwinrunError(f"{word} is an engine, so it needs samples. Add --inputs PATH.")
 
@@ -42,7 +43,7 @@ class Build:
     @classmethod
     def of(cls, setup: EngineSetup, spec: EngineSpec, side: BuildSide) -> "Build":
         """Refuses, before anything is loaded, an engine that cannot show its layers."""
-        if callable(spec) or (text := os.fspath(spec)).startswith("python:"):
+        if callable(spec) or (text := os.fspath(spec)).startswith(_IN_PYTHON):
             return cls(setup, spec, "torch")
         if "://" in text:
             raise TwinrunError(f"{text} is a server, which shows no layers. Give its model's file.")
@@ -54,7 +55,8 @@ class Build:
         if not (kind := runtimes.get(prefix) or _BY_SUFFIX.get(path.suffix.lower())):
             raise TwinrunError(
                 f"cannot tell what kind of build '{text}' is. Give a file (.onnx, .pt2, .xml), "
-                "openvino:FILE, tensorrt:FILE or python:MODULE:NAME. Scripts take no --inputs."
+                "openvino:FILE, tensorrt:FILE, python:MODULE:NAME or transformers:MODULE:NAME. "
+                "Scripts take no --inputs."
             )
         if side == "baseline" and kind in runtimes:
             raise TwinrunError(

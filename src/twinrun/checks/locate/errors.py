@@ -33,21 +33,35 @@ def relative_error(candidate: Array, baseline: Array) -> float:
         return math.inf
     if baseline.dtype.kind in "OSU":
         return 0.0 if np.array_equal(candidate, baseline) else math.inf
+    if baseline.dtype.kind in "iu" and baseline.itemsize >= 4:
+        # Class 30,001 is no nearer to class 30,000 than any other is.
+        return math.sqrt(
+            np.count_nonzero(candidate.ravel() != baseline.ravel()) / (baseline.size or 1)
+        )
     ours, theirs = widened(candidate), widened(baseline)
     with np.errstate(all="ignore"):
         if not (theirs.min(initial=0) > MASKED and theirs.max(initial=0) < math.inf):
-            masked = (ours < MASKED) & (theirs < MASKED)
             alike = np.isposinf(ours) & np.isposinf(theirs) | np.isnan(ours) & np.isnan(theirs)
-            # Large negative values are masks only beside small ones, or where they cannot be data.
-            if masked.all() and (np.abs(theirs) < 6e4).all():
-                masked[:] = False
-            kept = ~(masked | alike)
+            kept = ~((ours < MASKED) & masks(theirs) | alike)
             ours, theirs = ours[kept], theirs[kept]
         gap = ours - theirs
         distance = math.sqrt(gap @ gap)
         if not math.isfinite(distance):
             return math.inf
         return distance and distance / math.sqrt(theirs @ theirs or ours @ ours)
+
+
+def masks(array: Array) -> Array:
+    """Large negative values are masks only beside small ones, or where they cannot be data."""
+    low = array < MASKED
+    rest = np.abs(array[~low & np.isfinite(array)])
+    beside_small = rest.size and rest.max() < -MASKED / 2
+    return np.asarray(low if beside_small else np.isneginf(array) | _at_least_value(array))
+
+
+def _at_least_value(array: Array) -> Array:
+    """At float16's least value, give or take a score, or near that of a wider type."""
+    return np.asarray((np.abs(array + 65504) < 1e3) | (array <= -1e9))
 
 
 def same_bits(left: Array, right: Array) -> bool:

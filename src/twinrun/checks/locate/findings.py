@@ -98,7 +98,7 @@ class Tally:
             known.fault, known.span, known.route = fault, span, route
         known.fault.sample_count += 1
         known.fault.samples = [*known.fault.samples, sample][:_NAMED_SAMPLES]
-        if self._save and sides and known.fault is fault and fault.layer.status == "blamed":
+        if self._save and sides and known.fault is fault:
             number = 1 + sum(bool(each.fault.saved) for each in self._faults)
             with suppress(ReplayError):
                 fault.saved = save_layer(sides, self._save / f"layer_{number}")

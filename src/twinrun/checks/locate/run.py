@@ -14,6 +14,7 @@ from twinrun.checks.locate.causes import shown_op
 from twinrun.checks.locate.ends import pair_names
 from twinrun.checks.locate.errors import relative_error
 from twinrun.checks.locate.findings import Tally, output_error
+from twinrun.checks.locate.next_step import next_command
 from twinrun.checks.locate.recording import Recordable, Recording
 from twinrun.checks.locate.saving import require_empty
 from twinrun.checks.locate.store import Spill, TensorStore
@@ -85,11 +86,7 @@ def locate_engines(
                 0, f"{builds[0].name} is compared with itself, which proves nothing"
             )
         baseline = _open(builds[0], runs[0])
-        if sample := runs[0].varies_on:
-            op = _varying_op(baseline, builds[0], runs[0].feed(sample), max_memory)
-            return Tally().report(criteria, baseline_repeats=False, varying_op=op, **fields)
-        if criteria.contract.has_limits or setup.reference is not None:
-            fields["outputs"] = _judge_outputs(samples, runs, criteria)
+        frames: dict[str, int] = {}
 
         def search(candidate: Build) -> Tally:
             tally = Tally(save, selecting.selects)
@@ -97,6 +94,7 @@ def locate_engines(
             for done, sample in enumerate(samples):
                 if progress:
                     progress(done, len(runs[0].outputs))
+                frames[sample.name] = sample.index
                 with closing(Spill(max_memory)) as spill:
                     ours, theirs = (
                         _record(recordable, build, run.feed(sample), spill)
@@ -106,11 +104,20 @@ def locate_engines(
                     tally.add(sample.name, ours, theirs, plain)
             return tally
 
-        tally = search(builds[1])
-        if tally.outcome == "hidden_by_recording" and builds[1].kind == "onnx":
-            with suppress(TwinrunError), _optimised(builds[1]) as optimised:
-                tally, fields["optimised"] = search(optimised), True
-        return tally.report(criteria, **fields)
+        if sample := runs[0].varies_on:
+            op = _varying_op(baseline, builds[0], runs[0].feed(sample), max_memory)
+            report = Tally().report(criteria, baseline_repeats=False, varying_op=op, **fields)
+        else:
+            if criteria.contract.has_limits or setup.reference is not None:
+                fields["outputs"] = _judge_outputs(samples, runs, criteria)
+            tally = search(builds[1])
+            if tally.outcome == "hidden_by_recording" and builds[1].kind == "onnx":
+                with suppress(TwinrunError), _optimised(builds[1]) as optimised:
+                    tally, fields["optimised"] = search(optimised), True
+            report = tally.report(criteria, **fields)
+    assert report.locate is not None
+    report.locate.next_command = next_command(setup, criteria, report.locate, frames)
+    return report
 
 
 def _run_plainly(

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from twinrun.checks.locate.causes import LayerSides, SuspectLayer, explain, place_of
 from twinrun.checks.locate.ends import pair_names
-from twinrun.checks.locate.errors import finite_or_none, relative_error
+from twinrun.checks.locate.errors import finite_or_none, is_float, relative_error
 from twinrun.checks.locate.healing import heal
 from twinrun.checks.locate.overflow import all_finite, find_clipping, find_overflow
 from twinrun.checks.locate.pairing import PairedLayers, pair_layers
@@ -48,11 +50,9 @@ def judge_sample(
     result = SampleResult(gaps=[*baseline.gaps, *candidate.gaps])
     ours, theirs = (_named(each, each.outputs) for each in (baseline, candidate))
     names = pair_names(ours, theirs)
-    result.gaps += [
-        f"The baseline's output '{name}' has no partner. If that is meant, --exclude it."
-        for name in ours
-        if name not in names and wanted(name)
-    ]
+    for name in filter(wanted, ours):
+        if flaw := _output_flaw(ours[name], theirs[names[name]] if name in names else None):
+            result.gaps.append(f"The baseline's output '{name}' {flaw}")
     names = {name: other for name, other in names.items() if wanted(name)}
     if not names:
         result.too_little_paired, result.output_error = True, math.nan
@@ -74,6 +74,17 @@ def judge_sample(
     _judge_inputs(baseline, candidate, inputs, result)
     _judge_layers(paired, result)
     return result
+
+
+def _output_flaw(ours: Array, theirs: Array | None) -> str | None:
+    """Why agreeing values would not make this output a pass."""
+    if theirs is None:
+        return "has no partner. If that is meant, --exclude it."
+    if ours.size == theirs.size and ours.squeeze().shape != theirs.squeeze().shape:
+        return f"has the shape {list(ours.shape)}, and the candidate's {list(theirs.shape)}."
+    if ours.size and is_float(ours.dtype) and not np.isfinite(ours).any():
+        return "is all NaN or inf, which proves nothing. Check the inputs."
+    return None
 
 
 def _named(build: Recording, keys: dict[str, str]) -> dict[str, Array]:
