@@ -24,6 +24,7 @@ def locate(
     reference: EngineSpec | None = None,
     save: str | os.PathLike[str] | None = None,
     max_memory: int | str | None = None,
+    sensitivity: bool = False,
     frames: Iterable[int] | None = None,
     start: float | None = None,
     fps: float | None = None,
@@ -85,7 +86,7 @@ def locate(
         if isinstance(candidate, list | tuple) and isinstance(baseline, list | tuple):
             from twinrun.checks.locate.scripts import locate_scripts
 
-            _refuse(given, "engines")
+            _refuse([*given, *(["sensitivity"] if sensitivity else [])], "engines")
             names = [controls] if isinstance(controls, str) else list(controls)
             return locate_scripts(
                 candidate, baseline, criteria, options, controls=names, save=folder
@@ -94,7 +95,9 @@ def locate(
             raise TwinrunError("give two engines with inputs=, or two commands, each as a list.")
         _refuse([*launching, *(["controls"] if controls else [])], "commands")
         setup = make_setup(candidate=candidate, baseline=baseline, **given)
-        return locate_engines(setup, criteria, save=folder, max_memory=budget)
+        return locate_engines(
+            setup, criteria, save=folder, max_memory=budget, sensitivity=sensitivity
+        )
 
 
 def _refuse(names: Iterable[str], meant_for: str) -> None:

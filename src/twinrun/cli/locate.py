@@ -32,6 +32,12 @@ _FOR_SCRIPTS = {*LaunchArguments.__annotations__, "controls"}
     "--save", type=PATH, metavar="DIR", help="Keep each guilty layer's inputs, and its ONNX model."
 )
 @click.option(
+    "--sensitivity",
+    is_flag=True,
+    help="Measure what each layer's rounding costs at the output, and name the nodes to keep in "
+    "float. It is on when rounding alone breaks the limits.",
+)
+@click.option(
     "--max-memory", metavar="SIZE", help="Activations past this go to disk. Default: 2GB."
 )
 @input_options(required=False)
@@ -95,7 +101,12 @@ def command(
     # A model that prints must not spoil the report on stdout.
     with redirect_stdout(sys.stderr), progress_bar("checking samples") as progress:
         report = locate_engines(
-            setup, judging.criteria, save=save, max_memory=budget, progress=progress
+            setup,
+            judging.criteria,
+            save=save,
+            max_memory=budget,
+            sensitivity=options["sensitivity"],
+            progress=progress,
         )
     judging.deliver(report)
 

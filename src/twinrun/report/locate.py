@@ -83,11 +83,27 @@ class Fault(Struct, kw_only=True):
     overflow: OutOfRange | None = None
     rounded_to: str | None = None
     """For the cause `precision`, the type whose rounding the error matches."""
+    repeats: int = 0
+    """Later layers that show the same mistake."""
     samples: list[str] = field(default_factory=list)
     """The first few that show it."""
     sample_count: int = 0
     saved: list[str] = field(default_factory=list)
     """The files that `--save` wrote."""
+
+
+class LayerCost(Struct, frozen=True, kw_only=True):
+    """What one layer's rounding costs at the output."""
+
+    name: str
+    precision: str
+    own_error: float
+    output_error: float | None
+    """With this layer's error alone."""
+    share_left: float | None
+    """The share of the output's error that stays without this layer's, and those before it."""
+    nodes: list[str]
+    """The baseline's nodes that have to stay in float to save it."""
 
 
 class LocateFindings(Struct, kw_only=True):
@@ -109,6 +125,8 @@ class LocateFindings(Struct, kw_only=True):
     """The first few with no fault."""
     smallest_visible: dict[str, float] = field(default_factory=dict)
     """By precision, the own error below which a typical layer passes."""
+    costliest: list[LayerCost] = field(default_factory=list)
+    """On the worst sample, where `--sensitivity` was given or rounding alone broke the limits."""
     recording_changed: dict[BuildSide, float | None] = field(default_factory=dict)
     """How far recording moved a side's output. A side that stayed bit-identical is absent."""
     varying_op: LayerOp | None = None
@@ -120,7 +138,7 @@ class LocateFindings(Struct, kw_only=True):
     gaps: list[str] = field(default_factory=list)
     """What is missing altogether, and so forbids a pass."""
     next_command: list[str] | None = None
-    """The command that goes on from an outcome that is no pass."""
+    """The command that goes on from this outcome."""
 
     @property
     def verdict(self) -> Verdict:

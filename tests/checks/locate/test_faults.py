@@ -175,3 +175,10 @@ def test_a_neighbouring_index_is_no_rounding(locate, tmp_path, candidate):
         model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
         onnx.save(model, path)
     assert blamed(locate(candidate, baseline=tmp_path / "b.onnx")) == [("y", "operation")]
+
+
+def test_one_mistake_in_every_block_is_one_fault(locate, candidate):
+    change = {f"{block}.norm": with_attributes(epsilon=0.1) for block in range(3)}
+    report = locate(transformer(candidate, change=change | {"2.v": with_weight(np.transpose)}))
+    assert blamed(report) == [("0.norm", "operation"), ("2.v", "weights")]
+    assert report.locate.faults[0].repeats == 2

@@ -1,4 +1,5 @@
 import json
+import shlex
 import tracemalloc
 
 import numpy as np
@@ -16,6 +17,7 @@ from tests.checks.locate.networks import (
 )
 from twinrun import TwinrunError
 from twinrun.checks.locate.store import parse_size
+from twinrun.cli import main
 from twinrun.cli.locate import command
 from twinrun.cli.rendering import render
 from twinrun.report.document import read_report
@@ -100,7 +102,7 @@ def test_the_command_names_the_layer_in_every_format(baseline, candidate, sample
     words += [f"--{form}={file}" for form, file in files.items()]
     result = CliRunner().invoke(command, [*map(str, words)])
     assert result.exit_code == 1
-    assert "another operation: LayerNormalization '1.norm', and 1 more layer" in result.output
+    assert "another operation: LayerNormalization '1.norm'; and 1 more fault" in result.output
     assert "epsilon is 0.1; the baseline's is 1e-05" in result.output
     assert "2.v.1 is the baseline's, transposed" in result.output
     document = json.loads(files["json"].read_text())
@@ -123,3 +125,14 @@ def test_the_command_names_the_layer_in_every_format(baseline, candidate, sample
 def test_options_of_the_other_form_are_refused(words, message):
     result = CliRunner().invoke(command, words.split())
     assert message in result.output + str(result.exception)
+
+
+def test_each_next_command_works_when_pasted(baseline, candidate, samples, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    transformer(candidate, change=WRONG)
+    line = shlex.join(map(str, ["twinrun", "locate", candidate, "--baseline", baseline]))
+    line += f" --inputs {samples}"
+    for expected in ("--save layers", "compare layers/layer_1/expected.npz", "1.norm"):
+        result = CliRunner().invoke(main, shlex.split(line)[1:])
+        assert (result.exit_code, expected in result.output) == (1, True)
+        line = result.output.splitlines()[-1]

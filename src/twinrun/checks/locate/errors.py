@@ -44,11 +44,17 @@ def relative_error(candidate: Array, baseline: Array) -> float:
             alike = np.isposinf(ours) & np.isposinf(theirs) | np.isnan(ours) & np.isnan(theirs)
             kept = ~((ours < MASKED) & masks(theirs) | alike)
             ours, theirs = ours[kept], theirs[kept]
-        gap = ours - theirs
-        distance = math.sqrt(gap @ gap)
-        if not math.isfinite(distance):
-            return math.inf
-        return distance and distance / math.sqrt(theirs @ theirs or ours @ ours)
+        distance = _norm(ours - theirs)
+        return (
+            distance and distance / (_norm(theirs) or _norm(ours))
+            if distance < math.inf
+            else math.inf
+        )
+
+
+def _norm(flat: Array) -> float:
+    # Not `flat @ flat`: BLAS wakes its threads for that, and they spin on the runtime's cores.
+    return math.sqrt(np.einsum("i,i", flat, flat))
 
 
 def masks(array: Array) -> Array:

@@ -38,5 +38,5 @@ def family(op: Op) -> str:
 
 @cache
 def _family(kind: str) -> str:
-    name = kind.lower().replace("_", "")
+    name = kind.lower().replace("_", "").removeprefix("qlinear")
     return next((known for known, start in _FAMILIES.items() if re.match(start, name)), name)

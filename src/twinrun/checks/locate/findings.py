@@ -103,6 +103,15 @@ class Tally:
             with suppress(ReplayError):
                 fault.saved = save_layer(sides, self._save / f"layer_{number}")
 
+    @property
+    def worst_sample(self) -> str:
+        return self._worst[0]
+
+    def weigh(self, baseline: Recording, candidate: Recording) -> None:
+        """Find the layers that cost most at the output, from new recordings of the worst sample."""
+        weighed = judge_sample(baseline, candidate, self._wanted, weigh=True)
+        self._worst[1].costliest = weighed.costliest
+
     def changed(self, side: BuildSide, error: float) -> None:
         """Note that recording moved a side's output."""
         if error:
@@ -169,6 +178,7 @@ class Tally:
             more_faults=max(worst.more_faults, len(faults) - MOST_FAULTS),
             clean_samples=self._clean,
             smallest_visible={name: median(each) for name, each in worst.visible.items()},
+            costliest=worst.costliest,
             recording_changed={side: finite_or_none(each) for side, each in self._changed.items()},
             varying_op=varying_op,
             optimised=optimised,

@@ -1,4 +1,4 @@
-"""The command that goes on from an outcome that is no pass."""
+"""The command that goes on from an outcome."""
 
 from dataclasses import replace
 from itertools import count
@@ -22,10 +22,13 @@ def next_command(
     if found.outcome == "baseline_varies":
         options = setup.provider_options if runs_in_onnx_runtime(setup.baseline) else {}
         setup = replace(setup, candidate=setup.baseline, baseline=None, provider_options=options)
-    if found.verdict == "pass" or (words := setup.command_line()) is None:
+    coarse = found.smallest_visible.keys() - {"float32"} and not found.costliest
+    if (found.verdict == "pass" and not coarse) or (words := setup.command_line()) is None:
         return None
     for flag, globs in (("--include", criteria.include), ("--exclude", criteria.exclude)):
         words += [word for glob in globs for word in (flag, glob)]
+    if found.verdict == "pass":
+        return ["twinrun", "locate", *words, "--frames", str(frames[found.sample]), "--sensitivity"]
     if found.outcome in ("blamed", "doubtful"):
         numbers = sorted({frames[fault.samples[0]] for fault in found.faults})
         words += ["--frames", ",".join(map(str, numbers)), "--save", unused_folder()]

@@ -5,7 +5,6 @@ true partner agrees within rounding however deep it lies and whatever went wrong
 nothing agrees, the likeliest partner is taken on suspicion, for `healing` to confirm or drop.
 """
 
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,7 +13,7 @@ import numpy as np
 from twinrun.checks.locate.errors import relative_error, widened
 from twinrun.checks.locate.families import family
 from twinrun.checks.locate.likeness import Likeness, layer_ends
-from twinrun.checks.locate.recording import Op, OpRole, Recording, ReplayError
+from twinrun.checks.locate.recording import OpRole, Recording, ReplayError
 from twinrun.checks.locate.scoring import HARMLESS, Cuts, Partner, Score
 from twinrun.tensors.dtypes import Array
 
@@ -64,10 +63,6 @@ class _Walk:
         self._spoken_for = {partner.key for partner in self.likeness.proposed.values()}
         self._candidate_ends = set(self.likeness.candidate_ends)
         self._reserved = set(outputs.values())
-        self._readers: dict[str, list[Op]] = defaultdict(list)
-        for op in candidate.ops:
-            for key in op.inputs:
-                self._readers[key].append(op)
 
     def run(self) -> None:
         ops = [op for op in self._baseline.ops if op in self._needed]
@@ -147,7 +142,7 @@ class _Walk:
         waiting, seen = list(sources), set()
         found: list[str] = []
         while waiting:
-            for reader in self._readers[waiting.pop()]:
+            for reader in candidate.readers[waiting.pop()]:
                 if reader in seen:
                     continue
                 seen.add(reader)

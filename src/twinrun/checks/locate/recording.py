@@ -1,5 +1,6 @@
 """What one build did on one sample: the same form for every kind of build."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -72,6 +73,14 @@ class Recording:
     @cached_property
     def writer(self) -> dict[str, Op]:
         return {key: op for op in self.ops for key in op.outputs}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Op]]:
+        found = defaultdict(list)
+        for op in self.ops:
+            for key in op.inputs:
+                found[key].append(op)
+        return found
 
     @cached_property
     def position(self) -> dict[Op, int]:

@@ -1,6 +1,6 @@
 """Locating between two engines."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -63,6 +63,7 @@ def locate_engines(
     *,
     save: Path | None,
     max_memory: int,
+    sensitivity: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     assert setup.baseline is not None
@@ -88,32 +89,34 @@ def locate_engines(
         baseline = _open(builds[0], runs[0])
         frames: dict[str, int] = {}
 
-        def search(candidate: Build) -> Tally:
+        def search(candidate: Build, *, weigh: bool) -> Tally:
             tally = Tally(save, selecting.selects)
-            recordables = baseline, _open(candidate, runs[1])
+            sides = [*zip((baseline, _open(candidate, runs[1])), builds, runs, strict=False)]
             for done, sample in enumerate(samples):
                 if progress:
                     progress(done, len(runs[0].outputs))
                 frames[sample.name] = sample.index
-                with closing(Spill(max_memory)) as spill:
-                    ours, theirs = (
-                        _record(recordable, build, run.feed(sample), spill)
-                        for recordable, build, run in zip(recordables, builds, runs, strict=False)
-                    )
+                with _recorded(sides, sample, max_memory) as (ours, theirs):
                     plain = runs[0].outputs[sample.index], runs[1].outputs[sample.index]
                     tally.add(sample.name, ours, theirs, plain)
+            if weigh and tally.outcome in ("rounding", "doubtful"):
+                worst = next(each for each in samples if each.name == tally.worst_sample)
+                with _recorded(sides, worst, max_memory) as (ours, theirs):
+                    tally.weigh(ours, theirs)
             return tally
 
         if sample := runs[0].varies_on:
-            op = _varying_op(baseline, builds[0], runs[0].feed(sample), max_memory)
+            with _recorded([(baseline, builds[0], runs[0])] * 2, sample, max_memory) as twice:
+                op = _varying_op(*twice)
             report = Tally().report(criteria, baseline_repeats=False, varying_op=op, **fields)
         else:
             if criteria.contract.has_limits or setup.reference is not None:
                 fields["outputs"] = _judge_outputs(samples, runs, criteria)
-            tally = search(builds[1])
+                sensitivity |= fields["outputs"].verdict == "fail"
+            tally = search(builds[1], weigh=sensitivity)
             if tally.outcome == "hidden_by_recording" and builds[1].kind == "onnx":
                 with suppress(TwinrunError), _optimised(builds[1]) as optimised:
-                    tally, fields["optimised"] = search(optimised), True
+                    tally, fields["optimised"] = search(optimised, weigh=sensitivity), True
             report = tally.report(criteria, **fields)
     assert report.locate is not None
     report.locate.next_command = next_command(setup, criteria, report.locate, frames)
@@ -156,11 +159,16 @@ def _open(build: Build, runs: PlainRuns) -> Recordable:
         return build.open_recordable(runs.signature)
 
 
-def _record(
-    recordable: Recordable, build: Build, inputs: Mapping[str, Array], spill: Spill
-) -> Recording:
-    with _as_refusal(build):
-        return recordable.record(inputs, TensorStore(spill))
+@contextmanager
+def _recorded(
+    sides: Sequence[tuple[Recordable, Build, PlainRuns]], sample: Sample, max_memory: int
+) -> Iterator[list[Recording]]:
+    recordings = []
+    with closing(Spill(max_memory)) as spill:
+        for recordable, build, runs in sides:
+            with _as_refusal(build):
+                recordings.append(recordable.record(runs.feed(sample), TensorStore(spill)))
+        yield recordings
 
 
 @contextmanager
@@ -174,15 +182,11 @@ def _optimised(build: Build) -> Iterator[Build]:
         yield replace(build, path=path)
 
 
-def _varying_op(
-    recordable: Recordable, build: Build, inputs: Mapping[str, Array], max_memory: int
-) -> LayerOp | None:
-    with closing(Spill(max_memory)) as spill:
-        first, second = (_record(recordable, build, inputs, spill) for _ in range(2))
-        for op in first.ops:
-            keys = (key for key in op.outputs if key in first.values and key in second.values)
-            if any(relative_error(second.values[key], first.values[key]) for key in keys):
-                return shown_op(op)
+def _varying_op(first: Recording, second: Recording) -> LayerOp | None:
+    for op in first.ops:
+        keys = (key for key in op.outputs if key in first.values and key in second.values)
+        if any(relative_error(second.values[key], first.values[key]) for key in keys):
+            return shown_op(op)
     return None
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,10 +13,12 @@ from twinrun.checks.locate.errors import finite_or_none, is_float, relative_erro
 from twinrun.checks.locate.healing import heal
 from twinrun.checks.locate.overflow import all_finite, find_clipping, find_overflow
 from twinrun.checks.locate.pairing import PairedLayers, pair_layers
-from twinrun.checks.locate.recording import Op, OpRole, Recording
+from twinrun.checks.locate.recording import Op, OpRole, Recording, ReplayError
 from twinrun.checks.locate.rounding import activation_dtype, unit_of
 from twinrun.checks.locate.scoring import GUILTY, HARMLESS, Score
-from twinrun.report.locate import Fault, Layer, LayerStatus
+from twinrun.checks.locate.sensitivity import costliest_layers
+from twinrun.probe.layers.tape import UNRECORDED
+from twinrun.report.locate import Fault, Layer, LayerCost, LayerStatus
 from twinrun.report.trace import Divergence
 from twinrun.tensors.dtypes import Array, dtype_name
 
@@ -41,12 +44,13 @@ class SampleResult:
     baseline_tensors: int = 0
     candidate_tensors: int = 0
     gaps: list[str] = field(default_factory=list)
+    costliest: list[LayerCost] = field(default_factory=list)
 
 
 def judge_sample(
-    baseline: Recording, candidate: Recording, wanted: Callable[[str], bool]
+    baseline: Recording, candidate: Recording, wanted: Callable[[str], bool], *, weigh: bool = False
 ) -> SampleResult:
-    """`wanted` picks outputs by name."""
+    """`wanted` picks outputs by name. `weigh` measures each layer's effect on them too."""
     result = SampleResult(gaps=[*baseline.gaps, *candidate.gaps])
     ours, theirs = (_named(each, each.outputs) for each in (baseline, candidate))
     names = pair_names(ours, theirs)
@@ -73,6 +77,9 @@ def judge_sample(
     )
     _judge_inputs(baseline, candidate, inputs, result)
     _judge_layers(paired, result)
+    if weigh:
+        with suppress(ReplayError):  # An error may push an index out of range.
+            result.costliest = costliest_layers(paired)
     return result
 
 
@@ -129,7 +136,9 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
         if sides.key in too_wide and score.error:
             result.too_little_paired = True
             status = "doubtful" if status == "blamed" else status
-        if overflow or sides.key in narrowed:
+        if any(op.kind == UNRECORDED for op in (*sides.baseline, *sides.candidate)):
+            status = "unchecked"
+        elif overflow or sides.key in narrowed:
             status = "blamed"
         elif overflowed and not all_finite(candidate, candidate.layer(partner.key, cuts.taken)[1]):
             status = "unchecked"
@@ -168,12 +177,24 @@ def _list_faults(suspects: list[SuspectLayer], result: SampleResult) -> None:
             result.more_faults += 1
             continue
         fault = explain(suspect)
+        if first := next((each for each, _ in result.faults if _one_mistake(each, fault)), None):
+            first.repeats += 1
+            continue
         weights = {f"weight {change.baseline}" for change in fault.weights}
         if weights and fault.place.module:
             weights.add(f"weights of {fault.place.module}")
         if seen.isdisjoint(weights):
             result.faults.append((fault, suspect.sides))
         seen |= weights
+
+
+def _one_mistake(first: Fault, later: Fault) -> bool:
+    """Every block runs the same line, or has the same wrong setting."""
+    marks = [
+        (each.place.cause, each.place.op, each.place.file, each.place.line, each.attributes)
+        for each in (first, later)
+    ]
+    return marks[0] == marks[1] and not first.weights and bool(first.place.file or first.attributes)
 
 
 def _status(score: Score) -> LayerStatus:

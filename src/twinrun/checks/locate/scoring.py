@@ -5,8 +5,9 @@ run once as they are, and again with noise the size of rounding in their inputs,
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -88,8 +89,8 @@ class Cuts:
         recorded = self.baseline.values[key]
         with np.errstate(all="ignore"):
             value = self.partners[key].read(self.candidate).astype(recorded.dtype, copy=False)
-        if value.size != recorded.size:
-            return None
+        if value.size != recorded.size:  # Its shape depends on the data.
+            return value if value.ndim == recorded.ndim else None
         value = value.reshape(recorded.shape)
         return None if same_bits(value, recorded) else value
 
@@ -103,20 +104,36 @@ class Cuts:
         ]
         return dict(zip(op.outputs, self.baseline.replay(op, inputs), strict=True))
 
+    def run_ops(
+        self,
+        ops: Sequence[Op],
+        changed: dict[str, Array],
+        *,
+        keep: Container[str] = (),
+        noise: RoundingNoise | None = None,
+        added: Mapping[str, Callable[[], Array]] = MappingProxyType({}),
+    ) -> None:
+        """Carry `changed` through them. A tensor leaves it after its last reader, unless kept.
+
+        `added` gives errors to add to some of their results.
+        """
+        last_read = {read: op for op in ops for read in op.inputs if read not in keep}
+        for op in ops:
+            shaken = noise and op.role is OpRole.COMPUTE and self._shaken(op, changed, noise)
+            changed |= self.run_op(op, shaken or changed)
+            for key in added.keys() & op.outputs:
+                value = changed[key] if key in changed else self.baseline.values[key]
+                changed[key] = np.asarray(value + added[key](), value.dtype)
+            for read in op.inputs:
+                if last_read.get(read) is op:
+                    changed.pop(read, None)
+
     def expected(self, key: str, noise: RoundingNoise | None = None) -> Array:
         """What the baseline's layer makes of the candidate's inputs."""
         ops, starts = self.baseline.layer(key, self.partners)
         forced = {start: self.forced(start) for start in starts if start in self.partners}
         changed = {start: value for start, value in forced.items() if value is not None}
-        last_read = {read: op for op in ops for read in op.inputs}
-        for op in ops:
-            if noise and op.role is OpRole.COMPUTE:
-                changed |= self.run_op(op, self._shaken(op, changed, noise))
-            else:
-                changed |= self.run_op(op, changed)
-            for read in op.inputs:
-                if last_read[read] is op:
-                    changed.pop(read, None)
+        self.run_ops(ops, changed, noise=noise)
         result = changed[key] if key in changed else self.baseline.values[key]
         return noise.activation(result) if noise else result
 

@@ -1,29 +1,26 @@
 """Which layer is to blame, or that rounding explains them all."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import (
     Block,
-    Chart,
     Coverage,
     Fact,
     Facts,
-    PageOnly,
-    Point,
+    Paste,
     Section,
-    Subjects,
     Table,
 )
 from twinrun.render.wording import compare
+from twinrun.render.wording.bisect import shell_line
 from twinrun.render.wording.phrases import counted, figure, listed
 from twinrun.render.wording.stages import log_lines
 from twinrun.render.wording.trace import excerpt, file_and_line
 from twinrun.report.document import Report
-from twinrun.report.locate import Fault, Layer, LayerOp, LayerStatus, LocateFindings, WeightChange
-from twinrun.report.rows import Status
+from twinrun.report.locate import Fault, Layer, LayerOp, LocateFindings, WeightChange
 from twinrun.report.trace import Cause, Divergence
-from twinrun.report.verdict import Verdict
 
 _CAUSES: dict[Cause | None, tuple[str, str]] = {
     "operation": ("another operation", "Give the op the baseline's settings, or rebuild it."),
@@ -58,7 +55,12 @@ _UNDECIDED = {
         "or let twinrun bisect find the cure.",
     ),
 }
-_MARKS: dict[LayerStatus, Status | Verdict] = {"blamed": "differs", "doubtful": "inconclusive"}
+_NEXT = {
+    "rounding": "To find the layers to keep in a higher precision",
+    "blamed": "To save the layer and its inputs, for a bug report",
+    "doubtful": "To save the layer and its inputs, for a closer look",
+    "baseline_varies": "To look into the baseline alone",
+}
 _FAULTS_IN_FULL = 3
 _OPS_SHOWN = 6
 _LOSSES_SHOWN = 5
@@ -71,7 +73,7 @@ def headline(report: Report) -> str:
         others = (
             sum(fault.layer.status == "blamed" for fault in found.faults[1:]) + found.more_faults
         )
-        more = f", and {counted(others, 'more layer')}" if others else ""
+        more = f"; and {counted(others, 'more fault')}" if others else ""
         return _summary(report, found.faults[0]) + more
     if found.outcome in _UNDECIDED:
         said = _UNDECIDED[found.outcome][0]
@@ -85,10 +87,11 @@ def headline(report: Report) -> str:
 def details(report: Report) -> Iterator[Block]:
     found = report.locate
     assert found is not None
-    sides = {"baseline": report.baseline, "candidate": report.candidate}
-    yield PageOnly("", [Subjects([Fact(side, name) for side, name in sides.items() if name])])
     for number, fault in enumerate(found.faults[:_FAULTS_IN_FULL]):
-        blocks: list[Block] = [*excerpt(report, fault.place), Facts([*_fault_facts(report, fault)], wrap=True)]
+        blocks: list[Block] = [
+            *excerpt(report, fault.place),
+            Facts([*_fault_facts(report, fault)], wrap=True),
+        ]
         if fault.layer.status == "doubtful":
             yield Section("Doubtful", blocks, _where(report, fault.place))
         elif number:
@@ -100,7 +103,7 @@ def details(report: Report) -> Iterator[Block]:
         yield Section("Further layers", [*rest, *more])
     facts = Facts([*_model_facts(report, found)], wrap=True)
     yield Section("The whole model", [facts]) if found.faults else facts
-    if found.outcome != "blamed":
+    if found.outcome != "blamed" and not found.costliest:
         yield from _losses(report.layers)
     if report.rows:
         yield Section("Against the limits", [*compare.details(report)], compare.headline(report))
@@ -109,8 +112,13 @@ def details(report: Report) -> Iterator[Block]:
         yield Section("The launches also differ in", [Table(rows, ("", "baseline", "candidate"))])
     for stage in report.stages:
         yield from log_lines(stage)
+    if found.costliest:
+        yield from _costs(found)
+    if found.next_command:
+        saved = any(fault.saved for fault in found.faults)
+        title = "To see where the layer's result differs" if saved else _NEXT.get(found.outcome)
+        yield Paste([shell_line(found.next_command)], title or "To judge the outputs alone")
     if report.layers:
-        yield PageOnly("Error by layer", [_chart(report.layers, found.sample)])
         unchecked = [layer.name for layer in report.layers if layer.status == "unchecked"]
         judged = counted(len(report.layers) - len(unchecked), "layer")
         yield Coverage(
@@ -120,7 +128,8 @@ def details(report: Report) -> Iterator[Block]:
 
 def _summary(report: Report, fault: Fault) -> str:
     cause = _CAUSES[fault.place.cause][0] if fault.layer.status == "blamed" else "doubtful"
-    return f"{cause}: {_where(report, fault.place)}"
+    again = f", and the same in {counted(fault.repeats, 'later layer')}" if fault.repeats else ""
+    return f"{cause}: {_where(report, fault.place)}{again}"
 
 
 def _where(report: Report, op: Divergence | LayerOp) -> str:
@@ -134,11 +143,11 @@ def _where(report: Report, op: Divergence | LayerOp) -> str:
 
 
 def _fault_facts(report: Report, fault: Fault) -> Iterator[Fact]:
-    layer, found = fault.layer, report.locate
+    layer, overflow, found = fault.layer, fault.overflow, report.locate
     assert found is not None
     if fault.place.cause == "outside_input":
         yield Fact("error", f"{figure(layer.own_error)} before the first layer")
-    elif overflow := fault.overflow:
+    elif overflow:
         needed = f", and {figure(overflow.needed)} is needed" if overflow.needed else ""
         yield Fact("range", f"{overflow.dtype} ends at {figure(overflow.limit)} here{needed}")
         if _number(found.recording_changed.get("candidate", 0)) > 10 * _number(found.output_error):
@@ -155,9 +164,14 @@ def _fault_facts(report: Report, fault: Fault) -> Iterator[Fact]:
     yield from (Fact("weight", _weight_text(change)) for change in fault.weights)
     if fault.place.node and fault.place.module:
         yield Fact("module", fault.place.module)
-    for side, ops in (("candidate", fault.ops), ("baseline", fault.baseline_ops)):
-        if ops:
-            yield Fact(side, [*_op_lines(report, ops, settings=not fault.attributes)])
+    sides = {
+        side: [
+            *_op_lines(report, ops, settings=not (fault.attributes or fault.weights or overflow))
+        ]
+        for side, ops in (("candidate", fault.ops), ("baseline", fault.baseline_ops))
+    }
+    if any(lines != [_where(report, fault.place)] for lines in sides.values()):
+        yield from (Fact(side, lines) for side, lines in sides.items() if lines)
     if 0 < fault.sample_count < found.samples:
         share = f"{fault.sample_count:,} of {found.samples:,}: {listed(fault.samples, 8)}"
         clean = f". Not {listed(found.clean_samples, 8)}" if found.clean_samples else ""
@@ -196,7 +210,7 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
         share = f"{found.paired / found.baseline_tensors:.0%}"
         total = f"{found.baseline_tensors:,} tensors; the candidate has {found.candidate_tensors:,}"
         yield Fact("paired", f"{found.paired:,} ({share}) of the baseline's {total}")
-    if report.first_difference:
+    if report.first_difference and report.first_difference != report.first_divergence:
         yield Fact("first differs", _where(report, report.first_difference))
     if found.smallest_visible and found.outcome != "blamed":
         limits = (f"{figure(error, 1)} in {name}" for name, error in found.smallest_visible.items())
@@ -206,8 +220,7 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
         yield Fact("cannot see", text)
     changed = found.recording_changed.items()
     if moved := [f"the {side}'s output by {figure(error, 2)}" for side, error in changed]:
-        why = "Recording turns fusions off and keeps to the declared types."
-        yield Fact("recording", f"It moved {' and '.join(moved)}. {why}")
+        yield Fact("recording", f"moved {' and '.join(moved)}, as it turns fusions off")
     if found.optimised:
         yield Fact(
             "graph",
@@ -215,16 +228,12 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
         )
     yield from (Fact("not seen", sentence) for sentence in (*found.gaps, *found.unseen))
     if unchecked := [layer.name for layer in report.layers if layer.status == "unchecked"]:
-        why = "an earlier fault put their inputs out of range, or their ops cannot run again"
-        yield Fact("unchecked", f"{listed(unchecked, 3)}: {why}")
+        why = "a fault put their inputs out of range, or " if found.faults else ""
+        yield Fact("unchecked", f"{listed(unchecked, 3)}: {why}their ops cannot run again")
     if advice := _UNDECIDED.get(found.outcome, ("", ""))[1]:
-        yield Fact("next", advice)
+        yield Fact("advice", advice)
     elif found.outcome == "rounding" and not report.rows:
-        yield Fact(
-            "next",
-            "Only rounding is not the same as fine. "
-            "To judge the output, add limits, --judge or --reference.",
-        )
+        yield Fact("not judged", "Whether that error is fine. Add limits, --judge or --reference.")
 
 
 def _losses(layers: Sequence[Layer]) -> Iterator[Block]:
@@ -245,19 +254,24 @@ def _losses(layers: Sequence[Layer]) -> Iterator[Block]:
         )
 
 
-def _chart(layers: Sequence[Layer], sample: str) -> Chart:
-    checked = [(x, layer) for x, layer in enumerate(layers) if layer.status != "unchecked"]
-    own = [
-        Point(x, _number(each.own_error), each.name, _MARKS.get(each.status)) for x, each in checked
+def _costs(found: LocateFindings) -> Iterator[Block]:
+    rows = [
+        (
+            cost.name,
+            figure(cost.own_error, 2),
+            figure(cost.output_error, 2),
+            figure(_number(cost.share_left) * _number(found.output_error), 2),
+        )
+        for cost in found.costliest
     ]
-    accumulated = [
-        Point(x, _number(each.accumulated_error), each.name) for x, each in enumerate(layers)
-    ]
-    return Chart(
-        f"Relative L2 in order of execution, on sample {sample}",
-        {"own error": own, "accumulated error": accumulated},
-        "Own error is that of the layer alone, on the candidate's inputs.",
-    )
+    table = Table(rows, ("layer", "own error", "at the output", "left"))
+    note = "'Left' estimates the output's error with that layer and those above it kept in float."
+    yield Section("Layers that cost most at the output", [table, note])
+    if nodes := [*dict.fromkeys(node for cost in found.costliest for node in cost.nodes)]:
+        quantised = any(cost.precision.startswith("int") for cost in found.costliest)
+        argument = "nodes_to_exclude" if quantised else "node_block_list"
+        lines = [f"{argument} = [", *(f"    {json.dumps(node)}," for node in nodes), "]"]
+        yield Paste(lines, "To keep them in float, convert the baseline again with", "python")
 
 
 def _number(error: float | None) -> float:

@@ -1,7 +1,7 @@
 """An ONNX file as steps that can run one at a time, with its weights held apart."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from graphlib import TopologicalSorter
@@ -25,6 +25,15 @@ _SEQUENCE_MAKERS = re.compile(
     r"SplitToSequence|Sequence(Construct|Empty|Insert|Erase|Map)|Optional$"
 )
 _QUANTISE_INSIDE = re.compile(r"DynamicQuantize(?!Linear)")
+_RESULT_SCALE = {"QGemm": 7, "QLinearConcat": 0} | {
+    f"QLinear{kind}": place
+    for place, kinds in [
+        (6, "Conv MatMul Add Mul"),
+        (3, "AveragePool GlobalAveragePool LeakyRelu Sigmoid Softmax"),
+    ]
+    for kind in kinds.split()
+}
+"""Where the scale of an integer op's result lies among its inputs. The zero point follows it."""
 
 
 @dataclass(eq=False)
@@ -92,7 +101,7 @@ class OnnxFile:
         scopes = {scope for node in graph.node for scope in scopes_of(node.name)}
         steps = []
         sequences: dict[str, list[Any]] = {}
-        for original in _in_order(graph.node):
+        for original in _with_float_results(_in_order(graph.node)):
             if original.op_type == "Constant" and original.attribute[0].name == "value":
                 weights[original.output[0]] = self._array(original.attribute[0].t)
                 continue
@@ -187,6 +196,21 @@ def _in_order(nodes: Sequence[Any]) -> Iterator[Any]:
             heappush(ready, index)
         sorter.done(index := heappop(ready))
         yield nodes[index]
+
+
+def _with_float_results(nodes: Iterable[Any]) -> Iterator[Any]:
+    """Only floats pair, so an integer op's result goes to float and back, which is exact."""
+    for node in nodes:
+        place = _RESULT_SCALE.get(node.op_type, len(node.input))
+        if not any(coding := node.input[place : place + 2]):
+            yield node
+            continue
+        codes, real = f"{node.output[0]} codes", f"{node.output[0]} as float"
+        copy = helper.make_node(node.op_type, node.input, [codes], node.name, domain=node.domain)
+        copy.attribute.extend(node.attribute)
+        yield copy
+        yield helper.make_node("DequantizeLinear", [codes, *coding], [real], node.name)
+        yield helper.make_node("QuantizeLinear", [real, *coding], node.output, node.name)
 
 
 def _origin(node: Any, known_scopes: set[str]) -> tuple[str | None, str | None, int | None]:

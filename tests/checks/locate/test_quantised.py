@@ -1,0 +1,78 @@
+"""Files that ONNX Runtime's own quantiser writes."""
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+import twinrun
+from tests.checks.locate.networks import Network, write_samples
+from twinrun.cli.locate import command
+
+FORMATS = pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator], ids=str)
+
+
+def convolutions(path, shifted=None):
+    """conv1 has one huge channel that nothing reads, so its small own error costs most."""
+    network, random, x = Network(), np.random.default_rng(0), "x"
+    for number in range(6):
+        weight = random.normal(0, 0.17, (8, 8, 3, 3))
+        if number == 1:
+            weight[0] *= 12
+        if number == 2:
+            weight[:, 0] = 0
+        pads = [0, 0, 2, 2] if number == shifted else [1] * 4
+        x = network.op(
+            "Relu", f"relu{number}", network.op("Conv", f"conv{number}", x, weight, pads=pads)
+        )
+    return network.save(path, x)
+
+
+@pytest.fixture
+def images(tmp_path):
+    return write_samples(tmp_path / "images", 2, (1, 8, 12, 12))
+
+
+def quantise(source, path, images, form, **options):
+    feeds = ({"x": np.load(file)} for file in images.iterdir())
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self):
+            return next(feeds, None)
+
+    # Signed weights would saturate on processors without VNNI.
+    types = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}
+    quantization.quantize_static(source, path, Reader(), form, **types, **options)
+    return path
+
+
+@FORMATS
+def test_keeping_the_named_nodes_in_float_does_what_was_promised(tmp_path, candidate, images, form):
+    sides = {"baseline": convolutions(tmp_path / "float.onnx"), "inputs": images}
+    first = twinrun.locate(quantise(sides["baseline"], candidate, images, form), **sides).locate
+    assert (first.outcome, first.costliest) == ("rounding", [])
+
+    printed = CliRunner().invoke(command, first.next_command[2:]).output
+    exec(printed[printed.index("nodes_to_exclude") :], pasted := {})
+    nodes = pasted["nodes_to_exclude"]
+    assert {"conv1", "relu1", "conv2"} <= set(nodes)
+    assert "conv5" not in nodes
+    quantise(sides["baseline"], candidate, images, form, nodes_to_exclude=nodes)
+    assert twinrun.locate(candidate, **sides).locate.output_error < first.output_error / 2
+
+
+def test_rounding_that_breaks_the_limits_is_weighed_unasked(tmp_path, candidate, images):
+    baseline = convolutions(tmp_path / "float.onnx")
+    quantise(baseline, candidate, images, QuantFormat.QDQ)
+    report = twinrun.locate(candidate, baseline=baseline, inputs=images, relative_l2=1e-3)
+    assert report.verdict == "fail"
+    assert report.locate.costliest[-1].share_left <= 0.5
+
+
+@FORMATS
+def test_a_fault_among_integer_ops(tmp_path, candidate, images, form):
+    quantise(convolutions(tmp_path / "wrong.onnx", shifted=4), candidate, images, form)
+    report = twinrun.locate(candidate, baseline=convolutions(tmp_path / "b.onnx"), inputs=images)
+    (fault,) = report.locate.faults
+    assert (fault.place.node.removesuffix("_quant"), fault.attributes[0].name) == ("conv4", "pads")
