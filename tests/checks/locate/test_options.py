@@ -17,7 +17,7 @@ from tests.checks.locate.networks import (
 )
 from twinrun import TwinrunError
 from twinrun.checks.locate.store import parse_size
-from twinrun.cli import main
+from twinrun.cli import twinrun as main
 from twinrun.cli.locate import command
 from twinrun.cli.rendering import render
 from twinrun.report.document import read_report

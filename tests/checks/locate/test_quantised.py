@@ -14,7 +14,7 @@ FORMATS = pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperato
 
 
 def convolutions(path, shifted=None):
-    """conv1 has one huge channel that nothing reads, so its small own error costs most."""
+    """conv1 has one huge channel that nothing reads, which coarsens all the others."""
     network, random, x = Network(), np.random.default_rng(0), "x"
     for number in range(6):
         weight = random.normal(0, 0.17, (8, 8, 3, 3))

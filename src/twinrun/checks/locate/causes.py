@@ -121,10 +121,10 @@ def explain(suspect: SuspectLayer) -> Fault:
     if clipping := find_clipping(candidate, sides.candidate):
         op, fault.overflow = clipping
         return caused_by(op, "overflow")
-    moves = [
+    ours, theirs = (
         [op for op in ops if op.role is OpRole.MOVE] for ops in (sides.baseline, sides.candidate)
-    ]
-    if not extra and (changes := [*_changed_attributes(*moves, score)]):
+    )
+    if not extra and (changes := [*_changed_attributes(ours, theirs, score)]):
         fault.attributes = [change for _, change in changes]
         return caused_by(changes[0][0], "operation")
     return fault

@@ -50,7 +50,8 @@ def sketch(array: Array) -> Array:
 
 def _distances(sketches: Array, one: Array) -> Array:
     gaps = sketches - one
-    return np.sqrt(np.einsum("ij,ij->i", gaps, gaps) / max(float(one @ one), 1e-30))
+    squares: Array = np.einsum("ij,ij->i", gaps, gaps)
+    return np.sqrt(squares / max(float(one @ one), 1e-30))
 
 
 def _layouts(shape: tuple[int, ...], wanted: tuple[int, ...]) -> Iterator[tuple[int, ...] | None]:

@@ -14,12 +14,12 @@ def next_command(
     setup: EngineSetup, criteria: Criteria, found: LocateFindings, frames: dict[str, int]
 ) -> list[str] | None:
     """`frames` gives each sample's number. None if an argument is a Python object."""
-    assert setup.baseline is not None
     if saved := found.faults and found.faults[0].saved:
         folder = Path(saved[0]).parent
         return ["twinrun", "compare", str(folder / "expected.npz"), str(folder / "actual.npz")]
     setup = replace(setup, reference=None)
     if found.outcome == "baseline_varies":
+        assert setup.baseline is not None
         options = setup.provider_options if runs_in_onnx_runtime(setup.baseline) else {}
         setup = replace(setup, candidate=setup.baseline, baseline=None, provider_options=options)
     coarse = found.smallest_visible.keys() - {"float32"} and not found.costliest

@@ -22,6 +22,8 @@ from twinrun.tensors.dtypes import Array
 _MOST_LAYERS = 10
 _NEGLIGIBLE = 1e-3
 """As a share of the largest own error."""
+_FOLDED = ("Relu", "Clip")
+"""A quantiser folds these into the range of the op before."""
 
 
 def costliest_layers(paired: PairedLayers) -> list[LayerCost]:
@@ -75,27 +77,32 @@ def _own_errors(cuts: Cuts, keys: list[str]) -> TensorStore:
 
 
 def _ops_to_keep(sides: LayerSides) -> Iterator[Op]:
-    """A static quantiser rounds a tensor if its writer or any of its readers is quantised."""
+    """A static quantiser rounds a tensor if its writer or any of its readers is quantised.
+
+    The layer's result must stay in float too: ONNX Runtime quantises, as it loads the file, the
+    weights of any product that lies between two rounded tensors.
+    """
     baseline, cuts = sides.cuts.baseline, sides.cuts
-    rounded = {op.inputs[0] for op in sides.candidate if op.kind == "QuantizeLinear"}
-    tensors = [key for key in cuts.starts(sides.key) if cuts.partners[key].key in rounded]
-    if sides.candidate and family(sides.candidate[-1]) == "quantize":
-        tensors.append(sides.key)
     ops = {*sides.baseline}
-    for key in tensors:
-        ops.update(_readers(baseline, key))
-        while op := baseline.writer.get(key):
-            ops.add(op)
-            if op.kind not in ("Relu", "Clip"):  # Those are folded into the range of the op before.
-                break
-            key = op.inputs[0]
+    if any(op.kind in ("QuantizeLinear", "DequantizeLinear") for op in sides.candidate):
+        rounded = {op.inputs[0] for op in sides.candidate if op.kind == "QuantizeLinear"}
+        starts = [key for key in cuts.starts(sides.key) if cuts.partners[key].key in rounded]
+        for key in (*starts, sides.key):
+            ops.update(_writers(baseline, key), _readers(baseline, key))
     for op in sorted(ops, key=baseline.position.__getitem__):
         if op.role is OpRole.COMPUTE and op.outputs[0] in baseline.activations:
             yield op
 
 
+def _writers(build: Recording, key: str) -> Iterator[Op]:
+    if op := build.writer.get(key):
+        yield op
+        if op.kind in _FOLDED:
+            yield from _writers(build, op.inputs[0])
+
+
 def _readers(build: Recording, key: str) -> Iterator[Op]:
     for op in build.readers[key]:
         yield op
-        if op.role is OpRole.MOVE:
-            yield from (reader for moved in op.outputs for reader in _readers(build, moved))
+        if op.role is OpRole.MOVE or op.kind in _FOLDED:
+            yield from (reader for result in op.outputs for reader in _readers(build, result))

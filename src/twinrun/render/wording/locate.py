@@ -14,9 +14,8 @@ from twinrun.render.blocks import (
     Table,
 )
 from twinrun.render.wording import compare
-from twinrun.render.wording.bisect import shell_line
 from twinrun.render.wording.phrases import counted, figure, listed
-from twinrun.render.wording.stages import log_lines
+from twinrun.render.wording.stages import log_lines, shell_line
 from twinrun.render.wording.trace import excerpt, file_and_line
 from twinrun.report.document import Report
 from twinrun.report.locate import Fault, Layer, LayerOp, LocateFindings, WeightChange
