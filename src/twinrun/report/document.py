@@ -63,6 +63,8 @@ class Report(Struct, kw_only=True):
     created: str
     working_directory: str
     """What the report's relative paths start from."""
+    command_line: tuple[str, ...] = ()
+    """The words of a `compare` from the terminal, which advice extends into the next command."""
     baseline: str | None = None
     candidate: str | None = None
     reference: str | None = None
