@@ -21,8 +21,9 @@ def save(rank, name, shape, placements):
     dist.init_process_group("gloo", f"file://{os.getcwd()}/{name}.store", rank=rank,
                             world_size=math.prod(shape))
     mesh = init_device_mesh("cpu", shape)
+    by_rows = [Shard(0)] * mesh.ndim
     model = {
-        key: distribute_tensor(value, mesh, placements if value.ndim > 1 else [Shard(0)] * len(shape))
+        key: distribute_tensor(value, mesh, placements if value.ndim > 1 else by_rows)
         for key, value in whole["model"].items()
     }
     checkpoint.save({**whole, "model": model}, checkpoint_id=name)
