@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import twinrun
-from tests.sources.reading import flip_bit, lists_of, outcome
+from tests.sources.reading import flip_bit, lists_of, outcome, printed_map
 
 SAVE = """
 import math, os, torch
@@ -69,8 +69,7 @@ def test_any_sharding_gives_the_whole_tensors(saved, plan):
 @pytest.mark.parametrize("plan", PLANS)
 def test_dtensors_saved_by_rank_join_through_the_suggested_map(saved, plan, cli, tmp_path):
     sides = ("compare", saved / "model.pt", saved / f"{plan}_ranks")
-    advice = cli(*sides).stdout
-    (tmp_path / "map.toml").write_text(advice[advice.index("[[map]]") :])
+    (tmp_path / "map.toml").write_text(printed_map(cli(*sides).stdout))
     assert cli(*sides, "--contract", "map.toml").stdout.startswith("PASS  3 tensors identical")
 
 

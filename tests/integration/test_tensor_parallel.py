@@ -5,6 +5,8 @@ import sys
 
 import torch
 
+from tests.sources.reading import printed_map
+
 SPLIT = """
 import os, torch, transformers
 import torch.distributed as dist
@@ -39,7 +41,7 @@ def test_the_suggested_map_pairs_a_tensor_parallel_model(cli, tmp_path):
     subprocess.run([sys.executable, "-c", SPLIT], cwd=tmp_path, check=True)
     unpaired = cli("compare", "original/model.safetensors", "ranks")
     assert unpaired.returncode == 1
-    (tmp_path / "map.toml").write_text(unpaired.stdout[unpaired.stdout.index("[[map]]") :])
+    (tmp_path / "map.toml").write_text(printed_map(unpaired.stdout))
     mapped = ("compare", "original/model.safetensors", "ranks", "--contract", "map.toml")
     assert cli(*mapped).stdout.startswith("PASS  103 tensors identical")
     assert cli(*mapped[:2], "dtensors", *mapped[3:]).stdout.startswith(

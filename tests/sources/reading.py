@@ -1,5 +1,6 @@
 """Short ways to ask what the readers find."""
 
+import re
 import zipfile
 
 import numpy as np
@@ -68,3 +69,9 @@ def deflate(path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as new:
         for name, data in members.items():
             new.writestr(name, data)
+
+
+def printed_map(output):
+    """The `[[map]]` entries that a comparison suggests, as a user would copy them."""
+    entry = r"(?m)^ *(?:\[\[map\]\]|(?:side|from|to|join|count|permute) = .*)$"
+    return "\n".join(re.findall(entry, output))

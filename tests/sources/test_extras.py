@@ -124,3 +124,4 @@ def test_without_its_extra_a_file_is_skipped(tmp_path, monkeypatch, name, module
     run = collect(tmp_path)
     assert (run.tensors, run.unreadable) == ([], [])
     assert "pip install" in run.skipped[0].reason
+    assert run.warnings == [run.skipped[0].reason]

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from PIL import Image, PngImagePlugin
 from safetensors.numpy import save_file
 
@@ -194,3 +195,12 @@ def test_an_array_with_cudas_interface_and_no_get():
             raise ValueError("it is sharded")
 
     assert lists_of({"x": LikeJax()}) == {"x": A.tolist()}
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.*")
+def test_a_scripts_code_is_kept_beside_its_weights(tmp_path):
+    traced = torch.jit.trace(torch.nn.PReLU(), torch.ones(2))
+    traced.save(tmp_path / "t.pt", _extra_files={"labels.txt": "cat"})
+    found = skipped_bytes(tmp_path)
+    assert found.pop("t:extra/labels.txt") == b"cat"
+    assert b"torch.prelu(" in b"".join(found.values())

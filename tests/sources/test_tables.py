@@ -168,3 +168,18 @@ def test_a_reference_is_the_yardstick_for_a_table(error, verdict):
 
     Path("truth.json").write_text(table(0))
     assert compared(".json", table(1e-3), table(error), reference="truth.json").verdict == verdict
+
+
+def test_a_comma_that_may_group_thousands_is_no_decimal_comma():
+    assert not compared(".tsv", "id\tn\na\t1,234\n", "id\tn\na\t1,235\n", atol=0.01).passed
+    assert compared(".csv", "x;y\n0,5;1,234\n", "x;y\n0,5;1,235\n", atol=0.01).passed
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".jsonl"])
+def test_line_endings_do_not_count(suffix):
+    assert compared(suffix, "[1]\n[2]\n", "[1]\r[2]\r\n").passed
+
+
+def test_a_title_is_named_and_excels_separator_line_is_not():
+    assert compared(".csv", CLEAN, "sep=,\n" + CLEAN).caveats == []
+    assert "title 1 differs" in compared(".csv", CLEAN, "Run 7\n" + CLEAN).caveats[0]

@@ -86,7 +86,7 @@ class RunReader(Struct):
             file.failure = str(error)
         except TwinrunError as error:  # An extra is missing.
             if file.edition > 1:  # Such runs passed before twinrun could read the format.
-                file.why_skipped = str(error)
+                file.why_skipped, file.lacks_extra = str(error), True
             else:
                 file.failure = f"cannot read {path}: {error}"
         return file

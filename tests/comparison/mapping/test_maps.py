@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import twinrun
+from tests.sources.reading import printed_map
 from twinrun.cli.rendering import render
 from twinrun.comparison.mapping.views import combine, copies_in
 from twinrun.report.document import read_report, strict_json
@@ -156,9 +157,7 @@ def suggested(baseline, candidate):
     """The printed map, after checking that it was not applied."""
     report = twinrun.compare(baseline, candidate)
     assert report.verdict == "fail"
-    _, opening, rest = render(report, "text").partition("[[map]]")
-    lines = [line for line in (opening + rest).splitlines() if " = " in line or "[[map]]" in line]
-    return tomllib.loads("\n".join(line for line in lines if "max_abs" not in line))
+    return tomllib.loads(printed_map(render(report, "text")))
 
 
 def layers(*names, shape=(8, 6), count=3):
@@ -229,3 +228,13 @@ def test_shards_that_record_their_places_join_on_any_mesh():
     assert [len(copies) for copies in copies_in(whole)] == [2] * 4
     with pytest.raises(ValueError, match="record 8 ranks"):
         combine(shards[:2], 0, None)
+
+
+def test_a_conversion_that_renames_and_transposes_is_suggested_around_a_wrong_layer():
+    old = layers("up.weight", shape=(40, 6)) | layers("out.weight", shape=(6, 6))
+    new = {key.replace("h.", "block.").replace("weight", "kernel"): old[key].T for key in old}
+    new["block.1.up.kernel"] = -new["block.1.up.kernel"]
+    contract = suggested(old, new)
+    assert len(contract["map"]) == 2
+    report = twinrun.compare(old, new, contract=contract)
+    assert [row.name for row in report.rows if not row.passed] == ["h.1.up.weight"]

@@ -67,6 +67,7 @@ def guess_all(pairs: Sequence[Pair]) -> list[Guess]:
         keep(_by_value(*rows("candidate")))
         for side in OPPOSITE:
             keep(_fused(side, *rows(side)))
+        keep(_last_ones(*rows("candidate")))
     both = [(p.candidate, p.baseline) for p in pairs if p.baseline and p.candidate]
     if guesses or any(new.shape != old.shape for new, old in both):
         moved = (_best("candidate", (new,), old, [None]) for new, old in both if len(new.shape) > 1)
@@ -124,32 +125,54 @@ def _likeness(left: str, right: str) -> float:
 
 
 def _by_value(rows: Sequence[Tensor], targets: Sequence[Tensor]) -> Iterator[Guess]:
-    """Rows under unrelated names, as after a conversion."""
-    by_shape: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
+    """Rows under unrelated names, as after a conversion, which may also transpose matrices."""
+    starts: dict[tuple[int, ...], list[tuple[Tensor, Array]]] = defaultdict(list)
+    shapes = {row.shape for row in rows if row.size > 1}
     for target in targets:
-        by_shape[target.shape].append(target)
-    heads = {
-        shape: np.array([_read(t, 0, _HEAD) for t in same]) for shape, same in by_shape.items()
-    }
+        if target.shape in shapes:
+            starts[target.shape].append((target, _read(target, 0, _HEAD)))
+        if len(target.shape) == 2 and target.shape[::-1] in shapes:
+            starts[target.shape[::-1]].append((target, _transposed_head(target)))
+    heads = {shape: np.array([head for _, head in found]) for shape, found in starts.items()}
     for row in rows:
-        if row.shape not in heads or row.size < 2:
+        if row.shape not in heads:
             continue
         distances = _distance(heads[row.shape], _read(row, 0, _HEAD))
         # Norm weights lie close to each other, so take the nearest; of equals, go by the name.
-        nearest = [by_shape[row.shape][at] for at in np.flatnonzero(distances == distances.min())]
-        alike = [t for t in nearest if _NUMBER.findall(t.key)[:1] == _NUMBER.findall(row.key)[:1]]
+        nearest = [starts[row.shape][at][0] for at in np.flatnonzero(distances == distances.min())]
+        alike = [target for target in nearest if _layer(target) == _layer(row)]
         if distances.min() < AGREES and len(nearest := alike or nearest) <= _MOST_ORDERS:
             target = max(nearest, key=lambda each: _likeness(each.name, row.name))
             if (guess := _best("candidate", (row,), target, [None])) and guess.distance < AGREES:
                 yield guess
 
 
+def _transposed_head(matrix: Tensor) -> Array:
+    width = matrix.shape[1]
+    rows = matrix.values.blocks(0, min(_HEAD * width, matrix.size), width)
+    return _finite(np.stack([row[:_HEAD].copy() for row in rows]).T.ravel()[:_HEAD])
+
+
+def _last_ones(rows: Sequence[Tensor], targets: Sequence[Tensor]) -> Iterator[Guess | None]:
+    """A row that a conversion got wrong, or reordered: the last of its size in its layer."""
+    slots: dict[object, tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
+    for side, tensors in enumerate((rows, targets)):
+        for tensor in tensors:
+            slots[_layer(tensor), *sorted(tensor.shape)][side].append(tensor)
+    for own, other in slots.values():
+        if len(own) == len(other) == 1:
+            yield _best("candidate", (own[0],), other[0], [None])
+
+
+def _layer(tensor: Tensor) -> str:
+    return number[0] if (number := _NUMBER.search(tensor.key)) else ""
+
+
 def _fused(side: Side, rows: Sequence[Tensor], wholes: Sequence[Tensor]) -> Iterator[Guess]:
     """Rows that lie one after another, along some axis, in a row of the other side."""
     heads = {row.name: _read(row, 0, _HEAD) for row in rows}
     for whole in wholes:
-        numbers = _NUMBER.findall(whole.key)[:1]
-        near = [row for row in rows if _NUMBER.findall(row.key)[:1] == numbers]
+        near = [row for row in rows if _layer(row) == _layer(whole)]
         for axis in range(len(whole.shape)):
             across = _without(whole.shape, axis)
             unused = [r for r in near if r.size and len(r.shape) == len(whole.shape)]
@@ -218,7 +241,11 @@ def _sample(tensor: Tensor) -> Array:
 
 def _read(tensor: Tensor, start: int, count: int) -> Array:
     blocks = tensor.values.blocks(start, min(start + count, tensor.size), count)
-    return np.nan_to_num(next(blocks, np.empty(0)).real.astype(np.float64), posinf=0, neginf=0)
+    return _finite(next(blocks, np.empty(0)))
+
+
+def _finite(values: Array) -> Array:
+    return np.nan_to_num(values.real.astype(np.float64), posinf=0, neginf=0)
 
 
 def _distance(wanted: Array, found: Array) -> Array:

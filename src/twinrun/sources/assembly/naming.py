@@ -29,6 +29,7 @@ class Contents(Struct):
     """In a checkpoint's index: the file of each tensor."""
     record: Record | None = None
     why_skipped: str = "it holds no tensors"
+    lacks_extra: bool = False
     members: Archive | None = None
     parts: dict[str, Record] = {}
     """The other files that hold its values, by relative path."""
@@ -109,6 +110,8 @@ def _set_aside_files_without_tensors(
         if any(isinstance(entry, Tensor) for entry in file.entries):
             file.why_skipped = "it holds Python numbers, and no tensor"
             with_numbers.append(printable(file.path))
+        if file.lacks_extra and file.why_skipped not in collection.warnings:
+            collection.warnings.append(file.why_skipped)
         collection.skipped.append(skipped_file(file))
     if with_numbers:
         collection.warnings.append(

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import os
 import re
 import warnings
 from functools import lru_cache
@@ -97,11 +98,11 @@ def _read_array(source: Source, at: int, hints: FileHints, key: str) -> tuple[li
     if header.is_complex32:
         values = ViewLayout(start, dtype, shape, strides).values(source.record)
         return [Tensor(*torch_values("complex32", shape, values), key=key)], end
-    dtype = _restore_type(dtype, hints.find(key))
+    dtype = _restore_type(dtype, hints.find(key), source.record.name)
     return stored_entries(source.record, start, dtype, shape, strides, key), end
 
 
-def _restore_type(dtype: np.dtype[Any], hint: Hint | None) -> np.dtype[Any]:
+def _restore_type(dtype: np.dtype[Any], hint: Hint | None, path: str) -> np.dtype[Any]:
     """bfloat16 and fp8 are saved as bare bytes, or by users as integers of their width."""
     lost = is_untyped(dtype)
     if hint and (lost or (dtype.kind in "iu" and dtype.isnative and hint.dtype in _SAVED_AS_BITS)):
@@ -114,7 +115,7 @@ def _restore_type(dtype: np.dtype[Any], hint: Hint | None) -> np.dtype[Any]:
     unfit = f", and {hint.dtype} has another size" if hint else ""
     raise Refusal(
         f"numpy.save did not record the type of its {dtype.itemsize}-byte elements{unfit}. "
-        f"Name the type, as in --read-as 'GLOB={likely}'."
+        f"Name the type, as in --read-as '*{os.path.splitext(path)[1]}={likely}'."
     )
 
 

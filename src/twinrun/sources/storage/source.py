@@ -48,9 +48,10 @@ class Source:
         return bytes(buffer)
 
     def text(self) -> str:
+        """With `\\n` for every kind of line ending."""
         data = self.read(0, self.size)
         try:
-            return data.decode(json.detect_encoding(data))
+            return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
         except UnicodeError:
             raise Refusal("it is not UTF-8 text. Save it as UTF-8, or use --exclude.") from None
 

@@ -1,6 +1,7 @@
 """Files made of pickles: torch's zip and legacy formats, and plain `pickle.dump`."""
 
 import io
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -27,10 +28,12 @@ from twinrun.sources.storage.source import Source
 from twinrun.sources.storage.zips import ZipDirectory
 from twinrun.sources.values.arrays import DTENSOR_LABEL
 from twinrun.sources.values.stored import bytes_of
+from twinrun.tensors.tensor import Skipped
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _COMPRESSED = (b"x", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x04\x22M\x18", b"]\0\0", b"ZF0x")
 _LARGEST_CACHED_PICKLE = 16 << 10
+_SCRIPT_PART = re.compile(r"code/.*\.py|extra/.+").fullmatch
 
 Leaves = list[tuple[str, Any]]
 
@@ -47,6 +50,12 @@ def read_torch_zip(archive: ZipDirectory, prefix: str) -> list[Entry]:
     if f"{prefix}constants.pkl" in archive.members:  # TorchScript. Freezing moves weights here.
         constants = _read_zipped_pickle(archive, prefix, "constants")
         entries += [rekeyed(c, nests.join_keys("constants", c.key)) for c in constants]
+        for name in archive.members:
+            if _SCRIPT_PART(key := name.removeprefix(prefix)):
+                content = bytes_of(archive.record(name))
+                entries.append(
+                    Skipped("", key, None, "only a script's weights are judged", content)
+                )
     return entries
 
 

@@ -19,6 +19,7 @@ _SEPARATORS = "\t;,|"
 """The first wins a tie: `1,5;2,5` is two numbers with decimal commas."""
 _SAMPLE_LINES = 200
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?").fullmatch
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}").fullmatch
 
 
 class _Line(NamedTuple):
@@ -38,16 +39,20 @@ def read_delimited(file: InputFile) -> list[Entry]:
         raise Refusal(f"a quotation mark is left open or out of place ({error}). Fix it.") from None
     width = max((len(line.fields) for line in lines), default=0)
     CELLS.check(width * len(lines))
+    # 1,234 may be a count. It is a fraction only beside a number that can be nothing else.
+    decimal_commas = separator != "," and any(
+        _DECIMAL_COMMA(field) and not _THOUSANDS(field) for line in lines for field in line.fields
+    )
 
     def cell(field: str) -> Cell:
-        if separator != "," and _DECIMAL_COMMA(field):
+        if decimal_commas and _DECIMAL_COMMA(field):
             field = field.replace(",", ".")
         return parse_cell(field) if field else None
 
     titles: list[Entry] = []
     while width > 1 and len(lines[0].fields) == 1 and isinstance(cell(lines[0].fields[0]), str):
-        title = lines.pop(0).fields[0]
-        titles.append(Text(f"title {len(titles) + 1}", title))
+        if not (title := lines.pop(0).fields[0]).startswith("sep="):  # Excel's own note.
+            titles.append(Text(f"title {len(titles) + 1}", title))
     headings = [""] * width
     if lines and _is_header([cell(field) for field in lines[0].fields]):
         headings = [*lines.pop(0).fields, *headings][:width]
@@ -65,8 +70,9 @@ def read_delimited(file: InputFile) -> list[Entry]:
 
 def _lines(text: str, separator: str, *, strict: bool = False) -> Iterator[_Line]:
     """Those that hold something."""
-    stream = io.StringIO(text, newline=None)
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=strict)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+    )
     number = 1
     for row in reader:
         fields = [field.strip() for field in row]
