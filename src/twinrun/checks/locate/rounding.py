@@ -152,9 +152,16 @@ class RoundingNoise:
             return array
         step = self._precision.activation_step * (into_product or self._precision.requantised)
         if step:
-            real = array[np.abs(array.astype(np.float32)) < 1e30].astype(np.float32)
+            real = array.astype(np.float32, copy=False)
+            if not -1e30 < real.min() <= real.max() < 1e30:
+                real = real[np.abs(real) < 1e30]
             step *= float(real.max(initial=0) - real.min(initial=0))
         return self._shaken(array, step)
+
+    def _draw(self, size: int) -> Array:
+        """Uniform in [-1, 1], from one random byte each: whole floats cost more than the layer."""
+        codes = self._random.bit_generator.random_raw(size // 8 + 1).view(np.int8)[:size]
+        return np.asarray((codes + np.float32(0.5)) * np.float32(1 / 128))
 
     def _shaken(self, array: Array, step: float) -> Array:
         exact = np.atleast_1d(array.astype(np.float32, copy=False))
@@ -164,6 +171,8 @@ class RoundingNoise:
             reach = np.abs(exact) * np.float32(self._precision.unit * self.gain)
             if step:
                 reach += np.float32(step / 2) * (exact != 0)
-            reach[~(exact > MASKED) | (exact == np.inf)] = 0
-            draw = self._random.random(exact.shape, np.float32) * 2 - 1
-            return (exact + reach * draw).astype(array.dtype, copy=False).reshape(array.shape)
+            if not MASKED < exact.min() <= exact.max() < np.inf:
+                reach[~(exact > MASKED) | (exact == np.inf)] = 0
+            reach *= self._draw(exact.size).reshape(exact.shape)
+            reach += exact
+            return reach.astype(array.dtype, copy=False).reshape(array.shape)

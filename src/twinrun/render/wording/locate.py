@@ -213,11 +213,11 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
         yield Fact("first differs", _where(report, report.first_difference))
     if found.smallest_visible and found.outcome != "blamed":
         limits = (f"{figure(error, 1)} in {name}" for name, error in found.smallest_visible.items())
-        text = f"A fault that moves its layer by less than about {' or '.join(limits)}."
-        if set(found.smallest_visible) != {"float32"}:
-            text += " A wrong epsilon or an approximate GELU is often that small."
-        yield Fact("cannot see", text)
-    changed = found.recording_changed.items()
+        text = f"A fault that moves its layer by less than about {' or '.join(limits)}"
+        half = not {"float16", "bfloat16"}.isdisjoint(found.smallest_visible)
+        yield Fact("cannot see", text + (", as a slightly wrong epsilon may." if half else "."))
+    slight = 0 if found.output_error is None else found.output_error / 10
+    changed = [each for each in found.recording_changed.items() if _number(each[1]) > slight]
     if moved := [f"the {side}'s output by {figure(error, 2)}" for side, error in changed]:
         yield Fact("recording", f"moved {' and '.join(moved)}, as it turns fusions off")
     if found.optimised:
@@ -265,7 +265,10 @@ def _costs(found: LocateFindings) -> Iterator[Block]:
     ]
     table = Table(rows, ("layer", "own error", "at the output", "left"))
     note = "'Left' estimates the output's error with that layer and those above it kept in float."
-    yield Section("Layers that cost most at the output", [table, note])
+    notes = [note]
+    if _number(found.costliest[-1].share_left) > 1 / 2:
+        notes.append("The loss is spread over many layers. Finer scales may gain more than float.")
+    yield Section("Layers that cost most at the output", [table, *notes])
     if nodes := [*dict.fromkeys(node for cost in found.costliest for node in cost.nodes)]:
         quantised = any(cost.precision.startswith("int") for cost in found.costliest)
         argument = "nodes_to_exclude" if quantised else "node_block_list"
