@@ -12,6 +12,7 @@ from click.core import ParameterSource
 
 from twinrun.cli.console import progress_bar
 from twinrun.cli.engine_options import build_options, input_options, take_setup
+from twinrun.cli.help import GroupedCommand
 from twinrun.cli.launch_options import launch_options
 from twinrun.cli.options import PATH, Judging, judging_options, rename_option
 from twinrun.launching.options import LaunchArguments, LaunchOptions
@@ -19,7 +20,7 @@ from twinrun.launching.options import LaunchArguments, LaunchOptions
 _FOR_SCRIPTS = {*LaunchArguments.__annotations__, "controls"}
 
 
-@click.command()
+@click.command(cls=GroupedCommand)
 @click.argument("candidate", nargs=-1, required=True, metavar="CANDIDATE | -- COMMAND...")
 @click.option(
     "--baseline",
