@@ -254,26 +254,23 @@ def _losses(layers: Sequence[Layer]) -> Iterator[Block]:
 
 
 def _costs(found: LocateFindings) -> Iterator[Block]:
-    rows = [
-        (
-            cost.name,
-            figure(cost.own_error, 2),
-            figure(cost.output_error, 2),
-            figure(_number(cost.share_left) * _number(found.output_error), 2),
-        )
-        for cost in found.costliest
-    ]
+    rows, lines = [], {}
+    for cost in found.costliest:
+        left = figure(_number(cost.share_left) * _number(found.output_error), 2)
+        rows.append((cost.name, figure(cost.own_error, 2), figure(cost.output_error, 2), left))
+        if new := [node for node in cost.nodes if node not in lines]:
+            lines |= {node: f"    {json.dumps(node)}," for node in new}
+            lines[new[-1]] += f"  # left: {left}"
     table = Table(rows, ("layer", "own error", "at the output", "left"))
-    note = "'Left' estimates the output's error with that layer and those above it kept in float."
-    notes = [note]
+    notes = ["'Left' estimates the output's error with that layer and those above it in float."]
     if _number(found.costliest[-1].share_left) > 1 / 2:
         notes.append("The loss is spread over many layers. Finer scales may gain more than float.")
     yield Section("Layers that cost most at the output", [table, *notes])
-    if nodes := [*dict.fromkeys(node for cost in found.costliest for node in cost.nodes)]:
+    if lines:
         quantised = any(cost.precision.startswith("int") for cost in found.costliest)
         argument = "nodes_to_exclude" if quantised else "node_block_list"
-        lines = [f"{argument} = [", *(f"    {json.dumps(node)}," for node in nodes), "]"]
-        yield Paste(lines, "To keep them in float, convert the baseline again with", "python")
+        title = "To keep them in float, convert the baseline again with as many as you need of"
+        yield Paste([f"{argument} = [", *lines.values(), "]"], title, "python")
 
 
 def _number(error: float | None) -> float:
