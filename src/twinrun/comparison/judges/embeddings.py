@@ -39,7 +39,7 @@ class EmbeddingsJudge(SimilarityJudge):
                 f"the vectors of {row.name} changed in length, which a cosine ignores. "
                 "Check their normalisation, and add relative_l2 to the rule",
             )
-        vectors = next(leading_rows(baseline, 64 * baseline.shape[-1]))
+        vectors = next(leading_rows(baseline, baseline.shape[-1], 1 << 16))
         distinct = (vectors[1:] != vectors[:-1]).any(axis=1)
         with np.errstate(all="ignore"):
             alike = _cosines(vectors[1:], vectors[:-1])[distinct] >= limit

@@ -76,7 +76,7 @@ class LogitsJudge(TokenJudge):
 
 def _refuse_probabilities(tensor: Tensor) -> None:
     """By the first block that is not constant, since padding may come first."""
-    for rows in leading_rows(tensor):
+    for rows in leading_rows(tensor, tensor.shape[-1], 4096):
         if rows.min() != rows.max():
             in_range = rows.min() >= 0 and rows.max() <= 1
             if in_range and (rows.size >= 32 or np.allclose(rows.sum(axis=1), 1, atol=0.01)):

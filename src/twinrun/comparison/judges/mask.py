@@ -10,7 +10,7 @@ import numpy as np
 
 from twinrun.comparison.judges.meanings import Limits
 from twinrun.comparison.judges.meanings.similarity import SimilarityJudge
-from twinrun.comparison.judges.meanings.streaming import index_of, map_rows
+from twinrun.comparison.judges.meanings.streaming import index_of, leading_rows, map_rows
 from twinrun.comparison.judges.meanings.suggesting import rule_for
 from twinrun.comparison.pairing import Pair
 from twinrun.contract import Rule
@@ -28,7 +28,6 @@ _MOST_CLASSES = 65_536
 _TAKES = "a class number for each pixel, on two or more axes"
 _NAMED = re.compile(r"(?<!attention_)(?<!attn_)mask|seg|label_?map", re.IGNORECASE)
 _SHORTEST_SIDE = 16
-_SAMPLED = 1 << 20
 
 
 class MaskJudge(SimilarityJudge):
@@ -113,7 +112,7 @@ def _worst_of_each_class(parts: Iterable[Part]) -> list[Part]:
 
 def _has_regions(tensor: Tensor) -> bool:
     """A few values lie in long runs, as token ids and photos do not."""
-    sample = next(tensor.values.blocks(0, min(tensor.size, _SAMPLED), _SAMPLED), np.empty(0))
+    sample = next(leading_rows(tensor, 1, 1 << 20), np.empty(0))
     return 1 < len(np.unique(sample)) <= 32 and bool(np.mean(sample[1:] == sample[:-1]) > 0.9)
 
 

@@ -33,18 +33,14 @@ def detection_headline(frames: Sequence[FrameDetections]) -> str:
 
 
 def one_way_crossings(frames: Sequence[FrameDetections]) -> str:
-    """A clause for objects that cross min_score one way more often than chance would have it."""
+    """A clause for objects that cross min_score, which the model's users would see come or go."""
     crossed = [m for frame in frames for m in frame.objects if m.outcome == "borderline"]
     fell = sum(
         bool(m.baseline and m.candidate and m.candidate.score < m.baseline.score) for m in crossed
     )
-    rose, objects = len(crossed) - fell, sum(len(frame.objects) for frame in frames)
-    lead = abs(fell - rose)
-    if lead**2 <= 4 * len(crossed) and (lead < 2 or 2 * lead <= objects):
-        return ""
-    if fell > rose:
-        return f", but {fell:,} of them fell under min_score in the candidate"
-    return f", but {rose:,} of them reach min_score only in the candidate"
+    counts = {"fell under": fell, "rose over": len(crossed) - fell}
+    ways = [f"{count:,} {way}" for way, count in counts.items() if count]
+    return f", but {' and '.join(ways)} min_score in the candidate" if ways else ""
 
 
 def detection_lines(

@@ -49,9 +49,23 @@ def meaning_headline(every_row: Sequence[Row]) -> str:
     rows = [row for row in every_row if judged_by_meaning(row)]
     nouns = {_WORDS[str(row.judge)].row for row in rows}
     noun = nouns.pop() if len(nouns) == 1 else "output"
+    if troubles := troubles_text(rows, noun):
+        return troubles
+    if not (judged := [row for row in rows if row.passed]):
+        return f"{counted(len(rows), noun)} measured, none judged"
+    text = f"{counted(len(judged), noun)} {_agreement(judged)}"
+    if bare := sum(figures.lacks == "logprobs" for _, figures in _token_rows(judged)):
+        text += f"; {bare:,} judged by text alone, for want of log-probabilities"
+    return text + (f"; {len(rows) - len(judged):,} not judged" if rows != judged else "")
+
+
+def troubles_text(
+    rows: Sequence[Row], noun: str, differ: tuple[str, str] = ("differs", "differ")
+) -> str | None:
+    """How many of the rows did not pass, in each way, and which is first."""
     troubles: list[str] = []
     for status, one, several in (
-        ("differs", "differs", "differ"),
+        ("differs", *differ),
         ("missing", "is missing", "are missing"),
         ("error", "could not be compared", "could not be compared"),
         ("inconclusive", "cannot be decided", "cannot be decided"),
@@ -59,15 +73,10 @@ def meaning_headline(every_row: Sequence[Row]) -> str:
         if count := sum(row.status == status for row in rows):
             subject = f"{count:,}" if troubles else f"{count:,} of {counted(len(rows), noun)}"
             troubles.append(f"{subject} {one if count == 1 else several}")
-    if troubles:
-        first = in_order_of_saving(row for row in rows if row.verdict not in ("pass", None))[0]
-        return f"{', '.join(troubles)}; first at {first.name}"
-    if not (judged := [row for row in rows if row.passed]):
-        return f"{counted(len(rows), noun)} measured, none judged"
-    text = f"{counted(len(judged), noun)} {_agreement(judged)}"
-    if bare := sum(figures.lacks == "logprobs" for _, figures in _token_rows(judged)):
-        text += f"; {bare:,} judged by text alone, for want of log-probabilities"
-    return text + (f"; {len(rows) - len(judged):,} not judged" if rows != judged else "")
+    if not troubles:
+        return None
+    first = in_order_of_saving(row for row in rows if row.verdict not in ("pass", None))[0]
+    return f"{', '.join(troubles)}; first at {first.name}"
 
 
 def _agreement(rows: Sequence[Row]) -> str:
@@ -166,8 +175,8 @@ def _advice(rows: Sequence[Row]) -> Iterator[str]:
     failed = [row.meaning for row in rows if row.meaning and row.status == "differs"]
     if failed and all(each.yardstick is None and _is_near(each.figures) for each in failed):
         yield (
-            "If the change is meant to cost accuracy, as quantisation does, compare it with a "
-            "trusted build of its kind, and give a float32 run as --reference."
+            "A quantised build can break these limits honestly. Compare it with a trusted build "
+            "of its kind, and give a float32 run as --reference."
         )
     if any(row.judge == "text" and _OF_A_RESPONSE.search(row.name) for row in rows if row.broken):
         yield "These look like a language model's answers. To judge them, add --judge generations."

@@ -28,7 +28,7 @@ _BETWEEN_RECORDS = re.compile(r"\s*")
 _TOKEN_ID = re.compile(r"token_id:(\d+)")
 
 
-class Token(Struct, omit_defaults=True):
+class Token(Struct, omit_defaults=True, gc=False):
     text: str
     logprob: float | None
     """None for a NaN, and for the first token of an echoed prompt."""
@@ -112,7 +112,7 @@ def _body(record: dict[str, Any]) -> Any:
     return body
 
 
-class _Logprob(Struct):
+class _Logprob(Struct, gc=False):
     token: str
     logprob: float | None
     id: int | None = None

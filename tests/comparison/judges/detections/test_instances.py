@@ -91,9 +91,14 @@ def test_softmax_is_refused_for_a_sigmoid_head():
 
 @pytest.mark.parametrize(
     ("falling", "rising", "words"),
-    [(40, 0, "40 of them fell under"), (0, 9, "9 of them reach"), (1, 0, ""), (20, 18, "")],
+    [
+        (40, 0, "40 fell under"),
+        (0, 9, "9 rose over"),
+        (0, 0, ""),
+        (2, 1, "2 fell under and 1 rose"),
+    ],
 )
-def test_objects_that_cross_the_threshold_together_are_in_the_first_line(falling, rising, words):
+def test_objects_that_cross_the_threshold_are_in_the_first_line(falling, rising, words):
     corners = np.arange(82.0).reshape(41, 2) * 50
     found = {"boxes": np.hstack([corners, corners + 30]), "classes": np.arange(41)}
     old = np.array([0.51] * falling + [0.49] * rising + [0.9] * (41 - falling - rising))

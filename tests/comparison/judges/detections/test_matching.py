@@ -219,3 +219,11 @@ def test_thousands_of_objects(form):
     new["dets"][:20, :2] += 2
     found = counts(judge(form(old), form(new), TABLE if form is dict else DECODED))
     assert (found["matched"], found["lost"], found["gained"]) == (1470, 30, 20)
+
+
+@pytest.mark.parametrize("box_format", ["cxcywh", "xywh"])
+def test_corners_are_not_read_as_sizes(box_format):
+    old = decoded(scene())
+    report = judge(old, old | {"boxes": old["boxes"] + 8}, DECODED, box_format=box_format)
+    assert report.verdict == "error"
+    assert 'box_format = "xyxy"' in render_text(report)

@@ -17,6 +17,7 @@ from twinrun.tensors.dtypes import Array
 from twinrun.tensors.tensor import Tensor
 
 _FEWEST_ROWS_TO_TELL = 10
+_MANY_BOXES = 20
 
 
 class ImageOutputs(NamedTuple):
@@ -138,7 +139,7 @@ def predictions(image: ImageOutputs, rule: DetectionRule, *, check: bool = False
             f"classes {where} are not whole numbers. Check the names in [detections]."
         )
     if check:
-        _check_boxes(found, rule)
+        _check_boxes(head, found, rule)
     hidden = packed.suppressed(found, rule)
     return replace(found, suppressed=hidden, masks=image.masks, coefficients=coefficients)
 
@@ -184,7 +185,15 @@ def leading_shares(logits: Array) -> dict[str, float]:
     return {end: float(np.mean(varied & (column == peaks))) for end, column in ends.items()}
 
 
-def _check_boxes(found: Predictions, rule: DetectionRule) -> None:
+def _check_boxes(stored: Array, found: Predictions, rule: DetectionRule) -> None:
+    if rule.box_format in ("cxcywh", "xywh"):
+        # Corners that are read as sizes give larger boxes, which forgive more.
+        boxes = stored[(stored[:, 2:] > 0).all(axis=1)]
+        if (boxes[:, 2:] > boxes[:, :2]).all() and len(np.unique(boxes, axis=0)) >= _MANY_BOXES:
+            raise UnreadableError(
+                f"every box in '{rule.boxes}' ends in larger numbers than it starts with, as "
+                'corners do. Set box_format = "xyxy" in [detections].'
+            )
     confident = found.corners[found.scores >= rule.min_score]
     inverted = np.any(confident[:, 2:] < confident[:, :2], axis=1)
     if 2 * np.count_nonzero(inverted) > len(confident):

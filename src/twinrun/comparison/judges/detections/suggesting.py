@@ -9,6 +9,7 @@ import numpy as np
 
 from twinrun.comparison.judges.detections.grouping import group_outputs
 from twinrun.comparison.judges.detections.outputs import leading_shares
+from twinrun.comparison.judges.meanings.streaming import leading_rows
 from twinrun.comparison.pairing import Pair
 from twinrun.tensors.dtypes import Array
 
@@ -44,10 +45,10 @@ def _packed_table(head: Pair, pairs: Sequence[Pair]) -> dict[str, str] | None:
     boxes, rest = table[:, :4], table[:, 4 : -_shape(masks)[1] if masks else None]
     if not (_look_like_boxes(boxes) and boxes.max() > 16 and rest.size):
         return None
-    if rest.min() >= 0 and rest.max() <= 1 and not _are_rows(rest, len(table)):
-        layout = "yolov8" if first < second else "yolov5"
-    elif _are_rows(rest, len(table)):
+    if _are_rows(rest):
         layout = "rows"
+    elif rest.min() >= 0 and rest.max() <= 1:
+        layout = "yolov8" if first < second else "yolov5"
     else:
         return None
     names = [re.split(r"[:/]", pair.name)[-1] for pair in (head, masks) if pair]
@@ -56,9 +57,9 @@ def _packed_table(head: Pair, pairs: Sequence[Pair]) -> dict[str, str] | None:
     return {"packed": names[0], "packed_format": layout} | ({"masks": names[1]} if masks else {})
 
 
-def _are_rows(rest: Array, count: int) -> bool:
+def _are_rows(rest: Array) -> bool:
     """A score and a class number, for no more rows than a top-k keeps."""
-    if rest.shape[1] != 2 or count > 1000:
+    if rest.shape[1] != 2 or len(rest) > 1000:
         return False
     return bool(rest.min() >= 0 and rest[:, 0].max() <= 1 and not np.any(rest[:, 1] % 1))
 
@@ -119,11 +120,7 @@ def _output_names(pairs: Sequence[Pair]) -> list[str]:
 
 def _first_rows(pair: Pair, columns: int) -> Array:
     assert pair.baseline
-    count = min(pair.baseline.size, max(_ELEMENTS_READ // columns, 1) * columns)
-    blocks = [
-        block.astype(np.float64) for block in pair.baseline.values.blocks(0, count, count or 1)
-    ]
-    return np.concatenate([np.empty(0), *blocks]).reshape(-1, columns)
+    return next(leading_rows(pair.baseline, columns, _ELEMENTS_READ), np.empty((0, columns)))
 
 
 def _look_like_boxes(boxes: Array) -> bool:

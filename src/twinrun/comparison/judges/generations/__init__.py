@@ -39,23 +39,18 @@ class GenerationsJudge(TokenJudge):
 
     def _describe(self, draft: Draft) -> None:
         """A row tells of the answer's tokens, not of the bytes that carry them."""
-        answers = {}
+        fields, answers = draft.fields, []
         for side in ("baseline", "candidate"):
             if tensor := getattr(draft.pair, side):
-                answer = answers[side] = self._answer(tensor)
-                tokens = answer.tokens or []
-                draft.fields[f"{side}_shape"], draft.fields[f"{side}_dtype"] = (
-                    (len(tokens),),
-                    "tokens",
-                )
-                draft.fields[f"{side}_nans"] = _nans(answer)
-        if len(answers) < 2:
-            return
-        old, new = answers.values()
-        draft.fields["exact_equal"] = (old.text, old.tokens) == (new.text, new.tokens)
-        draft.fields["max_abs"] = largest_change(old, new)
-        if nans := draft.fields["baseline_nans"] + draft.fields["candidate_nans"]:
-            draft.faults += (Broken("nan", nans),)
+                answers.append(answer := self._answer(tensor))
+                fields[f"{side}_shape"] = (len(answer.tokens or ()),)
+                fields[f"{side}_dtype"], fields[f"{side}_nans"] = "tokens", _nans(answer)
+        if len(answers) == 2:
+            old, new = answers
+            fields["exact_equal"] = (old.text, old.tokens) == (new.text, new.tokens)
+            fields["max_abs"] = largest_change(old, new)
+            if nans := fields["baseline_nans"] + fields["candidate_nans"]:
+                draft.faults += (Broken("nan", nans),)
 
     def _answer(self, tensor: Tensor) -> Answer:
         try:

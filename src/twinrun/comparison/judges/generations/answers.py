@@ -70,8 +70,7 @@ def _common_length(old: Sequence[Hashable], new: Sequence[Hashable]) -> int:
 
 def _key_for(old: Sequence[Token], new: Sequence[Token]) -> _Key:
     """Text does not identify a token, so ids and bytes go first, where both sides have them."""
-    tokens = [each for token in (*old, *new) for each in (token, *token.top)]
-    if all(token.id is not None for token in tokens):
+    if all(each.id is not None for token in (*old, *new) for each in (token, *token.top)):
         return lambda token: token.id
     if all(any(token.bytes for token in side) for side in (old, new)):
         return lambda t: b"" if _END.fullmatch(t.text) else bytes(t.bytes or t.text.encode())

@@ -55,8 +55,7 @@ def is_float(tensor: Tensor) -> bool:
     return "float" in tensor.dtype
 
 
-def leading_rows(tensor: Tensor, elements: int = 4096) -> Iterator[Array]:
-    """The vectors along the last axis, in float64, in blocks of about that size."""
-    width = tensor.shape[-1]
+def leading_rows(tensor: Tensor, width: int, elements: int) -> Iterator[Array]:
+    """Rows of `width` in float64, in blocks of about `elements`, for a look at the first few."""
     for block in tensor.values.blocks(0, tensor.size, max(elements // width, 1) * width):
         yield block.astype(np.float64).reshape(-1, width)
