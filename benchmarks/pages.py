@@ -52,8 +52,8 @@ def _times_to_use(browser, path):
         page.goto(path.as_uri())
         page.wait_for_selector("#rows tbody tr")
         opened = time.perf_counter() - started
-        page.click("#next")
-        page.get_by_text("51 to 100").wait_for()
+        page.get_by_role("button", name="Next").first.click()
+        page.get_by_text("51 to 100").first.wait_for()
         return opened, time.perf_counter() - started
 
 

@@ -229,6 +229,28 @@ def test_a_detector_has_boxes_on_its_frame_and_a_grid(show):
     expect(scene.locator(".lost")).to_be_hidden()
 
 
+def test_the_guilty_layer_stands_out_and_is_named(show):
+    report = reports.located()
+    page = show(report)
+    bars = page.locator("#layers .bars line")
+    expect(bars).to_have_count(len(report.layers))
+    tops = [float(bar.get_attribute("y2")) for bar in bars.all()]
+    guilty = bars.nth(tops.index(min(tops)))
+    expect(guilty).to_have_class("fail")
+    expect(guilty).to_contain_text("block2.upsample: own error")
+    expect(page.locator(".pole")).to_have_attribute("x1", guilty.get_attribute("x1"))
+    expect(page.locator(".flag .wide")).to_have_text("block2.upsample")
+    expect(page.locator("#layers tr.blamed")).to_contain_text("block2.upsample")
+    expect(page.get_by_role("heading", name="Error by layer")).to_have_count(1)
+
+
+def test_each_side_of_a_fork_reads_whole_with_its_token_marked(show):
+    fork = show(reports.forked()).locator(".fork").first
+    sides = ["baseline the sky is blue today", "candidate the sky was <b> then"]
+    expect(fork.locator("p")).to_have_text(sides)
+    expect(fork.locator("mark")).to_have_text(["is", "was"])
+
+
 def test_the_cure_can_be_copied(show):
     page = show(reports.bisect())
     expect(page.locator("th.cure")).to_have_text("hash-seed")
@@ -245,14 +267,6 @@ def test_the_guilty_line_is_marked(show):
     page = show(twinrun.trace([sys.executable, "job.py", "{out}"], dir="traced"))
     page.locator("#findings").get_by_role("button", name="Copy").click()
     command = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    assert command == [
-        "twinrun",
-        "repeat",
-        "--control",
-        "seed",
-        "--",
-        sys.executable,
-        "job.py",
-        "{out}",
-    ]
+    cure = ["twinrun", "repeat", "--control", "seed"]
+    assert command == [*cure, "--", sys.executable, "job.py", "{out}"]
     expect(page.locator(".source mark")).to_have_text("2x = torch.rand(4)  # <b>")

@@ -1,6 +1,9 @@
 """Real reports, made in the current folder, for the tests of every format."""
 
+import json
+import runpy
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +81,23 @@ def engine():
         batches=[1, 2, 3],
         contract={"detections": DETECTIONS},
     )
+
+
+def located():
+    """Half precision throughout, and a wrong setting in the third block."""
+    runpy.run_path(str(files("twinrun.demo") / "layers.py"), run_name="__main__")
+    return twinrun.locate("fp16.onnx", baseline="fp32.onnx", inputs="samples")
+
+
+def forked():
+    """An answer whose third token is another, by a wide margin."""
+    for side, words in (("old", "the sky is blue today"), ("new", "the sky was <b> then")):
+        tokens = [f" {word}" for word in words.split()]
+        top = [{t: -0.1, (" was" if t == " is" else " is"): -3.0} for t in tokens]
+        logprobs = {"tokens": tokens, "token_logprobs": [-0.1] * 5, "top_logprobs": top}
+        choice = {"text": "".join(tokens), "logprobs": logprobs, "finish_reason": "stop"}
+        Path(f"{side}.jsonl").write_text(json.dumps({"choices": [choice]}))
+    return twinrun.compare("old.jsonl", "new.jsonl", judge="generations")
 
 
 def crash():

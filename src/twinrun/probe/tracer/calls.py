@@ -13,7 +13,6 @@ from .hashing import digest_of_text
 from .keys import autocasts_inside
 
 _LONGEST_ARGUMENT = 120
-_MOST_CACHED = 4096
 _OVERWRITING = {
     *("bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_", "normal_"),
     *("random_", "uniform_", "copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"),
@@ -80,20 +79,10 @@ class OpSchema:
         self.unread = {argument.name for argument in declared if argument.kwarg_only}
         self.may_alias = not declared and any(value.alias_info for value in schema.returns)
         self.may_alias |= self.op == "aten._unsafe_view"
-        tensors = ["Tensor" in str(argument.type) for argument in schema.arguments]
-        self.is_simple_view = (
-            self.may_alias
-            and not self.reshapes
-            and self.namespace == "aten"
-            and name != "lift_fresh"
-            and tensors[:1] == [True]
-            and sum(tensors) == 1
-        )
-        self.only_rearranges = self.is_simple_view and name in _REARRANGING
+        self.only_rearranges = self.namespace == "aten" and self.may_alias and name in _REARRANGING
         self.autocasts = autocasts_inside(operator)
         self._adds_product = self.namespace == "aten" and name.rstrip("_") in _ADDING_PRODUCTS
         self._has_packed_weights = self.namespace == "quantized"
-        self._view_arguments: dict[str, dict[str, str]] = {}
         self.kind = "kernel"
         self.draws = True
         if self.namespace in ("aten", "prims", "prim"):
@@ -111,18 +100,6 @@ class OpSchema:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.names, args), **kwargs)
-
-    def view_arguments(self, args: tuple[Any, ...]) -> dict[str, str]:
-        """Those after the tensor, for a simple view."""
-        key = repr(args[1:])
-        arguments = self._view_arguments.get(key)
-        if arguments is None:
-            if len(self._view_arguments) >= _MOST_CACHED:
-                self._view_arguments.clear()
-            arguments = self._view_arguments[key] = dict(
-                zip(self.names[1:], map(as_text, args[1:]))
-            )
-        return arguments
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> OpCall:
         given = self.bind(args, kwargs)

@@ -119,10 +119,6 @@ class Tracing(ProbeMode):
         foreign = caller is None and torch._C._current_graph_task_id() == -1
         if foreign or not self.can_read():
             return operator(*args, **kwargs)
-        if signature and signature.is_simple_view and not kwargs:
-            result = operator._op(*args)
-            recorder.attempt(recorder.view, signature, args, result, caller)
-            return result
         describe = partial(self._call, operator, signature, args, kwargs)
         return recorder.run(describe, operator, args, kwargs, caller)
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from .calls import OpCall, OpSchema, as_text, tensors_in
+from .calls import OpCall, as_text, tensors_in
 from .collectives import Collectives, inner_collective, is_distributed, sequence_numbers
 from .digests import TorchTensor, is_plain, is_strided, number_digest, tensor_digest
 from .memory import NO_WRITER, OperandFields, Storages, owner_of
@@ -59,16 +59,6 @@ class Recorder:
         if begun:
             self.attempt(self._after, result, *begun)
         return result
-
-    def view(self, signature: OpSchema, args: Any, result: Any, caller: FrameType | None) -> None:
-        """The short way for a slice, after the call: one tensor in, and a view of it out."""
-        if type(result) is not torch.Tensor or owner_of(result) is not owner_of(args[0]):
-            self._after(result, signature.call(args, {}), None, [], [], None)
-            return
-        inputs = (self.memory.mention(args[0]),)
-        site = self.sites.here(signature.op, "view", caller)
-        self.writer.step(site.number, inputs, (), signature.view_arguments(args))
-        self.sites.claim_node(site)
 
     def leave(self, tensor: TorchTensor, op: str, kind: str) -> None:
         """The values go where no step follows: to a file, to NumPy or to Python."""

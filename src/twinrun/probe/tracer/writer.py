@@ -18,8 +18,7 @@ VERSION = 1
 SUFFIX = ".trace"
 OPERANDS_SUFFIX = ".operands"
 
-_BATCH_LINES = 512
-_quoted = json.encoder.encode_basestring_ascii
+_BATCH_RECORDS = 512
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -34,12 +33,19 @@ class Writer:
         self._lock = threading.RLock()
         self._counts: dict[str, int] = {}
         self._written_once: set[tuple[str, Any]] = set()
-        self._lines: list[Any] = []
-        self._most_lines = 1
+        self._records: list[tuple[Any, ...]] = []
+        self._most_records = 1
 
     def add(self, kind: str, *fields: Any) -> int:
         """Write a record, and give its number among those of its kind."""
-        return self._append(kind, _encode((kind, *fields)))
+        with self._lock:
+            number = self._counts.get(kind, 0)
+            self._counts[kind] = number + 1
+            # Encoded with its batch: between ops, the encoder would be out of the cache.
+            self._records.append((kind, *fields))
+            if len(self._records) >= self._most_records:
+                self.flush()
+        return number
 
     def step(
         self,
@@ -49,8 +55,7 @@ class Writer:
         arguments: dict[str, str] | None = None,
         detail: dict[str, Any] | None = None,
     ) -> int:
-        """Formatted when its batch is written: between ops, that code would be out of the cache."""
-        return self._append("step", (site, inputs, outputs, arguments, detail))
+        return self.add("step", site, inputs, outputs, arguments or {}, detail)
 
     def once(self, kind: str, value: Any) -> None:
         if (kind, value) not in self._written_once:
@@ -67,24 +72,15 @@ class Writer:
 
     def flush(self) -> None:
         with self._lock:
-            lines, self._lines = self._lines, []
-            if self._closed or not lines:
+            records, self._records = self._records, []
+            if self._closed or not records:
                 return
             try:
-                self._write([line if type(line) is str else _step(*line) for line in lines])
+                self._write(list(map(_encode, records)))
             except OSError as error:
                 # The script goes on. A file with no end record is reported as cut.
                 self._closed = True
                 sys.stderr.write(f"twinrun: tracing stopped: {self.path}: {error.strerror}\n")
-
-    def _append(self, kind: str, line: Any) -> int:
-        with self._lock:
-            number = self._counts.get(kind, 0)
-            self._counts[kind] = number + 1
-            self._lines.append(line)
-            if len(self._lines) >= self._most_lines:
-                self.flush()
-        return number
 
     def _write(self, lines: list[str]) -> None:
         if self._file is None:
@@ -92,7 +88,7 @@ class Writer:
             header = self._header()
             lines.insert(0, _encode(header))
             # Workers are often killed, not asked to end, so they hold nothing back.
-            self._most_lines = 1 if header["worker"] else _BATCH_LINES
+            self._most_records = 1 if header["worker"] else _BATCH_RECORDS
         data = ("\n".join(lines) + "\n").encode()
         while data:
             data = data[os.write(self._file, data) :]
@@ -107,16 +103,3 @@ class Writer:
             "rank": rank_and_world_size()[0],
             "worker": self._forked or bool(processes and processes.parent_process()),
         }
-
-
-def _step(site: int, inputs: Any, outputs: Any, arguments: Any, detail: Any) -> str:
-    """By hand, which takes a fraction of the general encoder's time."""
-    named = [f'"{name}":{_quoted(text)}' for name, text in (arguments or {}).items()]
-    operands = f"[{_operands(inputs)}],[{_operands(outputs)}]"
-    rest = f"{{{','.join(named)}}},{_encode(detail) if detail else 'null'}"
-    return f'["step",{site},{operands},{rest}]'
-
-
-def _operands(operands: Sequence[Any]) -> str:
-    items = [f"[{a},{b},{c},{d},{e}]" for a, b, c, d, e in operands]
-    return ",".join(items).replace("None", "null")

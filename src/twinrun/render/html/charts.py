@@ -1,7 +1,7 @@
 """The geometry of the page's charts. The templates draw it as SVG, and the style colours it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
 from typing import NamedTuple
 
@@ -94,7 +94,8 @@ def plot(chart: Chart, height: int) -> Plot:
 
 
 def _round_stride(least: float) -> int:
-    return next(n * 10**power for power in count() for n in (1, 2, 5) if n * 10**power >= least)
+    strides: Iterator[int] = (n * 10**power for power in count() for n in (1, 2, 5))
+    return next(stride for stride in strides if stride >= least)
 
 
 def _level(power: int, chart: Chart) -> str:

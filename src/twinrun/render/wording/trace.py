@@ -1,5 +1,6 @@
 """Where two launches diverge, in one screen."""
 
+import re
 import shlex
 import textwrap
 from collections.abc import Iterator
@@ -148,6 +149,6 @@ def file_and_line(report: Report, file: str, line: int | None) -> str:
 
 def _short(report: Report, file: str) -> str:
     """From the package, for a library's file, or else from the working folder."""
-    path = PurePath(file.rpartition("-packages/")[2])
+    path = PurePath(re.split("/(?:site|dist)-packages/", file)[-1])
     inside = path.is_relative_to(report.working_directory)
     return str(path.relative_to(report.working_directory) if inside else path)
