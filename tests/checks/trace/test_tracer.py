@@ -23,7 +23,7 @@ SAMPLE = Path(__file__).parents[2] / "samples" / "trace-v1"
 def test_digests_follow_the_logical_order_on_host_and_device(script):
     job = script("""
         from twinrun.probe.tracer import digests
-        digests._PIECE_BYTES = 64
+        digests._PIECE_BYTES, digests._DEVICE_WORDS = 64, 48
         x = torch.arange(1.0, 65).reshape(8, 8)
         flipped = x.clone()
         flipped[0, 1::2] *= -1

@@ -118,6 +118,7 @@ def _finding(root: Root) -> str:
     raced = f"got the same inputs and gave different outputs{_differing_output(at, other)}"
     given = _input(root)
     seeds = detail_of(at).seed, detail_of(other).seed
+    batches = [each.step.arguments.get("batch") for each in (at, other)]
     findings: dict[Reason, str] = {
         "race": raced,
         "race_on_blank": f"{raced}. It was also given an uninitialised buffer to fill",
@@ -134,7 +135,7 @@ def _finding(root: Root) -> str:
         + (f": {_arguments(*root.related)}" if root.related else ""),
         "choice": f"was handed a different tensor in each launch, as {given}",
         "order": f"got {given} from a different op in each launch: they ran in another order",
-        "batch_order": f"gave its batches in another order: {_arguments(at, other)}",
+        "batch_order": f"gave batch {batches[0]} in one launch where the other got {batches[1]}",
         "blank": "allocated memory that was read before it was written",
     }
     return findings[root.reason]

@@ -96,7 +96,7 @@ def _summary(report: Report, divergence: Divergence) -> str:
 
 
 def _divergence_facts(report: Report, divergence: Divergence) -> Iterator[Fact]:
-    again = divergence.call > 1 and divergence.cause != "control_flow"
+    again = divergence.call > 1 and divergence.cause not in ("control_flow", "batch_order")
     when = f"On its run number {divergence.call:,} here, it" if again else "It"
     yield Fact("what", f"{when} {divergence.finding}.")
     if module := divergence.module:
