@@ -1,4 +1,9 @@
-"""Speed and memory of `twinrun compare`, as whole processes on a warm cache."""
+"""Speed and memory of `twinrun compare`, as whole processes on a warm cache.
+
+    python -m benchmarks.compare [chunks] [libraries] [layouts] [rules]
+
+EARLIER_TWINRUN may name the program of another install, to be timed side by side.
+"""
 
 import compileall
 import os
@@ -20,18 +25,95 @@ KIND_TO_MALLOC = os.environ | {
     "MALLOC_MMAP_THRESHOLD_": "2000000000",
     "MALLOC_TRIM_THRESHOLD_": "4000000000",
 }
+LAYOUTS = {
+    "transposed": (lambda values: values.reshape(8192, -1).T, 2),
+    "channels-last": (lambda values: values.reshape(1, -1, 512, 128).permute(0, 3, 1, 2), 1.5),
+}
 
 
-def write_huge_pair(folder):
-    """One float32 tensor of 4 GB a side, different everywhere."""
-    piece = np.random.default_rng(0).standard_normal(10_000_000, np.float32)
-    header = {"descr": "<f4", "fortran_order": False, "shape": (100, piece.size)}
-    for name, values in (("a.npy", piece), ("b.npy", piece + np.float32(1e-3))):
-        with (folder / name).open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            for _ in range(100):
-                values.tofile(file)
+def two_cats(old, new):
+    return ["sh", "-c", f"cat {old} > /dev/null & cat {new} > /dev/null; wait"]
+
+
+def print_costs(costs):
+    print_table(
+        ["Work", "Seconds", "Cores busy", "Peak MiB"],
+        [
+            [name, f"{cost.wall:.2f}", f"{cost.cpu / cost.wall:.1f}", f"{cost.peak_mib:.0f}"]
+            for name, cost in costs.items()
+        ],
+    )
+
+
+def chunks(folder):
+    """The reference size and ten times that, beside the rivals and beside the bare costs."""
+    write_runs(folder)
     os.sync()
+    arguments = ["compare", "--contract", "contract.toml"]
+    compare = [*TWINRUN, *arguments]
+    bare_start = ["env", "OPENBLAS_NUM_THREADS=1", sys.executable, "-c", "import numpy"]
+    commands = {
+        "twinrun": [*compare, "base", "near"],
+        "a torch script": [*RIVALS, "script", "base", "near"],
+        "twinrun, ten times the size": [*compare, "large/base", "large/near"],
+        "two cats, ten times the size": two_cats("large/base/*/*", "large/near/*/*"),
+        "twinrun --json": [*compare, "base", "near", "--json", "report.json"],
+        "twinrun --relative-l2": [*TWINRUN, "compare", "base", "near", "--relative-l2", "0.1"],
+        "twinrun, one small file": [*TWINRUN, "compare", "base/latent_00.pt", "same/latent_00.pt"],
+        "Python importing NumPy": bare_start,
+        "two cats": two_cats("base/*", "near/*"),
+    }
+    if earlier := os.environ.get("EARLIER_TWINRUN"):
+        commands["the earlier program"] = [earlier, *arguments, "base", "near"]
+    costs = interleaved_costs(commands, cwd=folder, env=KIND_TO_MALLOC)
+    print_costs(costs)
+    ours, script, large, cats, *_ = (cost.wall for cost in costs.values())
+    peak = max(cost.peak_mib for name, cost in costs.items() if name.startswith("twinrun"))
+    yield "faster than the torch script", f"{script / ours:.1f}x", "at least 20x"
+    yield "ten times the size, beside two cats", f"{large / cats:.2f}x", "at most 2x"
+    yield "peak memory", f"{peak:.0f} MiB", "under 60 MiB"
+    if earlier:
+        ratio = ours / costs["the earlier program"].wall
+        yield "beside the earlier program", f"{ratio:.2f}x", "at most 1x"
+
+
+def libraries(folder):
+    """Each runs once, as Polygraphy takes a minute."""
+    if not (folder / "base").exists():
+        write_runs(folder)
+    ours = [*TWINRUN, "compare", "base", "near", "--contract", "contract.toml"]
+    costs = {"twinrun": median_cost(ours, cwd=folder)}
+    for name in ("torch.testing.assert_close", "numpy.testing.assert_allclose", "Polygraphy"):
+        costs[name] = run_process([*RIVALS, name, "base", "near"], cwd=folder, env=KIND_TO_MALLOC)
+    print_costs(costs)
+    return ()
+
+
+def layouts(folder):
+    """One tensor of 256 MiB a side that differs everywhere, stored in order and out of order."""
+    import torch
+
+    old = torch.rand(64 << 20, generator=torch.Generator().manual_seed(0))
+    compare = [*TWINRUN, "compare", "--atol", "2"]
+    for name, (view, target) in LAYOUTS.items():
+        for side, values in (("old", view(old)), ("new", view(old + 1))):
+            torch.save(values, folder / f"{side}_view.pt")
+            torch.save(values.contiguous(), folder / f"{side}.pt")
+        os.sync()
+        commands = {
+            "contiguous": [*compare, "old.pt", "new.pt"],
+            f"{name}, both sides": [*compare, "old_view.pt", "new_view.pt"],
+            f"{name}, one side": [*compare, "old.pt", "new_view.pt"],
+        }
+        costs = interleaved_costs(commands, cwd=folder)
+        print_costs(costs)
+        plain = costs.pop("contiguous")
+        for label, cost in costs.items():
+            yield (
+                f"{label}, beside contiguous",
+                f"{cost.wall / plain.wall:.2f}x",
+                f"at most {target}x",
+            )
 
 
 def write_many_rules(folder):
@@ -49,55 +131,21 @@ def write_many_rules(folder):
     return (folder / "many.toml").read_text().count("[[rule]]")
 
 
-def many_rules_row(folder):
-    rules = write_many_rules(folder)
+def rules(folder):
+    count = write_many_rules(folder)
     compare = [*TWINRUN, "compare", "many0.safetensors", "many1.safetensors"]
     commands = {"many": [*compare, "--contract", "many.toml"], "one": [*compare, "--relative-l2=1"]}
-    many, one = (cost.cpu for cost in interleaved_costs(commands, cwd=folder).values())
-    label = f"CPU time of 4,000 tensors under {rules:,} rules, beside one rule"
-    return [label, f"{many / one:.2f}x", "at most 1.3x"]
+    many, one = (cost.wall for cost in interleaved_costs(commands, cwd=folder).values())
+    yield f"4,000 tensors, {count:,} rules beside one", f"{many / one:.2f}x", "at most 1.3x"
 
 
-def main(folder):
+def main(names):
+    parts = {part.__name__: part for part in (chunks, libraries, layouts, rules)}
     compileall.compile_dir(Path(twinrun.__file__).parent, quiet=1)  # As an install does.
-    write_runs(folder)
-    os.sync()
-    compare = [*TWINRUN, "compare", "--contract", "contract.toml"]
-    commands = {
-        "twinrun": [*compare, "base", "near"],
-        "twinrun --json": [*compare, "base", "near", "--json", "report.json"],
-        "a torch script": [*RIVALS, "script", "base", "near"],
-        "twinrun, ten times the size": [*compare, "large/base", "large/near"],
-        "diff -r on equal folders, ten times the size": ["diff", "-r", "large/base", "large/same"],
-    }
-    costs = interleaved_costs(commands, cwd=folder, env=KIND_TO_MALLOC)
-    for rival in ("torch.testing.assert_close", "numpy.testing.assert_allclose", "Polygraphy"):
-        command = [*RIVALS, rival, "base", "near"]
-        costs[rival] = run_process(command, cwd=folder, env=KIND_TO_MALLOC)
-    write_huge_pair(folder)
-    huge = [*TWINRUN, "compare", "a.npy", "b.npy", "--atol", "0.01"]
-    costs["twinrun, one 4 GB tensor"] = median_cost(huge, runs=3, cwd=folder)
-
-    print_table(
-        ["Work", "Seconds", "Cores busy", "Peak MiB"],
-        [
-            [name, f"{cost.wall:.2f}", f"{cost.cpu / cost.wall:.1f}", f"{cost.peak_mib:.0f}"]
-            for name, cost in costs.items()
-        ],
-    )
-    ours, _, script, large, diff = (costs[name].wall for name in commands)
-    peak = max(cost.peak_mib for name, cost in costs.items() if name.startswith("twinrun"))
-    print_table(
-        ["Measure", "Measured", "Target"],
-        [
-            ["faster than the torch script", f"{script / ours:.1f}x", "at least 10x"],
-            ["time beside diff -r", f"{large / diff:.2f}x", "at most 1.5x"],
-            many_rules_row(folder),
-            ["peak memory", f"{peak:.0f} MiB", "at most 150 MiB"],
-        ],
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [row for name in names or parts for row in parts[name](Path(scratch))]
+    print_table(["Measure", "Measured", "Target"], rows)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    main(sys.argv[1:])

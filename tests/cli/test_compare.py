@@ -1,7 +1,9 @@
 import hashlib
 import json
 import os
+import pickle
 import pty
+import shlex
 import subprocess
 import sys
 
@@ -190,3 +192,36 @@ def test_a_stdout_that_cannot_be_written_does_not_cost_the_report(cli, tmp_path)
         result = cli("compare", "old", "near", "--json", "r.json", **streams)
     assert result.returncode == 1
     assert len(json.loads((tmp_path / "r.json").read_text())["rows"]) == 3
+
+
+LOGITS = np.random.default_rng(0).standard_normal((4, 50))
+
+
+@pytest.mark.parametrize(
+    ("new", "added", "code"),
+    [
+        ({"logits": LOGITS, "it's": 2}, "--exclude", 0),
+        ({"logits": LOGITS.astype("f4"), "it's": 1}, "--allow-dtype-change", 0),
+        ({"logits": LOGITS + 1, "it's": 1}, "--judge", 0),
+        ({"logits": LOGITS[:3], "it's": 1}, "--html", 1),
+        ({"it's": 1}, "inspect", 0),
+    ],
+)
+def test_a_failure_ends_with_a_command_that_pastes(cli, tmp_path, new, added, code):
+    for name, values in (("a 1.pkl", {"logits": LOGITS, "it's": 1}), ("b.pkl", new)):
+        (tmp_path / name).write_bytes(pickle.dumps(values))
+    failed = cli("compare", "a 1.pkl", "b.pkl", "--atol", "1e-3")
+    program, *words = shlex.split(failed.stdout.splitlines()[-1])
+    assert (failed.returncode, program) == (1, "twinrun")
+    assert added in words
+    assert cli(*words).returncode == code
+
+
+def test_a_suggested_map_takes_over_the_limits_and_the_renames(cli, tmp_path):
+    np.savez(tmp_path / "a.npz", up=LOGITS, bias=LOGITS[0])
+    np.savez(tmp_path / "b.npz", up=LOGITS.T + 1e-4, b=LOGITS[0])
+    failed = cli("compare", "a.npz", "b.npz", "--atol", "1e-3", "--rename", "b:b", "b:bias")
+    _, toml = failed.stdout.split("Save as twinrun-contract.toml:")
+    toml, command = toml.split("Then run:")
+    (tmp_path / "twinrun-contract.toml").write_text(toml)
+    assert cli(*shlex.split(command)[1:]).stdout.startswith("PASS  2 tensors within")

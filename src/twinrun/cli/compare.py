@@ -4,6 +4,7 @@ import click
 
 from twinrun.cli.console import progress_bar
 from twinrun.cli.options import RUN, Judging, judging_options, read_as_option, rename_option
+from twinrun.contract import as_flags
 
 
 @click.command(short_help="Judge one run's saved tensors against another's.")
@@ -53,6 +54,7 @@ def command(
     """
     from twinrun.checks.compare.run import compare_sources
     from twinrun.sources.hints import parse_hint
+    from twinrun.sources.storage import without_secrets
 
     if ray_address and launcher != "ray":
         raise click.UsageError("--ray-address needs --launcher ray.")
@@ -73,4 +75,13 @@ def command(
             progress=progress,
             measure=measure,
         )
+    page = [judging.destinations["html"]] if "html" in judging.destinations else []
+    own = as_flags(
+        noise=map(str, noise),
+        reference=[str(reference)] if reference else [],
+        read_as=read_as,
+        html=map(str, page),
+    )
+    words = ("twinrun", "compare", str(baseline), str(candidate), *judging.criteria.flags, *own)
+    report.command_line = tuple(without_secrets(word) for word in words)
     judging.deliver(report)

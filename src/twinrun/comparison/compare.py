@@ -112,10 +112,9 @@ def require_tensors(collection: Collection, role: str) -> None:
         others = len(collection.not_compared)
         seen = f", only {others} other {'file' if others == 1 else 'files'}" if others else ""
         option = " If those files are its outputs, add --all-files." if others else ""
-        raise TwinrunError(
-            f"the {role} {collection.origin or 'value'} holds no tensors{seen}. "
-            f"Check the path, and that the run saved its outputs.{option}"
-        )
+        cure = f"Check the path, and that the run saved its outputs.{option}"
+        cause = f"the {role} {collection.origin or 'value'} holds no tensors{seen}."
+        raise TwinrunError(" ".join([cause, cure, *collection.warnings]))
 
 
 def _judge_all(pairs: Sequence[Pair], last: Judge, context: Context) -> Judgement:

@@ -140,7 +140,7 @@ def make_criteria(
         for key in rule.void_limits
     ]
     include, exclude = _several(include), _several(exclude)
-    flags = _as_flags(
+    flags = as_flags(
         contract=[os.fspath(contract)] if isinstance(contract, str | os.PathLike) else [],
         **{key: [repr(limit)] for key, limit in given.items()},
         judge=judges,
@@ -155,7 +155,7 @@ def make_criteria(
     )
 
 
-def _as_flags(**options: Iterable[str | Iterable[str]]) -> tuple[str, ...]:
+def as_flags(**options: Iterable[str | Iterable[str]]) -> tuple[str, ...]:
     """Each option comes with the word, or the words, of each time that it is given."""
     return tuple(
         word

@@ -1,23 +1,27 @@
-"""What would have passed: the tightest limits, and the flags that fit the failure."""
+"""What to do about a failed comparison. From the terminal, it ends in a command to paste."""
 
-import math
+import json
 import re
-import shlex
 import tomllib
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from glob import escape
 from os.path import commonprefix
+from typing import Any
 
-from twinrun.contract import Rule, matches
-from twinrun.render.blocks import Advice, Block, Fact, Facts, Paste, Section
-from twinrun.render.wording.figures import unmeasurable
-from twinrun.render.wording.phrases import listed
+import msgspec
+
+from twinrun.contract import as_flags, matches
+from twinrun.render.blocks import Advice, Block, Paste, TextOnly
+from twinrun.render.wording.phrases import counted
+from twinrun.render.wording.stages import shell_line
+from twinrun.render.wording.tightest import tightest_blocks
 from twinrun.report.document import Report
+from twinrun.report.maps import SuggestedMap
 from twinrun.report.rows import Row
 
 _MOST_EXCLUDES = 6
+_PAGE, _CONTRACT = "twinrun-report.html", "twinrun-contract.toml"
+_IN_A_CONTRACT = {"--atol", "--rtol", "--max-abs", "--rmse", "--relative-l2", "--judge", "--rename"}
 
 
 def advice_lines(report: Report) -> Iterator[Block]:
@@ -25,30 +29,89 @@ def advice_lines(report: Report) -> Iterator[Block]:
     # Without a tensor that holds something, a pass would rest on bookkeeping alone.
     has_values = any(row.passed and row.elements and not row.is_number for row in report.rows)
     if failed and has_values and all(row.is_number for row in failed):
-        flags = _excludes(failed, report.rows)
-        yield Advice(f"Only saved Python numbers differ. To leave them out: {flags}")
+        globs = _excludes(failed, report.rows)
+        flags = as_flags(exclude=globs[:_MOST_EXCLUDES])
+        what = "some" if globs[_MOST_EXCLUDES:] else "them"
+        yield _again(report, f"Only saved Python numbers differ. To leave {what} out", flags)
         return
-    numeric = [row for row in failed if row.judge != "text"]
-    if any(broken.limit == "dtype" for row in numeric for broken in row.broken):
-        yield Advice("To compare values across dtypes, add --allow-dtype-change.")
+    suggested = tomllib.loads(report.suggested_contract or "")
+    if not (report.noise or "detections" in suggested):
+        yield from tightest_blocks(report, failed)
+    if any(b.limit == "dtype" for row in failed if row.judge != "text" for b in row.broken):
+        yield _again(report, "To compare values across dtypes", ["--allow-dtype-change"])
+    elif report.command_line and not (report.passed or report.suggested_map or suggested):
+        yield from _closer_look(report)
     if report.suggested_map:
-        from twinrun.render.wording.maps import suggested_map
-
-        yield from suggested_map(report.suggested_map)
-    as_objects = "detections" in tomllib.loads(report.suggested_contract or "")
-    if report.suggested_contract:
-        title = "A judge may suit these outputs better. To use it, add to a contract"
-        if as_objects:
-            title = (
-                "These look like a detector's outputs. To judge them as objects, add to a contract"
-            )
-        yield Paste(report.suggested_contract.splitlines(), title, "toml")
-    if not (report.noise or as_objects):
-        yield from _tightest_blocks(report, failed)
+        yield from _suggested_map(report, report.suggested_map)
+    elif suggested:
+        yield from _suggested_judge(report, suggested)
 
 
-def _excludes(failed: Sequence[Row], rows: Sequence[Row]) -> str:
-    """Flags for the failed numbers: a few wide globs where those spare every tensor."""
+def _again(report: Report, purpose: str, flags: Sequence[str]) -> Block:
+    """The same comparison with more options; only the options, where it had no command line."""
+    if report.command_line:
+        return Paste([shell_line([*report.command_line, *flags])], purpose)
+    return Advice(f"{purpose}: {shell_line(flags)}")
+
+
+def _closer_look(report: Report) -> Iterator[Block]:
+    if all(row.status == "missing" for row in report.rows if not row.passed):
+        command = shell_line(["twinrun", "inspect", report.command_line[3]])
+        yield Paste([command], "To see what the candidate holds")
+    elif "--html" not in report.command_line:
+        yield TextOnly([_again(report, "To see every row, on one page", ["--html", _PAGE])])
+
+
+def _suggested_map(report: Report, found: SuggestedMap) -> Iterator[Block]:
+    share = "all" if found.agreeing == found.rows else f"{found.agreeing:,}"
+    result = f"{counted(found.rows, 'tensor')} would pair; a sample of values agrees in {share}"
+    if all(e.side == "candidate" and e.join is None and e.permute is None for e in found.entries):
+        names = [(*entry.patterns, entry.to or "") for entry in found.entries]
+        yield _again(report, f"Under other names {result}", as_flags(rename=names))
+    else:
+        yield from _in_a_contract(report, f"With a map {result}", _toml("map", found.entries))
+
+
+def _suggested_judge(report: Report, suggested: dict[str, Any]) -> Iterator[Block]:
+    lines = (report.suggested_contract or "").splitlines()
+    reason = "A judge may suit these outputs better"
+    if "detections" in suggested:
+        reason = "These look like a detector's outputs, which can be judged as objects"
+    elif report.command_line and "--contract" not in report.command_line:
+        judges = [f"{rule['match']}={rule['judge']}" for rule in suggested["rule"]]
+        yield _again(report, reason, as_flags(judge=judges))
+        return
+    yield from _in_a_contract(report, reason, lines)
+
+
+def _in_a_contract(report: Report, reason: str, lines: list[str]) -> Iterator[Block]:
+    """Lines for the user's contract, or for a new one that takes over the limit options."""
+    words = list(report.command_line)
+    if not words or "--contract" in words:
+        place = ", above its rules" if lines[0] == "[[rule]]" else ""
+        yield Paste(lines, f"{reason}. Add to the contract{place}", "toml")
+    else:
+        maps, rules = _toml("map", report.contract.maps), _toml("rule", report.contract.rules)
+        whole = [line for part in (maps, lines, rules) if part for line in ("", *part)][1:]
+        yield Paste(whole, f"{reason}. Save as {_CONTRACT}", "toml")
+        for at in reversed([at for at, word in enumerate(words) if word in _IN_A_CONTRACT]):
+            del words[at : at + (3 if words[at] == "--rename" else 2)]
+        words += ["--contract", _CONTRACT]
+    if words:
+        yield Paste([shell_line(words)], "Then run")
+
+
+def _toml(name: str, tables: Sequence[object]) -> list[str]:
+    """Strings, numbers and lists of them are written alike in JSON and TOML."""
+    lines = []
+    for table in msgspec.to_builtins(tables):
+        keys = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())
+        lines += ["", f"[[{name}]]", *keys]
+    return lines[1:]
+
+
+def _excludes(failed: Sequence[Row], rows: Sequence[Row]) -> list[str]:
+    """Globs for the failed numbers: a few wide ones where those spare every tensor."""
     tensors = [row.name for row in rows if not row.is_number]
     globs = dict.fromkeys(escape(row.name) for row in failed)
     by_series = dict.fromkeys(_series_glob(row) for row in failed)
@@ -57,8 +120,7 @@ def _excludes(failed: Sequence[Row], rows: Sequence[Row]) -> str:
         if len(globs) > most and len(wider) <= _MOST_EXCLUDES:
             spares = not any(matches(name, glob) for glob in wider for name in tensors)
             globs = wider if spares else globs
-    flags = [f"--exclude {shlex.quote(glob)}" for glob in globs]
-    return " ".join(flags[:_MOST_EXCLUDES]) + (" ..." if flags[_MOST_EXCLUDES:] else "")
+    return list(globs)
 
 
 def _series_glob(row: Row) -> str:
@@ -67,61 +129,3 @@ def _series_glob(row: Row) -> str:
         return escape(row.name)
     at = len(commonprefix([row.name, row.series]))  # noqa: RUF071  These are no paths.
     return f"{escape(row.series[:at])}*{escape(row.series[at + 1 :])}"
-
-
-def _has_tolerable_error(row: Row) -> bool:
-    """Whether its figures say which plain limits it would have met. Ids get no tolerance."""
-    by_other_means = row.estimate or row.yardstick or row.meaning or row.unmasked
-    is_exact = row.holds_labels or row.baseline_dtype == "bool"
-    return bool(row.differing and row.measured and not by_other_means and not is_exact)
-
-
-def _tightest_blocks(report: Report, failed: Sequence[Row]) -> Iterator[Block]:
-    # Without limits, one figure for uint8 frames and float latents would suit neither.
-    groups: dict[tuple[int | None, str | None], list[Row]] = defaultdict(list)
-    for row in report.rows:
-        if _has_tolerable_error(row):
-            has_limits = report.contract.rule_at(row.rule).limits
-            groups[row.rule, None if has_limits else row.baseline_dtype].append(row)
-    dtypes_in = Counter(index for index, _ in groups)
-    table = []
-    for (index, dtype), rows in groups.items():
-        rule = report.contract.rule_at(index)
-        if limits := [f"{key} = {limit}" for key, limit in _tightest_limits(rule, rows).items()]:
-            which = rule.match if index is not None or not report.contract.rules else "(no rule)"
-            which += f" in {dtype}" if dtypes_in[index] > 1 else ""
-            table.append(Fact(which, (", " if rule.limits else " or ").join(limits)))
-    if not table:
-        return
-    incurable = [row.name for row in failed if unmeasurable(row) or not _has_tolerable_error(row)]
-    still = [f"whatever the limits, these would still fail: {listed(incurable, 3)}"]
-    blocks: list[Block] = [Facts(table), *(still if incurable else [])]
-    yield Section("The tightest limits that these values would have met", blocks)
-
-
-def _tightest_limits(rule: Rule, rows: Sequence[Row]) -> dict[str, str]:
-    """For each limit that these rows of one rule break, the nearest value that holds for all."""
-    needed: dict[str, list[float | None]] = defaultdict(list)
-    for row in rows:
-        for broken in row.broken:
-            if broken.allowed is not None:
-                needed[broken.limit].append(broken.measured)
-    if any(broken.limit == "exact" for row in rows for broken in row.broken):
-        for key in ("max_abs", "relative_l2"):
-            needed[key] = [getattr(row, key) for row in rows]
-    limits = {}
-    for key, figures in needed.items():
-        finite = [value for value in figures if value is not None and math.isfinite(value)]
-        if len(finite) < len(figures):
-            continue
-        if key.endswith("_min"):
-            limits[key] = _rounded(min(finite), 6 if key == "cosine_min" else 3, ROUND_FLOOR)
-        else:
-            # Adding rtol's share to atol rounds once more.
-            margin = 1 + 1e-9 if key == "atol" and rule.rtol else 1
-            limits[key] = _rounded(max(finite) * margin, 3, ROUND_CEILING)
-    return limits
-
-
-def _rounded(value: float, digits: int, direction: str) -> str:
-    return f"{float(Context(digits, direction).plus(Decimal(repr(value)))):.{digits}g}"
