@@ -204,7 +204,7 @@ LOGITS = np.random.default_rng(0).standard_normal((4, 50))
         ({"logits": LOGITS.astype("f4"), "it's": 1}, "--allow-dtype-change", 0),
         ({"logits": LOGITS + 1, "it's": 1}, "--judge", 0),
         ({"logits": LOGITS[:3], "it's": 1}, "--html", 1),
-        ({"it's": 1}, "inspect", 0),
+        ({"logits": LOGITS, "it's": 1, "more": LOGITS[0]}, "inspect", 0),
     ],
 )
 def test_a_failure_ends_with_a_command_that_pastes(cli, tmp_path, new, added, code):

@@ -154,8 +154,23 @@ def test_strings_are_held_by_a_snapshot_and_named_beside_a_full_baseline(checker
     checker(update=True).check(old)
     with pytest.raises(AssertionError, match="first at words"):
         checker().check(new)
-    checker(update=True).check(old, full=True)
-    assert checker().check(new, full=True).caveats == ["words was not compared"]
+    with pytest.warns(UserWarning, match="words was not compared"):
+        checker(update=True).check(old, full=True)
+    with pytest.raises(TwinrunError, match="all_files asks for more"):
+        checker().check(new, full=True, all_files=True)
+
+
+def test_a_full_baseline_pairs_with_single_files_of_any_name(checker, tmp_path):
+    for name, error in (("old", 1e-4), ("new", -2e-4), ("truth", 0)):
+        np.savez(tmp_path / name, x=VALUES + error)
+    for name, old, new in (
+        ("files", tmp_path / "old.npz", tmp_path / "new.npz"),
+        ("memory", {"x": VALUES + 1e-4}, {"x": VALUES - 2e-4}),
+    ):
+        options = {"name": name, "reference": tmp_path / "truth.npz"}
+        checker(update=True).check(old, **options)
+        [row] = checker().check(new, **options).rows
+        assert row.yardstick.ratios["max_abs"] == pytest.approx(2)
 
 
 @pytest.mark.parametrize("full", [False, True])

@@ -70,10 +70,16 @@ def assert_matches(baseline: object, candidate: object, **options: Any) -> None:
     """Like `compare`, but raise AssertionError, listing every failure, unless it passes."""
     __tracebackhide__ = True
     report = compare(baseline, candidate, **options)
-    for warning in report.warnings:
-        warnings.warn(warning, stacklevel=2)
+    pass_on_warnings(report)
     if not report.passed:
         raise AssertionError(assertion_text(report))
+
+
+def pass_on_warnings(report: Report) -> None:
+    """A test that passes prints no first line, so its caveats become warnings too."""
+    told = "\n".join(report.warnings)
+    for warning in [*report.warnings, *(each for each in report.caveats if each not in told)]:
+        warnings.warn(warning, stacklevel=3)
 
 
 def load(path: str | os.PathLike[str], *, read_as: str | Iterable[str] = ()) -> dict[str, Array]:

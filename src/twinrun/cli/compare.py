@@ -3,11 +3,12 @@ from pathlib import Path
 import click
 
 from twinrun.cli.console import progress_bar
+from twinrun.cli.help import GroupedCommand
 from twinrun.cli.options import RUN, Judging, judging_options, read_as_option, rename_option
 from twinrun.contract import as_flags
 
 
-@click.command(short_help="Judge one run's saved tensors against another's.")
+@click.command(cls=GroupedCommand, short_help="Judge one run's saved tensors against another's.")
 @click.argument("baseline", type=RUN)
 @click.argument("candidate", type=RUN)
 @judging_options

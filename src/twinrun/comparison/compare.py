@@ -144,13 +144,19 @@ def _did_not_pair(row: Row) -> bool:
     return row.status == "missing" or any(broken.limit == "shape" for broken in row.broken)
 
 
+def _is_about_values(row: Row) -> bool:
+    """No judge forgives another shape or dtype, or a NaN."""
+    return row.measured and all(broken.limit != "dtype" for broken in row.broken)
+
+
 def _suggested_contract(pairs: Sequence[Pair], rows: Sequence[Row]) -> str | None:
     numeric = [(pair, row) for pair, row in zip(pairs, rows, strict=True) if row.judge != "text"]
     differing = [pair for pair, row in numeric if row.status == "differs"]
+    alike = [pair for pair, row in numeric if row.status == "differs" and _is_about_values(row)]
     try:
         table = differing and judge_named("detections").suggest([pair for pair, _ in numeric])
-        rules = (judge_named(name).suggest(differing) for name in _SUGGESTED if differing)
-        return table or next(filter(None, rules), None)
+        rules = (judge_named(name).suggest(alike) for name in _SUGGESTED if alike)
+        return table or "".join(filter(None, rules)) or None
     except UnreadableError:  # A row reports it, or the baseline is a snapshot.
         return None
 

@@ -76,6 +76,8 @@ def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
 
 def add_reference(pairs: Iterable[Pair], baseline: Collection, reference: Collection) -> None:
     """Give each pair the tensor that the reference sets against its baseline's."""
+    if not any(tensor.stem for tensor in baseline.tensors):  # Stored from memory, it pairs as such.
+        baseline = replace(baseline, origin=None)
     found = pair_up(baseline, reference)
     # By the values, since a pairing may rename the baseline's tensors.
     twins = {id(pair.baseline.values): pair for pair in found if pair.baseline}

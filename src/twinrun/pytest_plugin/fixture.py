@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
+from twinrun.api.compare import pass_on_warnings
 from twinrun.base.atomic import write_atomically
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.compare.run import compare_sources
@@ -18,14 +18,17 @@ from twinrun.checks.snapshot.document import snapshot_text
 from twinrun.checks.snapshot.run import compare_with_stored, take_snapshot
 from twinrun.comparison.compare import as_rows, compare_collections
 from twinrun.comparison.evidence import with_text_rows
-from twinrun.comparison.judges.text import is_text
 from twinrun.contract import ContractLike, Criteria, Renames, make_criteria
 from twinrun.pytest_plugin import WROTE
-from twinrun.pytest_plugin.full_baseline import FULL_SUFFIX, full_baseline_bytes, read_full_baseline
+from twinrun.pytest_plugin.full_baseline import (
+    FULL_SUFFIX,
+    fits_in_full_baseline,
+    full_baseline_bytes,
+    read_full_baseline,
+)
 from twinrun.render.text import assertion_text
 from twinrun.report.document import Report, amend
 from twinrun.sources import collect
-from twinrun.tensors.tensor import Tensor
 
 FOLDER = "twinrun_baselines"
 _LONGEST_NAME = 150
@@ -82,6 +85,11 @@ class Checker:
             raise TwinrunError("baseline= says where the baseline is. Leave out name= and full=.")
         # A judge and a reference need the values, which a snapshot does not hold.
         full |= baseline is None and (bool(criteria.contract.judges) or reference is not None)
+        if full and criteria.contract.all_files:
+            raise TwinrunError(
+                "a full baseline holds only numbers, and all_files asks for more. "
+                "Keep the run's folder, and give it as baseline=."
+            )
         if baseline is None:
             path = self._own_path(name, full)
         else:
@@ -102,13 +110,12 @@ class Checker:
                 read_full_baseline(path, as_rows(run, criteria, "candidate")),
                 run,
                 criteria,
-                can_hold=_fits_in_full_baseline,
+                can_hold=fits_in_full_baseline,
                 reference=None if reference is None else collect(reference),
             )
         else:
             report = compare_sources(path, candidate, criteria, reference=reference)
-        for warning in report.warnings:
-            warnings.warn(warning, stacklevel=2)
+        pass_on_warnings(report)
         if not report.passed:
             raise AssertionError(f"{assertion_text(report)}\n{_advice(report, path, ours)}")
         return report
@@ -136,8 +143,7 @@ class Checker:
         if not report.passed:
             raise AssertionError(f"{assertion_text(report)}\n  Not stored as the baseline {path}.")
         if full:
-            numbers = [tensor for tensor in run.tensors if _fits_in_full_baseline(tensor)]
-            content = full_baseline_bytes(replace(run, tensors=numbers))
+            content = full_baseline_bytes(run)
         else:
             content = snapshot_text(
                 take_snapshot(run, all_files=criteria.contract.all_files)
@@ -147,10 +153,6 @@ class Checker:
             self._test.user_properties.append(
                 (WROTE, os.path.relpath(path, self._test.config.rootpath))
             )
-
-
-def _fits_in_full_baseline(tensor: Tensor) -> bool:
-    return not is_text(tensor)
 
 
 def _advice(report: Report, path: Path, ours: bool) -> str:

@@ -260,3 +260,18 @@ def test_a_snapshot_is_no_reference(against, tmp_path):
     against(VALUES, VALUES)
     with pytest.raises(twinrun.TwinrunError, match="can only be the baseline"):
         twinrun.compare(VALUES, -VALUES, reference=tmp_path / "golden.snapshot.json")
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9])
+@pytest.mark.parametrize(
+    ("error", "verdict", "caveats"), [(1e-3, "pass", 0), (0.03, "pass", 1), (1, "inconclusive", 0)]
+)
+def test_a_mask_does_not_carry_relative_l2(against, mask, error, verdict, caveats):
+    old, new = (np.append(values, [mask] * 9) for values in (VALUES, VALUES + error * ERRORS))
+    report = against(old, new, relative_l2=0.01)
+    assert (report.verdict, len(report.caveats)) == (verdict, caveats)
+
+
+def test_a_tolerance_on_ids_is_named(against):
+    ids = np.arange(5000)
+    assert "differing integers" in against(ids, ids + 1, relative_l2=0.01).caveats[0]

@@ -77,3 +77,9 @@ def test_the_tightest_limits_name_what_would_still_fail():
         {"x": np.ones(2), "y": np.ones(2)}, {"x": np.zeros(2), "y": np.full(2, np.nan)}
     )
     assert "these would still fail: y" in render_text(report)
+
+
+def test_a_max_abs_in_pixels_does_not_excuse_lost_scores():
+    old = np.random.default_rng(0).random((300, 5)) * [640, 640, 640, 640, 1]
+    report = twinrun.compare(old, old * [1, 1, 1, 1, 0], max_abs=2, relative_l2=0.01)
+    assert "axis 1, index 4" in report.caveats[0]

@@ -129,3 +129,7 @@ def test_files_of_any_name_and_a_stored_report(tmp_path):
 def test_a_candidate_that_is_the_reference_passes_with_a_caveat():
     assert judged(TRUTH, OLD.astype(float)).caveats == ["the candidate equals the reference"]
     assert judged(NEW).caveats == []
+
+
+def test_a_reference_of_strings_is_an_error():
+    assert "holds string" in judged(NEW, truth=np.full(NEW.shape, "a")).rows[0].message

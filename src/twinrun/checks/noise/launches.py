@@ -80,7 +80,7 @@ class RowLaunches:
 
     def evidence(self) -> Evidence:
         baseline, metrics, gaps = self.tensors[0], self.with_baseline, self._gaps()
-        signal = Metrics(count=1, squared_error=metrics.squared_baseline, max_abs=math.inf).rmse
+        signal = metrics.baseline_norm
         contrast = contrast_of(baseline, Contrast(signal, metrics.peak), gaps.l2.max(), self.scale)
         worst = self.scale * abs(metrics.largest.baseline) if metrics.largest else math.inf
         step = rounding_step(baseline, min(worst, contrast.peak), self.scale)

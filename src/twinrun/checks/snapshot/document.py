@@ -49,7 +49,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     twinrun_snapshot: Literal[1] = 1
     single_file: bool
     """Made from a file given directly, so it pairs with a file of any name."""
-    edition: Literal[1, 2] = 1
+    edition: Annotated[int, Meta(ge=1)] = 1
     """The newest `Tensor.edition` among its rows. Newer kinds of row are beyond it."""
     all_files: bool = False
     tensors: tuple[RecordedTensor, ...]

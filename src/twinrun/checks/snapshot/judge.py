@@ -3,22 +3,31 @@
 import math
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from twinrun.base.errors import UnreadableError
 from twinrun.checks.snapshot.document import Recorded
 from twinrun.checks.snapshot.estimate import Estimate, estimate
 from twinrun.checks.snapshot.fingerprint import Fingerprint, fingerprint_all
 from twinrun.comparison.judges import Context, Judge, Judgement
+from twinrun.comparison.judges.blind_spots import PLAINLY_DIFFERENT, cautions, without_mask
 from twinrun.comparison.judges.drafts import Draft
 from twinrun.comparison.judges.text import exact_draft, is_text
 from twinrun.comparison.metrics.figures import Oddity
 from twinrun.comparison.metrics.measure import Task, measure_all
 from twinrun.comparison.pairing import Pair
 from twinrun.contract import Rule
-from twinrun.report.rows import Broken, Row, RowEstimate
+from twinrun.report.rows import Broken, Row, RowEstimate, Unmasked
 from twinrun.sources.formats.tables.cells import Cells
 
 _ONLY_A_DIGEST = (
     "it differs, and a snapshot holds no cells to apply limits to. Give the full baseline."
 )
+_MASKED = (
+    "relative_l2 holds only thanks to a mask, and the other values may be plainly different\n"
+    "limit rmse, or give the full baseline"
+)
+_READ_HERE = "against a snapshot, the candidate is read on this machine"
 _ESTIMATED = ("rmse", "relative_l2")
 _NO_DIFFERENCE = dict.fromkeys(("differing", "outside"), 0) | dict.fromkeys(
     ("max_abs", "rmse", "relative_l2", "atol_needed"), 0.0
@@ -42,9 +51,8 @@ class SnapshotJudge(Judge):
             if found:
                 draft.error = str(found)
             rows.append(draft.row(self.name))
-        if context.measure is measure_all:
-            return Judgement(rows)
-        return Judgement(rows, ["against a snapshot, the candidate is read on this machine"])
+        warnings = [] if context.measure is measure_all else [_READ_HERE]
+        return Judgement(rows, warnings, {}, list(cautions(pairs, rows, context.criteria.contract)))
 
     def _row(self, draft: Draft, task: Task, candidate: Fingerprint) -> Row:
         assert isinstance(task.baseline.values, Recorded)
@@ -65,10 +73,13 @@ class SnapshotJudge(Judge):
             doubt = "a snapshot cannot compare real values with complex ones"
             return draft.row(self.name, doubt=doubt)
         bounds = estimate(baseline, candidate, task)
+        broken, doubt = () if draft.faults else _broken_limits(rule, bounds), _doubt(rule, bounds)
+        if not (broken or doubt or draft.faults):
+            doubt = _behind_a_mask(draft, task, bounds)
         return draft.row(
             self.name,
-            () if draft.faults else _broken_limits(rule, bounds),
-            doubt=_doubt(rule, bounds),
+            broken,
+            doubt=doubt,
             rmse=bounds.likely.rmse,
             relative_l2=bounds.likely.relative_l2,
             estimate=RowEstimate(
@@ -112,6 +123,28 @@ def _broken_limits(rule: Rule, bounds: Estimate) -> tuple[Broken, ...]:
         for key, limit in rule.limits.items()
         if key in _ESTIMATED and (limit == 0 or getattr(bounds.low, key) > limit)
     )
+
+
+def _behind_a_mask(draft: Draft, task: Task, bounds: Estimate) -> str | None:
+    """The snapshot's norm includes any mask, so the candidate's other values give the scale."""
+    if (limit := draft.rule.relative_l2) is None:
+        return None
+    whole = bounds.likely
+    try:
+        rest = without_mask(task._replace(baseline=task.candidate), whole.baseline_norm)
+    except UnreadableError as error:
+        draft.error = str(error)
+        return None
+    if rest is None:
+        return None
+    likely, high = (
+        replace(each, squared_baseline=rest.squared_baseline).relative_l2
+        for each in (whole, bounds.high)
+    )
+    if likely > limit:
+        hidden = (Broken("relative_l2", likely, limit),)
+        draft.fields["unmasked"] = Unmasked(likely, whole.count - rest.count, hidden)
+    return _MASKED if high > max(limit, PLAINLY_DIFFERENT) else None
 
 
 def _doubt(rule: Rule, bounds: Estimate) -> str | None:

@@ -43,7 +43,7 @@ def take_snapshot(
         if isinstance(values, Fingerprint)
     )
     return Snapshot(
-        edition=2 if all_files or any(tensor.edition > 1 for tensor in tensors) else 1,
+        edition=max(2 if all_files else 1, *(tensor.edition for tensor in tensors)),
         single_file=run.single_file,
         all_files=all_files,
         tensors=tuple(entries),

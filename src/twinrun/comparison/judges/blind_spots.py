@@ -28,9 +28,12 @@ _MOST_TENSORS, _MOST_ELEMENTS, _ELEMENTS_EACH = 64, 1 << 23, 1 << 20
 """Slices cost ten times the comparison itself, so only so much is searched."""
 
 
-def without_mask(task: Task, metrics: Metrics) -> Metrics | None:
-    """The figures outside the mask that both sides share. None if they have none."""
-    if not has_mask(task.baseline, metrics.peak / task.tolerance.scale):
+def without_mask(task: Task, peak: float) -> Metrics | None:
+    """The figures outside the mask that both sides share. None if they have none.
+
+    No magnitude of the baseline is above `peak`, on the task's scale.
+    """
+    if not has_mask(task.baseline, peak / task.tolerance.scale):
         return None
     parts = []
     for old, new in wide_blocks(task[:2]):
@@ -90,11 +93,12 @@ class _Slices(NamedTuple):
 
 
 def _find_lost_slices(passed: Sequence[tuple[Pair, Row, Rule]]) -> Caution | None:
-    """Where no limit holds each element, the tensors that differ most are searched."""
+    """Where no `atol` holds each element, the tensors that differ most are searched."""
     open_to_it = [
         (pair, row, rule)
         for pair, row, rule in passed
-        if not rule.elementwise and rule.max_abs is None and not row.unmasked
+        if not (rule.elementwise or row.unmasked)
+        and (rule.max_abs is None or RELATIVE_LIMITS & rule.limits.keys())
     ]
     open_to_it.sort(key=lambda each: -(each[1].relative_l2 or 0))
     budget = _MOST_ELEMENTS

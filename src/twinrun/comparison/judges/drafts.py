@@ -15,7 +15,7 @@ from twinrun.comparison.pairing import Pair
 from twinrun.contract import Criteria, Rule
 from twinrun.report.document import amend
 from twinrun.report.rows import Broken, Row, Status, Worst
-from twinrun.tensors.dtypes import is_integer
+from twinrun.tensors.dtypes import STRING, is_integer
 from twinrun.tensors.tensor import Tensor
 
 NO_YARDSTICK = (
@@ -64,6 +64,8 @@ class Draft:
 
     def _unlike_reference(self, baseline: Tensor) -> str | None:
         reference = self.pair.reference
+        if reference and (reference.dtype == STRING) != (baseline.dtype == STRING):
+            return f"the reference holds {reference.dtype}. Give one that holds the same outputs."
         if reference is None or reference.shape == baseline.shape or "shape" in self._forgiven:
             return None
         return (

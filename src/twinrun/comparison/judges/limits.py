@@ -48,7 +48,7 @@ def broken_limits(draft: Draft) -> list[Broken]:
     if broken or RELATIVE_LIMITS.isdisjoint(limits):
         return broken
     try:
-        rest = without_mask(task, metrics)
+        rest = without_mask(task, metrics.peak)
     except UnreadableError as error:
         draft.error = str(error)
         return []

@@ -73,6 +73,10 @@ class Metrics(Struct, gc=False):
         return _root_of_ratio(self.squared_error, self.squared_baseline)
 
     @property
+    def baseline_norm(self) -> float:
+        return _root_of_ratio(self.squared_baseline, 1.0)
+
+    @property
     def cosine(self) -> float:
         """1 for equal tensors, and 0 when only one of them is all zeros."""
         if not self.differing:

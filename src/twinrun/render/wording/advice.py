@@ -39,7 +39,7 @@ def advice_lines(report: Report) -> Iterator[Block]:
         yield from tightest_blocks(report, failed)
     if any(b.limit == "dtype" for row in failed if row.judge != "text" for b in row.broken):
         yield _again(report, "To compare values across dtypes", ["--allow-dtype-change"])
-    elif report.command_line and not (report.passed or report.suggested_map or suggested):
+    elif report.command == "compare" and not (report.passed or report.suggested_map or suggested):
         yield from _closer_look(report)
     if report.suggested_map:
         yield from _suggested_map(report, report.suggested_map)
@@ -55,6 +55,8 @@ def _again(report: Report, purpose: str, flags: Sequence[str]) -> Block:
 
 
 def _closer_look(report: Report) -> Iterator[Block]:
+    if not report.command_line:
+        return
     if all(row.status == "missing" for row in report.rows if not row.passed):
         command = shell_line(["twinrun", "inspect", report.command_line[3]])
         yield Paste([command], "To see what the candidate holds")

@@ -6,7 +6,12 @@ from collections.abc import Iterator, Sequence
 from twinrun.render.blocks import Block, Fact, Facts, Section, TextOnly
 from twinrun.render.wording.advice import advice_lines
 from twinrun.render.wording.evidence import skipped_lines
-from twinrun.render.wording.meanings import judged_by_meaning, meaning_headline, meaning_summary
+from twinrun.render.wording.meanings import (
+    judged_by_meaning,
+    meaning_headline,
+    meaning_summary,
+    troubles_text,
+)
 from twinrun.render.wording.noise import noise_summary
 from twinrun.render.wording.phrases import counted, listed
 from twinrun.render.wording.rows import failure_blocks, figures_text
@@ -67,19 +72,8 @@ def headline(report: Report) -> str:
         parts.append(meaning_headline(report.rows))
     noun = "output" if any(row.judge == "text" for row in rows) else "tensor"
     everything = counted(len(rows), noun)
-    troubles: list[str] = []
-    for status, one, several in (
-        ("differs", *_ways_to_differ(report)),
-        ("missing", "is missing", "are missing"),
-        ("error", "could not be compared", "could not be compared"),
-        ("inconclusive", "cannot be decided", "cannot be decided"),
-    ):
-        if count := len(by_status[status]):
-            subject = f"{count:,}" if troubles else f"{count:,} of {everything}"
-            troubles.append(f"{subject} {one if count == 1 else several}")
-    if troubles:
-        first = in_order_of_saving(row for row in rows if row.verdict not in ("pass", None))[0]
-        return "; ".join([*parts, ", ".join(troubles), f"first at {first.name}"])
+    if troubles := troubles_text(rows, noun, _ways_to_differ(report)):
+        return "; ".join([*parts, troubles])
     identical, within = len(by_status["identical"]), len(by_status["within"])
     if within:
         parts.append(f"{counted(identical + within, noun)} {_way_to_pass(report)}")
