@@ -2,9 +2,11 @@
 
 import json
 import shlex
+import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from twinrun.render.text import render_text
@@ -98,7 +100,9 @@ class Controller(subprocess.Popen):
     def __init__(self, command, *arguments):
         program = [sys.executable, "-m", "twinrun", command, "--dir", "runs", "--json", "-"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        super().__init__([*program, *map(str, arguments)], **pipes)
+        # A shell's background jobs ignore Ctrl-C, and their children inherit that.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        super().__init__([*program, *map(str, arguments)], preexec_fn=heed, **pipes)
 
     def report(self):
         text, self.messages = self.communicate(timeout=300)

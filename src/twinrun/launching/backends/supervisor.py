@@ -146,6 +146,10 @@ def _wait(
 
 def _left_running(group: int) -> list[str]:
     """The programs in this process group, once those that were on their way out have gone."""
+    try:
+        os.killpg(group, 0)
+    except (ProcessLookupError, PermissionError):
+        return []  # As a rule, which spares reading every process of a busy host.
     deadline = time.monotonic() + _EXIT_SECONDS
     while True:
         pids = [pid for pid, (_, its_group) in _living().items() if its_group == group]
