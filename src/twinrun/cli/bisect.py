@@ -6,6 +6,7 @@ import click
 
 from twinrun.cli.console import emit
 from twinrun.cli.destinations import check_destination
+from twinrun.cli.help import GroupedCommand
 from twinrun.cli.launch_options import LAUNCH_SETTINGS, launch_options
 from twinrun.cli.options import PATH, Judging, judging_options
 from twinrun.launching.options import LaunchOptions
@@ -13,7 +14,7 @@ from twinrun.render.wording.phrases import printable
 from twinrun.render.wording.stages import shell_line
 
 
-@click.command(context_settings=LAUNCH_SETTINGS)
+@click.command(cls=GroupedCommand, context_settings=LAUNCH_SETTINGS)
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 @click.option("--plan", type=PATH, metavar="FILE", help="The command, controls and stages.")
 @click.option("-n", "launches", type=int, metavar="N", help="Launches that must agree. Default: 3.")

@@ -2,12 +2,17 @@
 
 import click
 
+from twinrun.cli.help import GroupedCommand
 from twinrun.cli.launch_options import LAUNCH_SETTINGS, launch_options
 from twinrun.cli.options import Judging, judging_options
 from twinrun.launching.options import LaunchOptions
 
 
-@click.command(context_settings=LAUNCH_SETTINGS)
+@click.command(
+    cls=GroupedCommand,
+    short_help="See whether a job gives the same outputs in every launch.",
+    context_settings=LAUNCH_SETTINGS,
+)
 @click.argument("job", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option(
     "-n", "launches", default=3, show_default=True, metavar="N", help="Launches that must agree."

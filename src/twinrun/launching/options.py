@@ -78,17 +78,6 @@ class LaunchOptions:
         if self.progress:
             self.progress(LaunchProgress("", 0, 0, 0, 0, None, news))
 
-    def as_flags(self) -> list[str]:
-        """For a command that launches in the same way; without --dir, --env and --wrapper."""
-        words = [word for path in self.collect for word in ("--collect", str(path))]
-        if self.launcher != "local":
-            words += ["--launcher", self.launcher]
-        for key in ("outputs", "timeout", *_NEEDS_LAUNCHER):
-            if (value := getattr(self, key)) is not None:
-                words += [flag_of(key), str(value)]
-        switches = ("warm_caches", "stdout", "shuffle_listings")
-        return words + [flag_of(key) for key in switches if getattr(self, key)]
-
     def _check_cluster(self) -> None:
         if self.launcher not in LAUNCHERS:
             raise TwinrunError(
