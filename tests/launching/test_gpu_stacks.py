@@ -161,6 +161,7 @@ if __name__ == "__main__":
 """
     receipts = probed(tmp_path, start, "seed", env={"RANK": "0"}).receipts
     code = "\n".join([*python_lines(find_controls(["seed"]), receipts), start])
+    assert "torch" not in code
     first, again, other = (probed(tmp_path, code, env={"RANK": rank}).words for rank in "001")
     assert first == again
     assert len({*first, *other}) == 4

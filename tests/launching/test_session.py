@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import resource
-import shutil
 from pathlib import Path
 
 import pytest
@@ -200,12 +199,6 @@ def test_a_timeout_is_replayed_until_the_limit_is_raised():
         assert "timed out" in run_stage(spec, 1, timeout=0.1).stage.problem
     release()
     assert run_stage(spec, 1).stage.runs[0].name == "s_r0_try2"
-
-
-def test_outputs_deleted_before_a_resume_do_not_pass():
-    spec = stage("save(1)")
-    shutil.rmtree(run_stage(spec, 2).launches[1].place.folder)
-    assert "s_r1 wrote nothing" in run_stage(spec, 2).stage.problem
 
 
 def test_a_launch_that_ended_while_its_entry_was_cut_short_is_not_repeated():

@@ -15,9 +15,10 @@ _LIBRARIES = ("numpy", "torch", "onnxruntime")
 
 
 def shell_lines(controls: Sequence[Control], receipts: Sequence[Receipt] = ()) -> list[str]:
+    seen, blind = _libraries(receipts), not saw_the_job(receipts)
     lines: list[str] = []
     for control in controls:
-        used = [env for name, env in control.library_env.items() if _may_use(name, receipts)]
+        used = [env for name, env in control.library_env.items() if name in seen or blind]
         for env in (control.env, *used):
             lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
         lines += [
@@ -38,16 +39,16 @@ def python_lines(controls: Sequence[Control], receipts: Sequence[Receipt] = ()) 
         else:
             lines += control.python
         lines += [f"{path} = {value!r}" for path, value in control.flags.items()]
-    unused = [library for library in _LIBRARIES if not _may_use(library, receipts)]
+    # A hook acts only where there is a receipt, so these know every library that it reached.
+    unused = set(_LIBRARIES) - _libraries(receipts) if receipts else set()
     lines = [line for line in lines if line.partition(".")[0] not in unused]
     code = "\n".join(line for line in lines if not line.startswith("#"))
     needed = [name for name in _STANDARD + _LIBRARIES if re.search(rf"(?<![\w.]){name}\.", code)]
     return [*(f"import {package}" for package in needed), *lines]
 
 
-def _may_use(library: str, receipts: Sequence[Receipt]) -> bool:
-    seen = (library in (*receipt.uses, *(receipt.imported or ())) for receipt in receipts)
-    return not saw_the_job(receipts) or any(seen)
+def _libraries(receipts: Sequence[Receipt]) -> set[str]:
+    return {name for receipt in receipts for name in (*receipt.uses, *(receipt.imported or ()))}
 
 
 def _is_one_of_many(receipt: Receipt) -> bool:
