@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+import twinrun
+from tests.checks.engine.test_builds import HALF, SINGLE, headline, save_norm
 from tests.runners.models import request, save_graph, save_onnx
 from tests.runners.suite import StrictSuite
 from twinrun.base.errors import TwinrunError
@@ -49,6 +51,22 @@ def test_bfloat16_is_not_taken_for_float16(tmp_path):
     path = save_graph(tmp_path / "m.onnx", [helper.make_node("Neg", ["x"], ["y"])], *ports)
     y = open_runner(f"openvino:{path}").run({"x": np.array([[1.5, 3]], ml_dtypes.bfloat16)})["y"]
     assert (y.dtype.name, y.tolist()) == ("bfloat16", [[-1.5, -3]])
+
+
+def test_a_pass_does_not_speak_for_float16_that_ran_as_float32(tmp_path):
+    np.save(tmp_path / "x.npy", np.float16([[1, 400, 2]]))
+    half, mixed = (
+        save_norm(tmp_path / "half.onnx", HALF),
+        save_norm(tmp_path / "mixed.onnx", SINGLE),
+    )
+    reports = [
+        twinrun.engine(spec, inputs=tmp_path / "x.npy")
+        for spec in (f"openvino:{half}", save_ir(half), save_ir(mixed))
+    ]
+    # Some CPUs have float16 or bfloat16 arithmetic, and OpenVINO then chooses that.
+    widens = reports[0].engine.candidate.precision == "float32"
+    assert [report.engine.candidate.widened for report in reports] == [widens, widens, False]
+    assert ("node 'square' overflows" in headline(reports[0])) == widens
 
 
 def test_a_port_with_several_names_keeps_the_files_own(tmp_path):

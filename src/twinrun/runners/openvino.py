@@ -40,6 +40,7 @@ class OpenVinoRunner:
             min_batch=smallest,
             max_batch=largest,
             precision=precision,
+            widened=precision == "float32" and _computes_in_float16(model),
             warnings=(
                 (f"OpenVINO computes in {precision} on this device, whatever the model stores.",)
                 if precision in ("float16", "bfloat16")
@@ -147,6 +148,16 @@ def _batch_range(model: Any) -> tuple[int | None, int | None]:
     if len(ranges) != 1 or (limits := ranges.pop()) is None:
         return None, None
     return (limits[0] if limits[0] > 0 else None, limits[1] if limits[1] > 0 else None)
+
+
+def _computes_in_float16(model: Any) -> bool:
+    """Weights that are only stored in float16 are converted before anything uses them."""
+    return any(
+        element_dtype(port.element_type) == "float16"
+        for operation in model.get_ops()
+        if operation.get_type_name() not in ("Parameter", "Constant", "Convert", "Result")
+        for port in operation.outputs()
+    )
 
 
 def _precision(model: Any, compiled: Any) -> str | None:

@@ -48,10 +48,10 @@ class EngineSetup(RuntimeOptions):
                 "a language model can only be compared with another. Keep its answers "
                 "with --save, and give those to `twinrun compare --judge generations`."
             )
-        for host in self.api_key_env:
+        for host in self.api_key_env:  # It may be part of a key, so it is not repeated.
             if not any(names_host(host, url) for url in urls):
                 raise TwinrunError(
-                    f"--api-key-env names the host '{host}', and no engine is there. "
+                    "--api-key-env names a host, and no engine is there. "
                     "Write HOST or HOST:PORT as the engine's address has it."
                 )
         if self.provider_options and not any(map(runs_in_onnx_runtime, specs)):

@@ -106,6 +106,24 @@ def test_a_judge_is_used_in_every_check(check):
     assert verdicts(check(lambda x: -x, baseline=lambda x: x, judge="logits"))[2] == "fail"
 
 
+def test_samples_are_pooled_for_a_judge(check):
+    def logits(error_of_sample):
+        return lambda x: {"a[0]": x / 10 + [0, 1, 0] * error_of_sample(x[:, :1]), "ids": x[:, 0]}
+
+    # Each build is closest to the reference on the sample where the other is furthest.
+    options = {
+        "baseline": logits(lambda at: 1e-4 + 0.01 * at),
+        "reference": logits(lambda at: 0 * at),
+        "judge": "a[0]=logits",
+        "exclude": "ids",
+    }
+    report = check(logits(lambda at: 0.05 - 0.01 * at), **options)
+    assert verdicts(report) == ("pass",) * 4
+    assert report.rows[0].name == "baseline/s0:a[0]"
+    report = check(logits(lambda at: 3.0 * (at == 4)), **options)
+    assert "baseline/s4" in [t.name for t in report.engine.trials if t.verdict == "fail"]
+
+
 def test_an_engine_is_known_under_any_spelling(check, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "link.onnx").symlink_to(save_double(tmp_path / "m.onnx"))
@@ -136,6 +154,15 @@ def test_inputs_in_an_archive(samples, tmp_path, form):
     report = twinrun.engine(double, baseline=lambda x: x + x, inputs=archive)
     assert (report.passed, [frame.name for frame in report.engine.frames][-1]) == (True, "s5")
     assert report.engine.frames[0].path.startswith(archive)
+
+
+def test_where_locate_cannot_go_on_the_command_runs_only_what_failed(cli, samples, tmp_path):
+    (tmp_path / "net.py").write_text("run = lambda x: x + (len(x) > 2)")
+    options = ("--batches=1-4", "--save", "out", "--atol", "0.1")
+    result = cli("engine", "python:net.py:run", "--inputs", samples, *options)
+    _, *arguments = shlex.split(result.stdout.splitlines()[-1])
+    assert arguments[-6:] == ["--atol", "0.1", "--frames", "0,1,2", "--batches", "3"]
+    assert cli(*arguments).stdout.startswith("FAIL  batches differ")
 
 
 def test_the_locate_command_pastes_back(cli, tmp_path):

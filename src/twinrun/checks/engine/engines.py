@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
 
@@ -11,25 +12,35 @@ from twinrun.checks.engine.request import EngineRequest
 from twinrun.checks.engine.trials import mapped
 from twinrun.contract import Contract
 from twinrun.report.engine import Engine, Overflow
+from twinrun.report.evidence import SkippedItem
 from twinrun.runners import engine_file, engine_name, is_same_engine
 from twinrun.runners.guard import one_line
 from twinrun.runners.half_precision import first_overflow
 from twinrun.runners.inputs import Sample
 
 
+@dataclass
+class Notes:
+    """What every step may add to the report's fields of these names."""
+
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    skipped: list[SkippedItem] = field(default_factory=list)
+
+
 class Engines:
-    def __init__(self, request: EngineRequest, contract: Contract, closer: ExitStack) -> None:
+    def __init__(
+        self, request: EngineRequest, contract: Contract, notes: Notes, closer: ExitStack
+    ) -> None:
         self._request, self._setup = request, request.setup
-        self._contract = contract
-        self._closer = closer
+        self._contract, self._notes, self._closer = contract, notes, closer
         self._overflow: Overflow | None = None
         self.drivers: dict[str, Driver] = {}
-        self.warnings: list[str] = []
-        self.caveats: list[str] = []
         for (side, spec), (other, other_spec) in combinations(self._setup.engines.items(), 2):
             if is_same_engine(spec, other_spec):
-                self.warnings.append(f"the {other} and the {side} are the same engine")
-                self.caveats.append(f"the {side} is compared with itself")
+                self._notes.warnings.append(f"the {other} and the {side} are the same engine")
+                self._notes.caveats.append(f"the {side} is compared with itself")
 
     def open(self, side: str) -> Driver:
         setup, spec = self._setup, self._setup.engines[side]
@@ -42,7 +53,7 @@ class Engines:
             rename = partial(mapped, contract=self._contract, side=side)
             driver = TensorDriver(name, runner, setup, rename)
         self.drivers[side] = driver
-        self.warnings += [f"{side}: {warning}" for warning in driver.signature.warnings]
+        self._notes.warnings += [f"{side}: {warning}" for warning in driver.signature.warnings]
         return driver
 
     def look_for_overflow(self, samples: Sequence[Sample]) -> None:
@@ -50,15 +61,20 @@ class Engines:
         candidate = self.drivers["candidate"]
         if not (isinstance(candidate, TensorDriver) and candidate.signature.widened):
             return
-        self.warnings.append(
-            "ONNX Runtime's CPU provider computes float16 graphs in float32, so rounding and "
-            "overflow on the real device may be worse. Run the candidate there, as FILE@cuda."
+        self._notes.warnings.append(
+            "This runtime computes float16 graphs in float32 on a CPU, so rounding and overflow on "
+            "the real device may be worse. Run the candidate there, as FILE@DEVICE."
         )
+        path = engine_file(candidate.name)
+        if path.suffix.lower() != ".onnx":
+            return
         requests = ((each.name, candidate.request(candidate.copies(each))) for each in samples)
         try:
-            self._overflow = first_overflow(engine_file(candidate.name), requests)
+            self._overflow = first_overflow(path, requests)
         except Exception as error:  # The runtime's own, for a graph with further outputs.
-            self.warnings.append(f"its nodes could not be checked for overflow: {one_line(error)}")
+            self._notes.warnings.append(
+                f"its nodes could not be checked for overflow: {one_line(error)}"
+            )
 
     def describe(self, side: str) -> Engine | None:
         if side not in self._setup.engines:

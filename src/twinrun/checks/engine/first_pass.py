@@ -8,11 +8,11 @@ from twinrun.base.errors import TwinrunError
 from twinrun.base.hashing import file_sha256
 from twinrun.checks.engine.baseline import OldAgainstNew, named_like
 from twinrun.checks.engine.driving import stored_outputs
-from twinrun.checks.engine.engines import Engines
+from twinrun.checks.engine.engines import Engines, Notes
 from twinrun.checks.engine.pool import SamplePool
 from twinrun.checks.engine.prompting import ANSWER
 from twinrun.checks.engine.request import EngineRequest
-from twinrun.checks.engine.saving import AnswerSaver, OutputSaver
+from twinrun.checks.engine.saving import Saver
 from twinrun.checks.engine.slots import Arrays, Single
 from twinrun.checks.engine.trials import Case, Trials
 from twinrun.comparison.metrics.measure import Progress
@@ -27,22 +27,20 @@ _MOST_WAITING_BYTES = 256 << 20
 
 
 class FirstPass:
-    """Errors of the baseline go to `errors`, so that the candidate's own checks can go on."""
+    """Errors of the baseline are only noted, so that the candidate's own checks can go on."""
 
     def __init__(
-        self, request: EngineRequest, engines: Engines, trials: Trials, errors: list[str]
+        self, request: EngineRequest, engines: Engines, trials: Trials, notes: Notes
     ) -> None:
         self._setup, self._prompts = request.setup, request.language_model
-        self._engines, self._trials, self._errors = engines, trials, errors
+        self._engines, self._trials, self._notes = engines, trials, notes
         self._check: OldAgainstNew | None = None
         self._waiting: list[tuple[Single, Arrays]] = []
         self._waiting_bytes = 0
         self._baseline_failed = self._finished = self._saw_values = False
         self._file_sha256 = cache(file_sha256)
-        self.saver = (AnswerSaver if self._prompts else OutputSaver)(request.save)
+        self.saver = Saver(request.save, answers=self._prompts)
         self.frames: list[Frame] = []
-        self.skipped: list[SkippedItem] = []
-        self.caveats: list[str] = []
         self.stored_baseline: Engine | None = None
 
     def open_inputs(self) -> None:
@@ -56,7 +54,7 @@ class FirstPass:
                 self._check = OldAgainstNew(self._run_baseline, candidate, self._trials)
             if inputs.expected:
                 self._skip(inputs.expected, "--baseline takes its place")
-                self.caveats.append("the stored output_*.pb were not compared")
+                self._notes.caveats.append("the stored output_*.pb were not compared")
         elif inputs.expected:
             self.stored_baseline = Engine(name="the output_*.pb beside each input")
             self._check = OldAgainstNew(_stored, candidate, self._trials)
@@ -76,7 +74,7 @@ class FirstPass:
             self.saver.finish()
             self._compare_waiting()
         self._finished = True
-        if not self._saw_values and not self._errors:
+        if not self._saw_values and not self._notes.errors:
             raise TwinrunError(
                 "every output of the candidate was empty, so there was nothing to compare. "
                 "Choose inputs for which it returns something."
@@ -88,14 +86,16 @@ class FirstPass:
         return self._check.result(finished=self._finished and not self._baseline_failed)
 
     def _skip(self, files: Sequence[object], reason: str) -> None:
-        self.skipped += [SkippedItem(self._setup.as_given(str(f)), reason, None) for f in files]
+        self._notes.skipped += [
+            SkippedItem(self._setup.as_given(str(f)), reason, None) for f in files
+        ]
 
     @contextmanager
     def _baseline_step(self, doing: str) -> Iterator[None]:
         try:
             yield
         except TwinrunError as error:
-            self._errors.append(f"{doing}: {error}")
+            self._notes.errors.append(f"{doing}: {error}")
             self._baseline_failed = True
 
     def _run_alone(self, sample: Sample) -> Single:

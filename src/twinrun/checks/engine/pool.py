@@ -50,13 +50,19 @@ class SamplePool:
     def chosen(self) -> list[Single]:
         """The most distinct samples of one family. Empty ones come last, for large batches."""
         families: dict[Hashable, list[list[Single]]] = defaultdict(list)
-        for with_objects, empty_ones in self._by_layout.values():
-            distinct = {each.sample.sha256: each for each in with_objects.kept + empty_ones.kept}
-            group = list(distinct.values())
+        for group in self._groups():
             families[self._family(group[0].sample)].append(group)
-        return max(
-            (_mixed(groups)[: self._wanted] for groups in families.values()), key=len, default=[]
-        )
+        return max((_mixed(groups)[: self._wanted] for groups in families.values()), key=len)
+
+    def varied(self, count: int) -> list[Single]:
+        """Of as many layouts as there are. Each may take other kernels."""
+        return _mixed(self._groups())[:count] if self._by_layout else []
+
+    def _groups(self) -> list[list[Single]]:
+        return [
+            list({each.sample.sha256: each for each in with_objects.kept + empty.kept}.values())
+            for with_objects, empty in self._by_layout.values()
+        ]
 
     def left_out(self) -> list[int]:
         """The samples that could not share a batch with those chosen."""

@@ -17,44 +17,32 @@ from twinrun.sources.formats.safetensors import safetensors_bytes
 from twinrun.tensors.tensor import Tensor
 
 
-class OutputSaver:
-    """One file a sample: .npz, or .safetensors when a dtype such as bfloat16 needs it."""
+class Saver:
+    """One file a sample: .npz, or .safetensors when a dtype such as bfloat16 needs it.
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
-        self.sides: list[str] = []
-        """Those with something saved."""
+    `answers` go to one log a side, in the layout of OpenAI's batch output.
+    """
+
+    def __init__(self, folder: Path | None, *, answers: bool) -> None:
+        self._folder, self._answers = folder, answers
+        self._logs: dict[Path, list[bytes]] = defaultdict(list)
+        self.has_saved = False
 
     def add(self, side: str, sample: str, outputs: Arrays) -> None:
-        if self.folder is None:
+        if self._folder is None:
             return
-        if any(array.dtype.isbuiltin == 2 for array in outputs.values()):
-            self._write(side, f"{sample}.safetensors", _as_safetensors(outputs))
+        folder = self._folder / side
+        if self._answers:
+            self._logs[folder / "answers.jsonl"].append(log_line(sample, unpack(outputs[ANSWER])))
+        elif any(array.dtype.isbuiltin == 2 for array in outputs.values()):
+            write_atomically(folder / f"{sample}.safetensors", _as_safetensors(outputs))
         else:
-            self._write(side, f"{sample}.npz", _as_npz(outputs))
+            write_atomically(folder / f"{sample}.npz", _as_npz(outputs))
+        self.has_saved = True
 
     def finish(self) -> None:
-        """Each file is written as its sample passes."""
-
-    def _write(self, side: str, name: str, content: bytes) -> None:
-        if self.folder:
-            write_atomically(self.folder / side / name, content)
-            self.sides += [] if side in self.sides else [side]
-
-
-class AnswerSaver(OutputSaver):
-    """One log a side, in the layout of OpenAI's batch output."""
-
-    def __init__(self, folder: Path | None) -> None:
-        super().__init__(folder)
-        self._lines: dict[str, list[bytes]] = defaultdict(list)
-
-    def add(self, side: str, sample: str, outputs: Arrays) -> None:
-        self._lines[side].append(log_line(sample, unpack(outputs[ANSWER])))
-
-    def finish(self) -> None:
-        for side, lines in self._lines.items():
-            self._write(side, "answers.jsonl", b"".join(lines))
+        for path, lines in self._logs.items():
+            write_atomically(path, b"".join(lines))
 
 
 def _as_npz(outputs: Arrays) -> bytes:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine.batches import Batches
 from twinrun.checks.engine.driving import Driver, TensorDriver
-from twinrun.checks.engine.engines import Engines
+from twinrun.checks.engine.engines import Engines, Notes
 from twinrun.checks.engine.first_pass import FirstPass
 from twinrun.checks.engine.next_step import next_command
 from twinrun.checks.engine.pool import SamplePool
@@ -40,21 +40,19 @@ def check_engine(
 ) -> Report:
     """Raises TwinrunError for bad usage. Once an engine has been asked, errors are reported."""
     with ExitStack() as closer:
-        criteria = for_answers(criteria) if request.language_model else criteria
-        sequence = _Sequence(request, criteria, Engines(request, criteria.contract, closer))
+        sequence = _Sequence(request, criteria, closer)
         sequence.run(progress)
         return sequence.report()
 
 
 class _Sequence:
-    def __init__(self, request: EngineRequest, criteria: Criteria, engines: Engines) -> None:
+    def __init__(self, request: EngineRequest, criteria: Criteria, closer: ExitStack) -> None:
         self._request, self._setup = request, request.setup
-        self._criteria = criteria
-        self._engines = engines
+        self._criteria = criteria = for_answers(criteria) if request.language_model else criteria
+        self._notes = Notes()
+        self._engines = Engines(request, criteria.contract, self._notes, closer)
         self._trials = Trials(for_output_names(criteria))
-        self._errors: list[str] = []
-        self._warnings: list[str] = []
-        self._pass = FirstPass(request, engines, self._trials, self._errors)
+        self._pass = FirstPass(request, self._engines, self._trials, self._notes)
         self._candidate_error: TwinrunError | None = None
         self._checks = Checks(
             signature=SignatureCheck(finished=False),
@@ -70,7 +68,7 @@ class _Sequence:
             if self._setup.reference is not None:
                 self._engines.open("reference")
         except UnreachableError as error:
-            self._errors.append(str(error))
+            self._notes.errors.append(str(error))
             return
         inspector = SignatureInspector(candidate.signature, request.expected, self._trials.criteria)
         candidate.watch = inspector.watch
@@ -81,16 +79,16 @@ class _Sequence:
             self._pass.run(pool, progress)
         self._checks.baseline = self._pass.baseline_check()
         answered = self._candidate_error is None and bool(self._pass.frames)
-        if singles := pool.chosen():
-            self._engines.look_for_overflow([single.sample for single in singles[:_REPEATS]])
+        if singles := pool.varied(_REPEATS):
+            self._engines.look_for_overflow([single.sample for single in singles])
         if singles and self._is_reachable():
-            self._repeat(candidate, singles[:_REPEATS])
+            self._repeat(candidate, singles)
         if singles and self._is_reachable():
             self._batch(candidate, pool, sizes)
         self._checks.signature = inspector.result(finished=answered)
 
     def report(self) -> Report:
-        setup, engines, trials = self._setup, self._engines, self._trials
+        setup, engines, trials, notes = self._setup, self._engines, self._trials, self._notes
         candidate = engines.describe("candidate")
         assert candidate
         findings = EngineFindings(
@@ -103,11 +101,13 @@ class _Sequence:
             preprocessing=setup.preprocessing,
             frames=self._pass.frames,
             checks=self._checks,
-            saved=str(self._request.save) if self._pass.saver.sides else None,
+            saved=str(self._request.save) if self._pass.saver.has_saved else None,
         )
         findings.next_command = next_command(self._request, self._criteria, findings)
-        unused = [f"--provider-option {key} had no effect" for key in engines.unused_options()]
-        report = new_report(
+        notes.caveats += [
+            f"--provider-option {key} had no effect" for key in engines.unused_options()
+        ]
+        return new_report(
             "engine",
             self._criteria,
             engine=findings,
@@ -119,14 +119,11 @@ class _Sequence:
                 each for trial in self._checks.baseline.trials for each in trial.detections
             ],
             suggested_contract=trials.suggested_contract,
-            skipped=self._pass.skipped,
-            errors=[setup.as_given(error) for error in self._errors],
+            skipped=notes.skipped,
+            errors=[setup.as_given(error) for error in notes.errors],
+            warnings=list(dict.fromkeys([*notes.warnings, *trials.warnings])),
+            caveats=list(dict.fromkeys([*notes.caveats, *trials.caveats])),
         )
-        warnings = [*engines.warnings, *self._warnings, *trials.warnings]
-        caveats = [*engines.caveats, *unused, *self._pass.caveats, *trials.caveats]
-        report.warnings = list(dict.fromkeys([*warnings, *report.warnings]))
-        report.caveats = list(dict.fromkeys([*caveats, *report.caveats]))
-        return report
 
     def _new_pool(self, size: int) -> SamplePool:
         if self._request.language_model:
@@ -142,7 +139,7 @@ class _Sequence:
         try:
             yield
         except TwinrunError as error:
-            self._errors.append(f"{doing}{error}")
+            self._notes.errors.append(f"{doing}{error}")
             if isinstance(error, RefusedError | UnreachableError):
                 self._candidate_error = error
 
@@ -165,7 +162,7 @@ class _Sequence:
         ):
             self._checks.batch = BatchCheck(whole_requests=True)
             if max(self._request.batches or [1]) > 1:
-                self._errors.append(
+                self._notes.errors.append(
                     "--batches cannot be tried: each sample is a whole request. "
                     "Give --batch-axis NAME=AXIS for an input whose batch axis is not the first."
                 )
@@ -174,20 +171,20 @@ class _Sequence:
         with self._attempt("batch: "):
             batches.run(sizes)
             finished = True
-        self._errors += batches.refusals
+        self._notes.errors += batches.refusals
         left_out = pool.left_out() if max(sizes) > 1 else []
         self._checks.batch = check = batches.result(finished=finished, left_out=left_out)
         if check.only_copies:
             why = "no two distinct inputs have one shape" if left_out else "one distinct input"
-            self._warnings.append(
+            self._notes.warnings.append(
                 f"{why}, so the batches were made of copies, which hide mix-ups between slots "
                 "and dependence on neighbours. Give several distinct inputs of one shape, "
                 "or --batches 1 to leave batching out."
             )
         if self._setup.batching.pad and not any(batch.padded for batch in check.batches):
-            self._pass.caveats.append("no batch needed --pad")
+            self._notes.caveats.append("no batch needed --pad")
         if batches.outputs_ignore_inputs:
-            self._warnings.append(
+            self._notes.warnings.append(
                 f"{len(singles)} distinct inputs gave the same outputs, so most faults would not "
                 "show. Check the preprocessing and the engine, or give more varied inputs."
             )
