@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+import twinrun
 from tests.integration.servers import llama_server
+from twinrun.report.document import strict_json
 
 EXAMPLE = Path(__file__).parents[2] / "examples/llama-server"
 LINES = (EXAMPLE / "README.md").read_text().replace("\\\n", "").splitlines()
@@ -41,11 +43,14 @@ def addresses(folder):
 
 
 @pytest.fixture
-def check(cli, folder, addresses):
+def check(cli, folder, addresses, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # torch's threads would spin beside the server.
+
     def run(arguments):
-        result = cli(*(addresses.get(word, word) for word in arguments), "--json", "-", cwd=folder)
-        assert result.stdout, result.stderr
-        return result.returncode, json.loads(result.stdout)
+        words = (addresses.get(word, word) for word in arguments)
+        result = cli(*words, "--json", "report.json", cwd=folder)
+        print(result.stdout, result.stderr)
+        return result.returncode, json.loads((folder / "report.json").read_text())
 
     return run
 
@@ -59,10 +64,22 @@ def test_the_honest_file_holds_under_load_and_answers_as_torch_does(check):
     assert (status, verdicts(report)) == (0, ["pass"] * 4)
     assert (report["engine"]["candidate"]["runtime"], report["warnings"]) == ("llama-server", [])
     status, report = check(COMPARE)
-    assert (status, report["summary"]["compared"]) == (0, 6)
+    assert (status, report["summary"]["compared"]) == (0, 4)
 
 
 @pytest.mark.parametrize("arguments", [ROPE_THETA, NO_PERMUTE], ids=["rope-theta", "no-permute"])
 def test_a_conversion_mistake_fails(check, arguments):
     status, report = check(arguments)
     assert (status, verdicts(report)) == (1, ["pass", "pass", "fail", None])
+
+
+def test_a_server_with_a_key(folder, monkeypatch):
+    key = "not-a-real-key"
+    monkeypatch.setenv("SERVER_KEY", key)
+    options = {"inputs": folder / "prompts.txt", "frames": [0], "batches": [1], "max_tokens": 1}
+    with llama_server([*SERVERS[0], "--api-key", key], folder) as server:
+        address = f"http://127.0.0.1:{server.http_port}/v1"
+        refused = twinrun.engine(address, **options)
+        report = twinrun.engine(address, api_key_env={"127.0.0.1": "SERVER_KEY"}, **options)
+    assert (refused.verdict, "--api-key-env 127.0.0.1:" in refused.errors[0]) == ("error", True)
+    assert (report.passed, key.encode() in strict_json(report)) == (True, False)

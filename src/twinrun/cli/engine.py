@@ -14,6 +14,7 @@ from twinrun.cli.engine_options import (
     parse_shape,
     take_setup,
 )
+from twinrun.cli.help import GroupedCommand
 from twinrun.cli.options import PATH, Judging, judging_options, rename_option, stack
 
 
@@ -76,7 +77,9 @@ _server_options = stack(
 )
 
 
-@click.command(short_help="Check a rebuilt engine: old against new, and every batch size.")
+@click.command(
+    cls=GroupedCommand, short_help="Check a rebuilt engine: old against new, and every batch size."
+)
 @click.argument("candidate")
 @click.option("--baseline", metavar="ENGINE", help="The old engine, to compare sample by sample.")
 @click.option("--batches", **NUMBER_LIST, help="Default: 1,2,3,4, as far as the engine takes them.")

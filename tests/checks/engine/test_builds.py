@@ -124,6 +124,16 @@ def test_samples_are_pooled_for_a_judge(check):
     assert "baseline/s4" in [t.name for t in report.engine.trials if t.verdict == "fail"]
 
 
+def test_a_mean_is_over_all_samples_as_in_compare(check, tmp_path):
+    def new(x):
+        return x / 10 + np.float32([0, 0, 0.3]) * (x[:, :1] == 1)
+
+    report = check(new, baseline=lambda x: x / 10, judge="logits", save=tmp_path / "out")
+    later = twinrun.compare(tmp_path / "out/baseline", tmp_path / "out/candidate", judge="logits")
+    alone = check(new, baseline=lambda x: x / 10, judge="logits", frames=[1], batches=[1])
+    assert (report.verdict, later.verdict, alone.verdict) == ("pass", "pass", "fail")
+
+
 def test_an_engine_is_known_under_any_spelling(check, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "link.onnx").symlink_to(save_double(tmp_path / "m.onnx"))

@@ -19,7 +19,7 @@ from tests.checks.engine.engines import (
 from tests.comparison.judges.detections.scenes import CONTRACT, TABLE, scene, stacked
 from tests.runners.models import save_graph
 from twinrun.base.errors import TwinrunError
-from twinrun.checks.engine.driving import Driver
+from twinrun.checks.engine.driving import TensorDriver
 from twinrun.render.text import render_text
 from twinrun.runners.inputs import read_pictures
 
@@ -188,7 +188,7 @@ def test_a_frames_picture_can_be_fetched_again(tmp_path):
 def test_outputs_are_let_go_as_the_frames_pass(tmp_path, monkeypatch):
     for index in range(80):
         np.save(tmp_path / f"{index}.npy", np.float32([[index]]))
-    outputs, alive, run = [], [], Driver.run
+    outputs, alive, run = [], [], TensorDriver.run
 
     def watched(self, *samples):
         response = run(self, *samples)
@@ -196,7 +196,7 @@ def test_outputs_are_let_go_as_the_frames_pass(tmp_path, monkeypatch):
         alive.append(sum(reference() is not None for reference in outputs))
         return response
 
-    monkeypatch.setattr(Driver, "run", watched)
+    monkeypatch.setattr(TensorDriver, "run", watched)
     assert twinrun.engine(double, baseline=double, inputs=tmp_path).passed
     assert len(alive) > 160
     assert max(alive) < 16

@@ -33,6 +33,7 @@ class Batches:
         self._batches: list[Batch] = []
         self._unbatched: dict[str, None] = {}
         self._depends_on: list[Dependence] = []
+        self._waiting: list[tuple[Batch, SlotOutputs]] = []
         self._suspect: tuple[Batch, SlotOutputs] | None = None
         self.refusals: list[str] = []
 
@@ -44,12 +45,16 @@ class Batches:
             try:
                 if not problem:
                     self._try(batch)
+                if not self._trials.pooled:
+                    self._judge_waiting()
             except RefusedError as error:
                 batch.not_run = "refused by the engine"
                 self.refusals.append(f"batch {size}: {error}")
             except UnreachableError:
                 batch.not_run = "the server did not answer"
+                self._judge_waiting()
                 raise
+        self._judge_waiting()
         # A server forms its own batches from the requests, so no experiment can be set up there.
         if self._suspect and isinstance(self._driver, TensorDriver):
             self._depends_on = self._diagnose(*self._suspect)
@@ -83,8 +88,7 @@ class Batches:
         return as_trial("", subject.sample.index, report)
 
     def _try(self, batch: Batch) -> None:
-        members = self._members(batch.size)
-        slots = self._send(members)
+        slots = self._send(self._members(batch.size))
         batch.padded = slots.padded
         selected = [name for name in slots.outputs[0] if self._trials.selects(name)]
         batch.shapes = {name: array.shape for name, array in slots.response.items()}
@@ -93,23 +97,30 @@ class Batches:
         )
         batch.faults = [fault for name, fault in slots.faults.items() if name in selected]
         self._unbatched.update({name: None for name in slots.unbatched if name in selected})
-        if set(selected) <= set(slots.uncut) or not self._trials.can_leave_out(slots.uncut):
-            return
+        if not set(selected) <= set(slots.uncut) and self._trials.can_leave_out(slots.uncut):
+            self._waiting.append((batch, slots))
+
+    def _judge_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
         cases = [
             Case(member.outputs, outputs, member.reference)
-            for member, outputs in zip(members, slots.outputs, strict=True)
+            for batch, slots in waiting
+            for member, outputs in zip(self._members(batch.size), slots.outputs, strict=True)
         ]
-        for slot, comparison in enumerate(self._trials.compare_runs(cases, slots.uncut)):
-            member = members[slot]
-            name = f"batch_{batch.size}/slot_{slot}/{member.sample.name}"
-            batch.slots.append(
-                self._trials.record(name, member.sample.index, comparison, self._noise)
-            )
-        self._find_swaps(batch, slots)
-        worst = max(map(_severity, batch.slots))
-        so_far = max(map(_severity, self._suspect[0].slots)) if self._suspect else None
-        if worst[0] > _NOTHING and (so_far is None or worst > so_far):
-            self._suspect = batch, slots
+        uncut = [name for _, slots in waiting for name in slots.uncut]
+        comparisons = iter(self._trials.compare_runs(cases, uncut))
+        for batch, slots in waiting:
+            for slot, member in enumerate(self._members(batch.size)):
+                name = f"batch_{batch.size}/slot_{slot}/{member.sample.name}"
+                trial = self._trials.record(
+                    name, member.sample.index, next(comparisons), self._noise
+                )
+                batch.slots.append(trial)
+            self._find_swaps(batch, slots)
+            worst = max(map(_severity, batch.slots))
+            so_far = max(map(_severity, self._suspect[0].slots)) if self._suspect else None
+            if worst[0] > _NOTHING and (so_far is None or worst > so_far):
+                self._suspect = batch, slots
 
     def _find_swaps(self, batch: Batch, slots: SlotOutputs) -> None:
         """Mark the slots that hold the result of another sample of the batch."""

@@ -24,6 +24,8 @@ def trials_summary(trials: Sequence[Trial]) -> str:
 
     if only_not_finite(trials):
         return "identical, but not finite"
+    if having("fail") == len(trials) > 1:
+        return "all differ"
     troubles = [
         f"{count:,} {one if count == 1 else several}"
         for count, one, several in (
