@@ -184,8 +184,10 @@ def test_the_locate_command_pastes_back(cli, tmp_path):
     for number, level in enumerate([255, 0, 100]):
         Image.new("RGB", (9, 7), (level,) * 3).save(tmp_path / f"my photos/{number}.png")
     engines = ("new.onnx", "--baseline", "old one.onnx")
-    result = cli("engine", *engines, "--inputs", "my photos", "--size", "4x2", "--mean", "0.5")
+    options = ("--inputs", "my photos", "--size", "4x2", "--mean", "0.5", "--atol", "0.01")
+    result = cli("engine", *engines, *options)
     program, *arguments = shlex.split(result.stdout.splitlines()[-1])
-    assert (result.returncode, program, arguments[-2:]) == (1, "twinrun", ["--frames", "1"])
+    assert (result.returncode, program) == (1, "twinrun")
+    assert arguments[-4:] == ["--atol", "0.01", "--frames", "1"]
     located = cli(*arguments)
     assert (located.returncode, "activation" in located.stdout) == (1, True), located.stderr

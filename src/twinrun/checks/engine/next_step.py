@@ -25,8 +25,8 @@ def next_command(
         and (baseline and _shows_layers(baseline.name) and _shows_layers(candidate.name, ".xml"))
         and not baseline.name.startswith("openvino:")
     ):
-        for flag, globs in (("--include", criteria.include), ("--exclude", criteria.exclude)):
-            arguments += [word for glob in globs for word in (flag, glob)]
+        # A language model's limits are for answers, and locate reads its logits.
+        arguments += () if request.language_model else criteria.flags
         return ["twinrun", "locate", *arguments, "--frames", str(suspect)]
     if not (request.typed and (failure := _least_failure(findings))):
         return None
