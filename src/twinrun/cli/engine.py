@@ -120,7 +120,8 @@ def command(judging: Judging, **options: Any) -> None:
         dict(options.pop("expect_profile")),
         dict(options.pop("expect_shape")),
     )
-    request = EngineRequest(setup=setup, expected=expected, typed=sys.argv[2:], **options)
+    typed = ["twinrun", *sys.argv[1:]]
+    request = EngineRequest(setup=setup, expected=expected, typed=typed, **options)
     # A model that prints must not spoil the report on stdout.
     with redirect_stdout(sys.stderr), progress_bar("running samples") as progress:
         report = check_engine(request, judging.criteria, progress)

@@ -8,7 +8,7 @@ from twinrun.contract import Criteria
 from twinrun.report.engine import EngineFindings, Trial
 from twinrun.runners import engine_file
 
-_REPLACED = ("--frames", "--batches", "--save", "--json", "--html", "--junit")
+_FILES_WRITTEN = ("--save", "--json", "--html", "--junit")
 
 
 def next_command(
@@ -32,7 +32,17 @@ def next_command(
         return None
     frames, size = failure
     narrowed = ["--frames", ",".join(map(str, sorted(set(frames)))), "--batches", str(size)]
-    return ["twinrun", "engine", *_without_replaced(request.typed), *narrowed]
+    return [*command_line(request, "--frames", "--batches"), *narrowed]
+
+
+def command_line(request: EngineRequest, *without: str) -> Iterator[str]:
+    """The command as it was typed, but for these options, and so that it writes no file."""
+    words, dropped = iter(request.typed), (*_FILES_WRITTEN, *without)
+    for word in words:
+        if word in dropped:
+            next(words, None)
+        elif word.partition("=")[0] not in dropped:
+            yield word
 
 
 def _shows_layers(name: str, *other_suffixes: str) -> bool:
@@ -59,12 +69,3 @@ def _least_failure(findings: EngineFindings) -> tuple[list[int], int] | None:
         if batch.faults or _worst(batch.slots) is not None:
             return batch.frames, batch.size
     return None
-
-
-def _without_replaced(typed: Sequence[str]) -> Iterator[str]:
-    words = iter(typed)
-    for word in words:
-        if word in _REPLACED:
-            next(words)
-        elif word.partition("=")[0] not in _REPLACED:
-            yield word

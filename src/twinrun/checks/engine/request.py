@@ -32,7 +32,7 @@ class EngineRequest:
     save: Path | None
     max_tokens: int | None = None
     typed: Sequence[str] = ()
-    """The command's arguments, if it came from a command line."""
+    """The command's words, if it came from a command line."""
 
     def __post_init__(self) -> None:
         if self.batches is not None and not all(

@@ -12,7 +12,7 @@ from twinrun.checks.engine.batches import Batches
 from twinrun.checks.engine.driving import Driver, TensorDriver
 from twinrun.checks.engine.engines import Engines, Notes
 from twinrun.checks.engine.first_pass import FirstPass
-from twinrun.checks.engine.next_step import next_command
+from twinrun.checks.engine.next_step import command_line, next_command
 from twinrun.checks.engine.pool import SamplePool
 from twinrun.checks.engine.prompting import for_answers
 from twinrun.checks.engine.request import EngineRequest
@@ -111,6 +111,7 @@ class _Sequence:
             "engine",
             self._criteria,
             engine=findings,
+            command_line=tuple(command_line(self._request)),
             candidate=candidate.name,
             baseline=findings.baseline and findings.baseline.name,
             reference=findings.reference and findings.reference.name,

@@ -25,6 +25,7 @@ _SHOWN_OPTIONS = (
     "trt_fp16_enable",
     "trt_int8_enable",
     "model",
+    "endpoint",
     "attention",
 )
 """Those that bear most on the results. The JSON report has them all."""

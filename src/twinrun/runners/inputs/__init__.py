@@ -164,12 +164,14 @@ def _set_inputs(path: Path, sets: list[Path], indices: list[int] | None, maker: 
 
     def read() -> Iterator[Sample]:
         for index in chosen:
-            sample = read_set(index, sets[index], maker.input_names)
+            name = path.resolve().name if sets[index] == path else sets[index].relative_to(path)
+            sample = read_set(index, str(name), sets[index], maker.input_names)
             maker.batching.check(sample.arrays)
             yield sample
 
     expected = [file for index in chosen for file in numbered_files(sets[index], "output")]
-    return Inputs(len(chosen), read, expected=expected)
+    unused = [file for file in list_files(path) if file.parent not in sets]
+    return Inputs(len(chosen), read, unused, expected)
 
 
 def _chosen(path: Path, indices: list[int] | None, count: int) -> Sequence[int]:

@@ -16,11 +16,10 @@ _SET = re.compile(r"test_data_set_\d+", re.IGNORECASE)
 
 
 def list_sets(folder: Path) -> list[Path]:
-    """The test folders in `folder`, or `folder` if it is one."""
-    inside = [path for path in folder.iterdir() if _SET.fullmatch(path.name) and path.is_dir()]
-    if not inside and _SET.fullmatch(folder.resolve().name):
-        return [folder]
-    return sorted(inside, key=lambda path: natural_key(path.name))
+    """The test folders at or under `folder`. One with a result is such a folder under any name."""
+    folders = [folder, *(path for path in folder.rglob("[!.]*") if path.is_dir())]
+    sets = [p for p in folders if _SET.fullmatch(p.resolve().name) or (p / "output_0.pb").exists()]
+    return sorted(sets, key=lambda path: natural_key(str(path)))
 
 
 def numbered_files(folder: Path, side: str) -> list[Path]:
@@ -32,11 +31,10 @@ def numbered_files(folder: Path, side: str) -> list[Path]:
     return [folder / name for name in names]
 
 
-def read_set(index: int, folder: Path, input_names: Sequence[str]) -> Sample:
+def read_set(index: int, name: str, folder: Path, input_names: Sequence[str]) -> Sample:
     inputs, outputs = (_read_side(folder, side) for side in ("input", "output"))
     if len(inputs) == len(input_names) and inputs.keys().isdisjoint(input_names):
         inputs = dict(zip(input_names, inputs.values(), strict=True))  # As ONNX's runner does.
-    name = folder.resolve().name
     return Sample(index, name, str(folder), inputs, expected=outputs, is_request=True)
 
 
