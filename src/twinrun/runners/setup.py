@@ -17,6 +17,7 @@ from twinrun.runners.keys import names_host
 from twinrun.runners.protocol import RuntimeOptions
 from twinrun.runners.server_address import is_language_model, refuse_credentials
 from twinrun.sources import local_copy
+from twinrun.sources.storage import without_secrets
 from twinrun.tensors.dtypes import Array
 
 Preprocess = Callable[[Array], Any] | str
@@ -86,8 +87,9 @@ class EngineSetup(RuntimeOptions):
         )
 
     def as_given(self, text: str) -> str:
-        """`text` with the inputs' own place for that of their local copy."""
-        return text.replace(str(vars(self).get("_local_inputs", self.inputs)), self.inputs)
+        """`text` with the inputs' own place, less what signs a URL, for that of their copy."""
+        local = vars(self).get("_local_inputs", self.inputs)
+        return text.replace(str(local), without_secrets(self.inputs))
 
     @cached_property
     def _local_inputs(self) -> Path:
@@ -113,7 +115,7 @@ class EngineSetup(RuntimeOptions):
             return None
         words = [str(self.candidate)]
         for flag, value in self._options():
-            words += [] if value is None else [f"--{flag}", str(value)]
+            words += [] if value is None else [f"--{flag}", without_secrets(str(value))]
         return [*words, "--cast-inputs"] if self.cast_inputs else words
 
     def _options(self) -> Iterator[tuple[str, object]]:

@@ -2,6 +2,9 @@
 
 import shlex
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -164,6 +167,20 @@ def test_inputs_in_an_archive(samples, tmp_path, form):
     report = twinrun.engine(double, baseline=lambda x: x + x, inputs=archive)
     assert (report.passed, [frame.name for frame in report.engine.frames][-1]) == (True, "s5")
     assert report.engine.frames[0].path.startswith(archive)
+
+
+def test_what_signs_the_address_of_the_inputs_stays_out_of_the_report(cli, samples, tmp_path):
+    shutil.make_archive(tmp_path / "kept", "zip", tmp_path, "samples")
+    (tmp_path / "net.py").write_text("run = lambda x: x + len(x)")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.005]).start()
+        inputs = f"http://127.0.0.1:{server.server_port}/kept.zip?signature=private"
+        try:
+            result = cli("engine", "python:net.py:run", "--inputs", inputs, "--json", "-")
+        finally:
+            server.shutdown()
+    assert (result.returncode, "private" in result.stdout + result.stderr) == (1, False)
 
 
 def test_where_locate_cannot_go_on_the_command_runs_only_what_failed(cli, samples, tmp_path):

@@ -54,6 +54,18 @@ def test_each_folder_is_a_request_with_its_result(tmp_path, graph, shapes, batch
     assert (verdicts(report), len(report.engine.frames)) == (("pass", "pass", "pass", batch), 3)
 
 
+def test_a_result_is_never_an_input_wherever_the_folders_lie(tmp_path):
+    (tmp_path / "case").mkdir()
+    model = write(tmp_path / "case", TANH, {"x": (1, 8)})
+    (tmp_path / "case/test_data_set_2").rename(tmp_path / "renamed")
+    report = twinrun.engine(model, inputs=tmp_path, atol=1e-5)
+    assert (verdicts(report), [frame.name for frame in report.engine.frames]) == (
+        ("pass",) * 4,
+        ["case/test_data_set_0", "case/test_data_set_1", "renamed"],
+    )
+    assert [item.name for item in report.skipped] == [str(model)]
+
+
 def test_whole_requests_are_batched_once_their_axes_are_given(tmp_path):
     model = write(tmp_path, RECURRENT, {"x": (1, 8), "h": (2, 1, 8)})
     refused = twinrun.engine(model, inputs=tmp_path, batches=[2])
@@ -78,7 +90,7 @@ def test_a_baseline_takes_the_place_of_the_stored_results_openly(tmp_path):
     model = write(tmp_path, TANH, {"x": (1, 8)})
     report = twinrun.engine(model, baseline=lambda x: np.tanh(x), inputs=tmp_path, atol=1e-5)
     assert render_text(report).splitlines()[0].endswith("the stored output_*.pb were not compared")
-    assert len(report.skipped) == 3
+    assert sum(item.name.endswith("output_0.pb") for item in report.skipped) == 3
 
 
 def test_sequences_go_in_and_come_out(tmp_path):

@@ -103,7 +103,7 @@ class FirstPass:
         try:
             outputs = drivers["candidate"].alone(sample)
         except (RefusedError, UnreachableError) as error:
-            raise type(error)(f"{sample.name}: {error}") from error
+            raise type(error)(f"{sample}: {error}") from error
         self.frames.append(self._frame(sample))
         self._saw_values |= self._has_values(outputs)
         self.saver.add("candidate", sample.name, outputs)
@@ -112,7 +112,7 @@ class FirstPass:
         try:
             reference = named_like(drivers["reference"].alone(sample), outputs)
         except TwinrunError as error:
-            raise TwinrunError(f"reference on {sample.name}: {error}") from error
+            raise TwinrunError(f"reference on {sample}: {error}") from error
         self.saver.add("reference", sample.name, reference)
         return Single(sample, outputs, reference)
 
@@ -138,12 +138,12 @@ class FirstPass:
 
     def _compare(self, single: Single) -> list[Report]:
         """Old against new, where there is a baseline. Samples wait if they are to be pooled."""
-        name, old = single.sample.name, None
+        old = None
         if self._check and not self._baseline_failed:
-            with self._baseline_step(f"baseline on {name}"):
+            with self._baseline_step(f"baseline on {single.sample}"):
                 old = self._check.run_baseline(single)
         if old:
-            self.saver.add("baseline", name, old)
+            self.saver.add("baseline", single.sample.name, old)
             self._waiting.append((single, old))
             held = (single.sample.arrays, single.outputs, single.reference or {}, old)
             self._waiting_bytes += sum(array.nbytes for each in held for array in each.values())
@@ -162,7 +162,7 @@ class FirstPass:
             return []
         comparisons = self._check.compare(runs)
         for (single, old), comparison in zip(runs, comparisons, strict=True):
-            with self._baseline_step(f"baseline on {single.sample.name}"):
+            with self._baseline_step(f"baseline on {single.sample}"):
                 self._check.record(single, old, comparison)
         return comparisons
 

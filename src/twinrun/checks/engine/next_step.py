@@ -7,6 +7,7 @@ from twinrun.checks.engine.request import EngineRequest
 from twinrun.contract import Criteria
 from twinrun.report.engine import EngineFindings, Trial
 from twinrun.runners import engine_file
+from twinrun.sources.storage import without_secrets
 
 _FILES_WRITTEN = ("--save", "--json", "--html", "--junit")
 
@@ -42,7 +43,7 @@ def command_line(request: EngineRequest, *without: str) -> Iterator[str]:
         if word in dropped:
             next(words, None)
         elif word.partition("=")[0] not in dropped:
-            yield word
+            yield without_secrets(word)
 
 
 def _shows_layers(name: str, *other_suffixes: str) -> bool:

@@ -31,6 +31,7 @@ from twinrun.report.engine import (
     SignatureCheck,
 )
 from twinrun.runners import RefusedError, UnreachableError
+from twinrun.sources.storage import without_secrets
 
 _REPEATS = 4
 
@@ -97,7 +98,7 @@ class _Sequence:
             reference=engines.describe("reference"),
             language_model=self._request.language_model,
             expected=self._request.expected,
-            inputs=setup.inputs,
+            inputs=without_secrets(setup.inputs),
             preprocessing=setup.preprocessing,
             frames=self._pass.frames,
             checks=self._checks,

@@ -44,8 +44,7 @@ class SignatureInspector:
 
     def watch(self, samples: Sequence[Sample], request: Arrays, response: Arrays) -> None:
         self._responses += 1
-        alone = all(sample is samples[0] for sample in samples)
-        run = samples[0].name if alone and len(samples) == 1 else f"a batch of {len(samples)}"
+        run = str(samples[0]) if len(samples) == 1 else f"a batch of {len(samples)}"
         faults = [
             *self._against_declared(request, response, run),
             *self._against_expected([*request.items(), *response.items()], run),

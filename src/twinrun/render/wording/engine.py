@@ -44,13 +44,14 @@ def details(report: Report) -> Iterator[Block]:
         sides += ["reference/"] if findings.reference else []
         yield f"Outputs are saved under {findings.saved}, in {_and(sides)}."
     # No limit should be widened to hide a slot that holds another's result, or its own padding.
-    if {"padding", "swapped_slots"}.isdisjoint(d.cause for d in findings.checks.batch.depends_on):
-        yield from advice_lines(report)
+    causes = {dependence.cause for dependence in findings.checks.batch.depends_on}
+    advice = [] if causes & {"padding", "swapped_slots"} else list(advice_lines(report))
+    yield from advice
     if command := findings.next_command:
-        title = (
-            "To find the layer at fault" if command[1] == "locate" else "To run only what failed"
-        )
-        yield Paste([shell_line(command)], title)
+        if command[1] == "locate":
+            yield Paste([shell_line(command)], "To find the layer at fault")
+        elif not any(isinstance(block, Paste) for block in advice):
+            yield Paste([shell_line(command)], "To run only what failed")
 
 
 def _findings(report: Report) -> EngineFindings:

@@ -30,6 +30,10 @@ class Sample:
     expected: Mapping[str, Array] = field(default_factory=dict)
     """The outputs that were stored beside it."""
 
+    def __str__(self) -> str:
+        """A bare number, as a file may be named, would not read as a name."""
+        return f"sample {self.name}" if self.name.isdecimal() else self.name
+
     @cached_property
     def sha256(self) -> str:
         """Of the arrays' bytes in C order, one after another in the order of their names."""
