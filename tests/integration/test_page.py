@@ -245,10 +245,13 @@ def test_the_guilty_layer_stands_out_and_is_named(show):
 
 
 def test_each_side_of_a_fork_reads_whole_with_its_token_marked(show):
-    fork = show(reports.forked()).locator(".fork").first
+    page = show(reports.forked())
+    fork = page.locator(".fork").first
     sides = ["baseline the sky is blue today", "candidate the sky was <b> then"]
     expect(fork.locator("p")).to_have_text(sides)
     expect(fork.locator("mark")).to_have_text(["is", "was"])
+    expect(page.locator("#rows th").last).to_have_text("leaders changed")
+    expect(page.locator("#rows tbody td").last).to_have_text("1")
 
 
 def test_the_cure_can_be_copied(show):

@@ -90,31 +90,6 @@ class SideBySide(Struct, frozen=True):
     """What each starts with, which the page marks."""
 
 
-class Point(Struct, frozen=True):
-    x: int
-    y: float
-    """More is worse. It may be 0, infinite or NaN."""
-    name: str
-    status: Status | Verdict | None = None
-    note: str = ""
-    """A word to show in place of an infinite `y`, such as `missing`."""
-
-
-class Chart(Struct, frozen=True):
-    """Errors on a logarithmic scale. Only the page draws it."""
-
-    title: str
-    series: Mapping[str, Sequence[Point]]
-    """One or two, by the name of what they measure. The first of two is drawn as bars."""
-    summary: str = ""
-    limit: tuple[float, str] | None = None
-    """Where to draw a line, and its label."""
-    decibels: bool = False
-    """Label the scale as a signal-to-noise ratio."""
-    flags: Sequence[Point] = ()
-    """Points to name on the chart itself, the gravest first."""
-
-
 class Coverage(Struct, frozen=True):
     """Additions to the page's lists of what was judged and what was not."""
 
@@ -165,7 +140,6 @@ Block: TypeAlias = (
     | Log
     | Excerpt
     | SideBySide
-    | Chart
     | Coverage
     | Section
     | CheckResult

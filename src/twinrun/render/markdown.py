@@ -8,7 +8,7 @@ from typing import cast
 from twinrun.render.blocks import Block, Paste
 from twinrun.render.text import closing, draw
 from twinrun.render.wording import describe, subjects
-from twinrun.render.wording.figures import FIGURES, row_figures
+from twinrun.render.wording.columns import figure_columns
 from twinrun.render.wording.phrases import counted, printable
 from twinrun.report.document import Report
 from twinrun.report.ranking import worst_first
@@ -69,17 +69,17 @@ def _rows_table(report: Report) -> str:
     rows = worst_first(
         row for row in report.rows if not (row.exact_equal and row.status in _HARMLESS)
     )
-    lines = []
+    lines, (names, figures_of) = [], figure_columns(rows)
     for row in rows[:_MOST_ROWS]:
         cells = [_code(row.name).replace("|", r"\|"), row.status.replace("_", " ")]
-        lines.append(f"| {' | '.join([*cells, *row_figures(row)])} |")
+        lines.append(f"| {' | '.join([*cells, *figures_of(row)])} |")
     lines = list(_fitting(lines, _MOST_TABLE))
     if not lines:
         return ""
     title = counted(len(rows), "row is", "rows are") + " not identical"
     if len(lines) < len(rows):
         title += f"; the worst {len(lines)}"
-    header = [f"| Row | Status | {' | '.join(FIGURES)} |", "|---|---|" + "--:|" * len(FIGURES)]
+    header = [f"| Row | Status | {' | '.join(names)} |", "|---|---|" + "--:|" * len(names)]
     return "\n".join(
         [f"<details><summary>{title}</summary>", "", *header, *lines, "", "</details>"]
     )

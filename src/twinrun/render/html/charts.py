@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
 from typing import NamedTuple
 
-from twinrun.render.blocks import Chart, Point
+from twinrun.render.wording.charts import Chart, Point
 from twinrun.render.wording.phrases import figure
 from twinrun.report.pictures import AxisProfile
 
@@ -87,7 +87,7 @@ def plot(chart: Chart, height: int) -> Plot:
         + [(zero, "equal" if chart.decibels else "0")],
         [(x(place), place) for place in range(first + -first % stride, last + 1, stride)],
         chart.limit and (y(chart.limit[0]), chart.limit[1]),
-        next(iter(notes)) if len(notes) == 1 else "no size" if notes else "",
+        next(iter(notes)) if len(notes) == 1 else "worst" if notes else "",
         flags,
         zero,
     )

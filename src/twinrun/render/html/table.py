@@ -8,14 +8,13 @@ from collections.abc import Iterator
 import msgspec
 
 from twinrun.render.text import draw
-from twinrun.render.wording.figures import FIGURES, row_figures
+from twinrun.render.wording.columns import FigureColumns, figure_columns
 from twinrun.render.wording.phrases import figure, printable
 from twinrun.render.wording.rows import reasons
 from twinrun.report.document import Report
 from twinrun.report.ranking import STATUSES
 from twinrun.report.rows import Row
 
-COLUMNS = ("Name", "Status", "Type", *FIGURES)
 PAGE_SIZE = 50
 REASONS_PER_PACK = 1000
 
@@ -25,11 +24,11 @@ def first_page(report: Report) -> list[Row]:
     return heapq.nsmallest(PAGE_SIZE, report.rows, key=lambda row: STATUSES.index(row.status))
 
 
-def cells(row: Row) -> list[str]:
+def cells(row: Row, columns: FigureColumns) -> list[str]:
     """Those after the name and the status."""
     shape = row.baseline_shape if row.baseline_dtype else row.candidate_shape
     dtype = row.baseline_dtype or row.candidate_dtype
-    return [f"{dtype} {list(shape or ())}" if dtype else "", *row_figures(row)]
+    return [f"{dtype} {list(shape or ())}" if dtype else "", *columns.of(row)]
 
 
 def explanation(report: Report, row: Row) -> str:
@@ -46,10 +45,11 @@ def packs(report: Report) -> Iterator[str]:
         texts = [explanation(report, row) for row in report.rows[start : start + REASONS_PER_PACK]]
         explained += map(bool, texts)
         yield _packed(texts)
+    figures = figure_columns(report.rows)
     columns = [
         [printable(row.name) for row in report.rows],
         [STATUSES.index(row.status) for row in report.rows],
-        *zip(*map(cells, report.rows), strict=True),
+        *zip(*(cells(row, figures) for row in report.rows), strict=True),
     ]
     yield _packed({"statuses": STATUSES, "columns": columns, "explained": explained})
 

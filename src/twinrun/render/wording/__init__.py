@@ -19,6 +19,7 @@ def subjects(report: Report) -> list[Fact]:
     """What was compared: the job that was launched, or each side."""
     runs = [run for stage in report.stages for run in stage.runs]
     if runs and not report.locate:
-        return [Fact("command", shlex.join(runs[0].command))]
+        words = (word.replace(runs[0].output, "{out}") for word in runs[0].command)
+        return [Fact("command", shlex.join(words))]
     sides = ("baseline", "candidate", "reference")
     return [Fact(side, name) for side in sides if (name := getattr(report, side))]

@@ -1,12 +1,11 @@
 """Errors as charts: a series of rows against its limit, and the layers of two builds."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
 from twinrun.contract import Rule
-from twinrun.render.blocks import Chart, Point
 from twinrun.render.wording.figures import unmeasurable
 from twinrun.render.wording.phrases import figure
 from twinrun.render.wording.series import describe_series
@@ -16,6 +15,31 @@ from twinrun.report.rows import Row, Status
 from twinrun.report.verdict import Verdict
 
 _MARKS: dict[LayerStatus, Status | Verdict] = {"blamed": "fail", "doubtful": "inconclusive"}
+
+
+class Point(NamedTuple):
+    x: int
+    y: float
+    """More is worse. It may be 0, infinite or NaN."""
+    name: str
+    status: Status | Verdict | None = None
+    note: str = ""
+    """A word to show in place of an infinite `y`, such as `missing`."""
+
+
+class Chart(NamedTuple):
+    """Errors on a logarithmic scale."""
+
+    title: str
+    series: Mapping[str, Sequence[Point]]
+    """One or two, by the name of what they measure. The first of two is drawn as bars."""
+    summary: str = ""
+    limit: tuple[float, str] | None = None
+    """Where to draw a line, and its label."""
+    decibels: bool = False
+    """Label the scale as a signal-to-noise ratio."""
+    flags: Sequence[Point] = ()
+    """Points to name on the chart itself, the gravest first."""
 
 
 class _Measure(NamedTuple):
