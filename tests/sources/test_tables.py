@@ -1,6 +1,7 @@
 """Tables and text, from the file to the verdict."""
 
 import json
+import sys
 from pathlib import Path
 
 import pyarrow
@@ -9,6 +10,7 @@ import pytest
 
 import twinrun
 from twinrun.render.text import render_text
+from twinrun.sources import collect, with_rows_of
 
 CLEAN = "name,step,loss\nalpha,1,0.5\nbeta,2,0.25\n"
 
@@ -183,3 +185,14 @@ def test_line_endings_do_not_count(suffix):
 def test_a_title_is_named_and_excels_separator_line_is_not():
     assert compared(".csv", CLEAN, "sep=,\n" + CLEAN).caveats == []
     assert "title 1 differs" in compared(".csv", CLEAN, "Run 7\n" + CLEAN).caveats[0]
+
+
+def test_inspect_lists_a_tables_rows(cli):
+    Path("t.csv").write_text(CLEAN)
+    assert "t:loss  string  [2]    text" in cli("inspect", "t.csv").stdout
+
+
+def test_a_parquet_file_without_its_extra_says_what_to_install(monkeypatch):
+    pyarrow.parquet.write_table(pyarrow.table({"loss": [0.5]}), "t.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert "pip install" in with_rows_of(collect("t.parquet"), lambda item: True).warnings[0]

@@ -11,7 +11,7 @@ from twinrun.render.text import columns
 from twinrun.render.wording.phrases import counted, figure, listed, printable
 
 if TYPE_CHECKING:
-    from twinrun.checks.inspect.run import Extent
+    from twinrun.tensors.tensor import Tensor
 
 
 @click.command(short_help="List the tensors in a file or folder.")
@@ -24,19 +24,18 @@ def command(path: Path | str, read_as: tuple[str, ...]) -> None:
     Example:
       twinrun inspect runs/old
     """
-    from twinrun.checks.inspect.run import extent_of
-    from twinrun.comparison.compare import require_tensors
+    from twinrun.comparison.compare import as_rows
     from twinrun.comparison.pairing import in_listing_order
+    from twinrun.contract import Criteria
     from twinrun.sources import collect
     from twinrun.sources.hints import parse_hint
 
-    collection = collect(path, [parse_hint(text) for text in read_as])
-    require_tensors(collection, "path")
+    collection = as_rows(collect(path, [parse_hint(text) for text in read_as]), Criteria(), "path")
     errors = [item.message for item in collection.unreadable]
     table = [("name", "dtype", "shape", "range")]
     for tensor in in_listing_order(collection.tensors):
         try:
-            values = _range_text(extent_of(tensor)) + (f"; {tensor.label}" if tensor.label else "")
+            values = _range_text(tensor) + (f"; {tensor.label}" if tensor.label else "")
             table.append((printable(tensor.name), tensor.dtype, str(list(tensor.shape)), values))
         except UnreadableError as error:
             errors.append(str(error))
@@ -52,7 +51,13 @@ def command(path: Path | str, read_as: tuple[str, ...]) -> None:
     sys.exit(2 if errors else 0)
 
 
-def _range_text(extent: "Extent") -> str:
+def _range_text(tensor: "Tensor") -> str:
+    from twinrun.checks.inspect.run import extent_of
+
+    if tensor.dtype == "string":
+        tensor.read()  # Finds any damage.
+        return "text"
+    extent = extent_of(tensor)
     parts = [] if extent.low is None else [f"{figure(extent.low, 4)} to {figure(extent.high, 4)}"]
     odd = {"NaN": extent.nans, "infinite": extent.infinities}
     parts += [f"{count:,} {kind}" for kind, count in odd.items() if count]

@@ -17,7 +17,7 @@ _MOST_NAMED = 3
 
 
 def with_text_rows(run: Collection, criteria: Criteria) -> Collection:
-    """The run with the rows that `all_files`, or a judge named for a file, makes of it.
+    """The run with the rows of the text that is given directly, named for a judge, or all wanted.
 
     Applying it twice changes nothing.
     """
@@ -35,7 +35,9 @@ def with_text_rows(run: Collection, criteria: Criteria) -> Collection:
 
     if "generations" in contract.judges:
         run = with_rows_of(run, lambda item: is_named(item, "generations"), "generations")
-    if contract.judges:
+    if run.single_file:
+        run = with_rows_of(run, lambda item: True)
+    elif contract.judges:
         run = with_rows_of(run, lambda item: any(is_named(item, j, "*") for j in contract.judges))
     if not contract.all_files:
         return run

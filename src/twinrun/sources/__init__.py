@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from twinrun.sources.assembly.naming import Contents, fill, skipped_file
+from twinrun.sources.assembly.naming import Contents, fill
 from twinrun.sources.assembly.sglang import rename_dumps
 from twinrun.sources.entries import Refusal
 from twinrun.sources.hints import Hint
@@ -50,6 +50,4 @@ def _collect_place(place: str, reader: RunReader) -> Collection:
     is_checkpoint = len(files) == 1 and not files[0].stem
     collection = Collection(without_secrets(place), single_file=bool(file) or is_checkpoint)
     collection.unused_hints = [h.glob for h in reader.hints if h.glob not in reader.used_hints]
-    if file and file.is_requested:
-        collection.given_as_text = skipped_file(file)
     return fill(collection, files)

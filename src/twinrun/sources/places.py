@@ -12,7 +12,7 @@ from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.sources.assembly.naming import Contents, split_suffix
 from twinrun.sources.entries import Refusal
 from twinrun.sources.formats.file import stays_inside
-from twinrun.sources.formats.table import ARCHIVE_SUFFIXES, TABLES_AND_TEXT
+from twinrun.sources.formats.table import ARCHIVE_SUFFIXES
 from twinrun.sources.reading import RunReader
 from twinrun.sources.storage import Listed, Storage, is_url, without_secrets
 from twinrun.sources.storage.folders import Folder
@@ -26,7 +26,7 @@ def open_place(place: str, reader: RunReader) -> tuple[Storage, Contents | None]
     storage, name = _find(place, reader)
     if name is None:
         return storage, None
-    file = reader.read(storage, Listed(name), requested=TABLES_AND_TEXT)
+    file = reader.read(storage, Listed(name))
     if file.members:
         # `tar czf run.tgz run` packs the folder itself, which is no part of the names in it.
         inner = file.members.folder(file.stem)

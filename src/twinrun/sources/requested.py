@@ -18,23 +18,21 @@ def with_rows_of(
 ) -> Collection:
     """The run, with the wanted tables and text files as rows; or only those in that `format`."""
     formats = [f for f in ON_REQUEST if f.name == format] if format else TABLES_AND_TEXT
-    unread = run
-    if format and run.given_as_text:  # Already rows, though of a format that nobody named.
-        unread = Collection(run.origin, True, skipped=[run.given_as_text], files=run.files)
-    files = [_read(unread, item, formats) for item in unread.skipped if wanted(item)]
-    found = {file.path: file for file in files if file.failure or file.entries}
+    files = [_read(run, item, formats) for item in run.skipped if wanted(item)]
+    found = {file.path: file for file in files if file.failure or file.entries or file.lacks_extra}
     if not found:
         return run
-    taken = {row.stem for rows in (unread.tensors, unread.unreadable) for row in rows}
+    taken = {row.stem for rows in (run.tensors, run.unreadable) for row in rows}
     for file in found.values():
         file.stem = file.relative if file.stem in taken else file.stem
     rest = replace(
-        unread,
-        tensors=list(unread.tensors),
-        unreadable=list(unread.unreadable),
-        skipped=[item for item in unread.skipped if item.path not in found],
-        not_compared=[path for path in unread.not_compared if path not in found],
-        strings=dict(unread.strings),
+        run,
+        tensors=list(run.tensors),
+        unreadable=list(run.unreadable),
+        skipped=[item for item in run.skipped if item.path not in found],
+        not_compared=[path for path in run.not_compared if path not in found],
+        strings=dict(run.strings),
+        warnings=list(run.warnings),
     )
     return fill(rest, list(found.values()))
 

@@ -153,7 +153,7 @@ def _cell_change(old: Cells, new: Cells, at: int) -> str:
     if len(present) == 2 and old.slots and new.slots and old.slots[at] != new.slots[at]:
         present = [present[old.slots[at] > new.slots[at]]]
     name, side = present[-1]
-    place = side.place.format(*side.marks[at])
+    place = side.place(at)
     if len(present) == 1:
         return f"at {place}: only the {name} has {_shown(side.items[at], 0)}"
     return _change(f"at {place}", old.items[at], new.items[at])

@@ -82,11 +82,6 @@ def _add(collection: Collection, file: Contents, stem: str) -> None:
             collection.skipped.append(replace(entry, stem=stem, key=key, path=file.path))
 
 
-def skipped_file(file: Contents) -> Skipped:
-    content = bytes_of(file.record) if file.record else None
-    return Skipped(printable(file.relative), "", file.path, file.why_skipped, content)
-
-
 def printable(text: str) -> str:
     """With the bytes of a name that are not UTF-8 spelled as escapes, which reports can hold."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
@@ -112,7 +107,9 @@ def _set_aside_files_without_tensors(
             with_numbers.append(printable(file.path))
         if file.lacks_extra and file.why_skipped not in collection.warnings:
             collection.warnings.append(file.why_skipped)
-        collection.skipped.append(skipped_file(file))
+        content = bytes_of(file.record) if file.record else None
+        name = printable(file.relative)
+        collection.skipped.append(Skipped(name, "", file.path, file.why_skipped, content))
     if with_numbers:
         collection.warnings.append(
             f"Python numbers with no tensor beside them are not compared: {_some(with_numbers)}. "

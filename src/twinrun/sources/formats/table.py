@@ -105,6 +105,6 @@ ON_REQUEST = (
     Format("parquet", "tables.columns:read_parquet", (".parquet",), by_suffix=ANY, edition=2),
     Format("text", "tables.prose:read", _PROSE, by_suffix=ANY, edition=2),
 )
-"""Tables and text. They are read when given directly, and otherwise by `with_rows_of`."""
+"""Tables and text. Only `with_rows_of` reads them."""
 TABLES_AND_TEXT = tuple(known for known in ON_REQUEST if not known.needs_naming)
 TENSOR_SUFFIXES = frozenset().union(*(known.suffixes for known in (*UNMISTAKABLE, *OTHERS)))

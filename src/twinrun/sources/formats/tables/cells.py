@@ -1,7 +1,7 @@
 """The values of one column, key or text, each with its place in the file."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -21,9 +21,8 @@ class Cells(Struct, frozen=True):
     """As `Values`, they are strings: each number in one spelling, after its slot."""
 
     items: list[Cell]
-    place: str
-    """Where a cell lies, with a `{}` for each of its marks."""
-    marks: Sequence[tuple[object, ...]]
+    place: Callable[[int], str]
+    """Where the cell at an index lies in the file, in words."""
     slots: Sequence[tuple[int, ...]] | None = None
     """What two files must share beyond the order of their cells: the record, the list indices."""
     splittable: bool = False

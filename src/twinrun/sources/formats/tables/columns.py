@@ -5,11 +5,11 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from twinrun.base.errors import import_extra
-from twinrun.contract.maps import literal
 from twinrun.sources.entries import Entry, Refusal, Text, damaged
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.tables.cells import CELLS, TEXT_BYTES, Cell, Cells, parse_cell
@@ -57,15 +57,21 @@ def read_delimited(file: InputFile) -> list[Entry]:
     if lines and _is_header([cell(field) for field in lines[0].fields]):
         headings = [*lines.pop(0).fields, *headings][:width]
     names = [heading or f"column {at}" for at, heading in enumerate(headings, 1)]
-    uses, marks = Counter(names), [(line.number,) for line in lines]
+    uses, numbers = Counter(names), [line.number for line in lines]
     columns: list[Entry] = []
     for at, name in enumerate(names):
         items = [cell(line.fields[at]) if at < len(line.fields) else None for line in lines]
-        place = f"line {{}}, column {at + 1}" + (f" ({literal(name)})" if headings[at] else "")
+        place = partial(
+            _place, numbers, f"column {at + 1}" + (f" ({name})" if headings[at] else "")
+        )
         if headings[at] or any(item is not None for item in items):
             key = name if uses[name] == 1 else f"{name} (column {at + 1})"
-            columns.append(Cells(items, place, marks).as_tensor(key))
+            columns.append(Cells(items, place).as_tensor(key))
     return [*columns, *titles]
+
+
+def _place(lines: list[int], column: str, at: int) -> str:
+    return f"line {lines[at]}, {column}"
 
 
 def _lines(text: str, separator: str, *, strict: bool = False) -> Iterator[_Line]:
@@ -106,4 +112,4 @@ def read_parquet(file: InputFile) -> list[Entry]:
         records = table.read().to_pylist()
     except (arrow.ArrowException, OSError, ValueError) as error:
         raise damaged(f"it is damaged, or not Parquet: {str(error).rstrip('.')}") from None
-    return rows_of((((number,), record) for number, record in enumerate(records, 1)), "row {}")
+    return rows_of((f"row {number}, ", record) for number, record in enumerate(records, 1))

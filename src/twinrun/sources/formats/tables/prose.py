@@ -28,7 +28,7 @@ def read(file: InputFile) -> list[Entry]:
             slots.append((slot,))
         if len(items) > CELLS.most:
             return []
-    return [Cells(items, "line {}, column {}", marks, slots).as_tensor("")]
+    return [Cells(items, lambda at: "line {}, column {}".format(*marks[at]), slots).as_tensor("")]
 
 
 def _cells(line: str) -> Iterator[tuple[int, Cell]]:
