@@ -32,6 +32,7 @@ def folder(tmp_path_factory):
 def check(cli, folder):
     def run(arguments):
         result = cli(*arguments, "--json", "-", cwd=folder)
+        print(result.stderr)
         assert result.stdout, result.stderr
         return result.returncode, json.loads(result.stdout)
 

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import rel_entr, softmax
 
 import twinrun
+from twinrun.comparison.judges.logits import divergence
 from twinrun.render.text import render_text
 
 
@@ -31,6 +32,20 @@ def test_the_figures_are_scipys(shape):
     assert (found.mean_kl, found.max_kl) == pytest.approx((kl.mean(), kl.max()), rel=1e-3)
     assert found.worst.index == np.unravel_index(kl.argmax(), kl.shape)
     assert found.top1 == pytest.approx(np.mean(old.argmax(-1) == new.argmax(-1)))
+
+
+@pytest.mark.parametrize("width", [2, 9, 256, 1001, 70_000])
+def test_the_kernel_and_numpy_agree(width, monkeypatch):
+    assert divergence.kernel, "the kernel was not built"
+    old = logits((6, width)) * np.float32([[0.1], [1], [1], [1], [9], [30]])
+    new = old + logits(old.shape, 1) * np.float32([[0], [1e-3], [0.1], [1], [0.1], [30]]) + 50
+    old[2, 0] = new[2, 0] = -1e9
+    old[0] = new[0] = np.finfo("f4").min
+    exact = divergence.kl_of_rows(*(x.astype("f8") for x in (old, new, old.max(1), new.max(1))))
+    for kernel in (divergence.kernel, None):
+        monkeypatch.setattr(divergence, "kernel", kernel)
+        found = divergence.kl_of_rows(old, new, old.max(1), new.max(1))
+        assert found == pytest.approx(exact, rel=1e-4, abs=2e-6)
 
 
 def test_figures_do_not_depend_on_the_threads():

@@ -8,6 +8,7 @@ import numpy as np
 from twinrun.base.errors import UnreadableError
 from twinrun.comparison.judges import Context
 from twinrun.comparison.judges.drafts import Draft, measured_drafts
+from twinrun.comparison.judges.logits.divergence import kl_of_rows
 from twinrun.comparison.judges.meanings import Limits
 from twinrun.comparison.judges.meanings.streaming import index_of, is_float, leading_rows, map_rows
 from twinrun.comparison.judges.meanings.suggesting import rule_for
@@ -93,22 +94,21 @@ def _measure_block(
     rows = np.arange(len(before))
     old_leaders, new_leaders = before.argmax(axis=1), after.argmax(axis=1)
     old_peaks, new_peaks = before[rows, old_leaders], after[rows, new_leaders]
-    old, new = before - old_peaks[:, None], after - new_peaks[:, None]
-    kl, remasked = _kl(old, new), 0
+    gaps = np.maximum(old_peaks - before[rows, new_leaders], new_peaks - after[rows, old_leaders])
+    kl, remasked = kl_of_rows(before, after, old_peaks, new_peaks), 0
     if not np.isfinite(kl).all():
         # A position that is masked throughout, or that overflowed, has no distribution.
         old_alive, new_alive = np.isfinite(old_peaks), np.isfinite(new_peaks)
-        remasked = int(np.count_nonzero(old_alive != new_alive))
         rows = np.flatnonzero(old_alive & new_alive)
-        old, new = old[rows], new[rows]
+        old, new = before[rows] - old_peaks[rows, None], after[rows] - new_peaks[rows, None]
         one_sided = np.isneginf(np.minimum(old, new)) & (np.maximum(old, new) > _MASKED / 10)
-        remasked += int(np.count_nonzero(one_sided))
-        old, new = np.maximum(old, _MASKED), np.maximum(new, _MASKED)
-        old_leaders, new_leaders, kl = old_leaders[rows], new_leaders[rows], _kl(old, new)
+        remasked = int(np.count_nonzero(old_alive != new_alive) + np.count_nonzero(one_sided))
         if not len(rows):
             return TokenFigures(remasked=remasked)
-    kept = np.arange(len(rows))
-    margins = np.abs(np.minimum(old[kept, new_leaders], new[kept, old_leaders]))
+        zeros = np.zeros(len(rows), old.dtype)
+        kl = kl_of_rows(np.maximum(old, _MASKED), np.maximum(new, _MASKED), zeros, zeros)
+        old_leaders, new_leaders, gaps = old_leaders[rows], new_leaders[rows], gaps[rows]
+    margins = np.minimum(gaps, -_MASKED)
     flips = np.flatnonzero(old_leaders != new_leaders)
     changed = int(np.count_nonzero(margins > tie)) if len(flips) else 0
 
@@ -125,16 +125,6 @@ def _measure_block(
         widest=position(flips[margins[flips].argmax()]) if len(flips) else None,
         remasked=remasked,
     )
-
-
-def _kl(old: Array, new: Array) -> Array:
-    """Of each row, from `old` to `new`. Both have their largest logit at 0."""
-    weights = np.exp(new)
-    new_total = weights.sum(axis=1)
-    old_total = np.exp(old, out=weights).sum(axis=1)
-    weights *= old - new
-    kl: Array = np.maximum(weights.sum(axis=1) / old_total + np.log(new_total / old_total), 0)
-    return kl
 
 
 JUDGE = LogitsJudge()
