@@ -6,7 +6,7 @@ import pytest
 
 import twinrun
 from twinrun.base.errors import TwinrunError
-from twinrun.contract import Rule, load_contract, make_criteria, matches
+from twinrun.contract import Rule, make_criteria, matches
 from twinrun.contract.globs import GlobIndex
 
 TOML = '[[rule]]\nmatch = "*a"\natol = 1e-3\n\n[[rule]]\nmatch = "b"\nrmse = 2\n'
@@ -17,6 +17,10 @@ CLASSIC = {
     "pixels_normalized_minus1_plus1": {"max_abs": 0.03, "rmse": 0.01},
     "scope": "Saved chunks",
 }
+
+
+def load_contract(source):
+    return make_criteria(source).contract
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

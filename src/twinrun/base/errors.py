@@ -1,6 +1,6 @@
 """The errors that reach users. Each message names the input, the cause and the next step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -22,6 +22,10 @@ def import_extra(module: str, extra: str, needed_for: str) -> ModuleType:
             f"{needed_for} needs the {extra} extra ({error}). "
             f"From twinrun's source folder, run: pip install '.[{extra}]'"
         ) from None
+
+
+def first_of(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if names[1:] else "")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from twinrun.base.errors import TwinrunError, UnreadableError
+from twinrun.base.errors import TwinrunError, UnreadableError, first_of
 from twinrun.base.hashing import file_sha256
 from twinrun.base.threads import thread_pool
 from twinrun.comparison.evidence import skipped_items, unjudged_caveats, with_text_rows
@@ -13,7 +13,6 @@ from twinrun.comparison.metrics.block import kernel_in_use
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
 from twinrun.comparison.pairing import Pair, add_reference, pair_up
 from twinrun.comparison.selection import idle_globs, selected_pairs
-from twinrun.comparison.selection import is_selected as is_selected
 from twinrun.contract import Caution, Criteria, matches
 from twinrun.contract.maps import Side
 from twinrun.report.document import Report, new_report
@@ -69,7 +68,7 @@ def compare_collections(
         *judged.cautions,
         *idle_globs(every_pair, [item.name for item in skipped], criteria),
         *(
-            Caution(*[f"--read-as '{glob}' fits no file"] * 2)
+            Caution.of(f"--read-as '{glob}' fits no file")
             for glob in baseline.unused_hints
             if glob in candidate.unused_hints
         ),
@@ -194,5 +193,4 @@ def _warnings(rows: Sequence[Row], criteria: Criteria) -> Iterator[str]:
     )
     with_nans = [row.name for row in rows if row.passed and row.baseline_nans]
     if with_nans and criteria.warn_of_nans:
-        more = f" and {len(with_nans) - 1} more" if len(with_nans) > 1 else ""
-        yield f"NaNs in the same places were taken as equal, in {with_nans[0]}{more}"
+        yield f"NaNs in the same places were taken as equal, in {first_of(with_nans)}"

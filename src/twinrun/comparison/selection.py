@@ -62,7 +62,7 @@ def idle_globs(
         if not any(_fits(pair, glob) for pair in pairs) and not any(
             matches(each, glob) for each in names
         ):
-            yield Caution(*[f"--exclude '{glob}' fits no row"] * 2)
+            yield Caution.of(f"--exclude '{glob}' fits no row")
     rules = criteria.contract.rules
     if len(rules) > 1 and not any(pair.hides_names for pair in pairs):
         used = {criteria.contract.rule_index(pair.name) for pair in pairs}

@@ -82,6 +82,11 @@ class Caution(NamedTuple):
     warning: str
     """The whole of it, with the next step."""
 
+    @classmethod
+    def of(cls, caveat: str, rest: str = "") -> "Caution":
+        """Its warning is the caveat, and then `rest`."""
+        return cls(caveat, caveat + rest)
+
 
 @dataclass(frozen=True)
 class Criteria:
@@ -132,10 +137,7 @@ def make_criteria(
     renames = [Document({"from": a, "to": b}, "--rename").convert(MapEntry) for a, b in names]
     loaded = replace(loaded, all_files=loaded.all_files or all_files, maps=(*loaded.maps, *renames))
     cautions += [
-        Caution(
-            f"{key} = {getattr(rule, key):g} can never fail",
-            f"{key} = {getattr(rule, key):g} in rule {number} holds for any values. Tighten it",
-        )
+        Caution.of(f"{key} = {getattr(rule, key):g} can never fail", f". Tighten rule {number}")
         for number, rule in enumerate(loaded.rules, 1)
         for key in rule.void_limits
     ]
@@ -186,10 +188,6 @@ def _rules_of_options(judges: Iterable[str], limits: dict[str, float]) -> tuple[
         for table in (*tables, rest)
         if table
     )
-
-
-def load_contract(source: ContractLike) -> Contract:
-    return _load(source)[0]
 
 
 def _load(source: ContractLike) -> tuple[Contract, list[Caution]]:

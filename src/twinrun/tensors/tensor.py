@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from msgspec import Struct
 
 from twinrun.tensors.dtypes import STRING, Array, as_strings, canonical, dtype_name, numpy_dtype
 from twinrun.tensors.slabs import reblock, slabs
@@ -29,8 +30,7 @@ class Values(Protocol):
         """Raise UnreadableError if the stored bytes are damaged. Called after the last block."""
 
 
-@dataclass(frozen=True, slots=True)
-class ArrayValues:
+class ArrayValues(Struct, frozen=True):
     """Values that are already in memory, in any layout and byte order."""
 
     array: Array
@@ -50,8 +50,7 @@ class ArrayValues:
         """Memory carries no checksum."""
 
 
-@dataclass(frozen=True, slots=True)
-class ShardPlace:
+class ShardPlace(Struct, frozen=True):
     """Where a DTensor's local shard lies in the whole, as its file records."""
 
     shape: tuple[int, ...]

@@ -77,23 +77,19 @@ def _proves_little(report: Report, baseline: Collection, candidate: Collection) 
     ]
     places = [_as_path(side.origin) for side in (baseline, candidate)]
     if shared and places[0] and places[1] and places[0].resolve() == places[1].resolve():
-        caveat = f"{baseline.origin} is compared with itself"
-        return Caution(caveat, f"{caveat}, which proves nothing")
+        return Caution.of(f"{baseline.origin} is compared with itself", ", which proves nothing")
     if not report.passed:
         return None
     if not tensors:
-        return (
-            Caution(*["only saved Python numbers were compared"] * 2) if report.excluded else None
-        )
+        return Caution.of("only saved Python numbers were compared") if report.excluded else None
     if all(row.elements == 0 for row in tensors):
-        caveat = "every tensor is empty"
-        return Caution(caveat, f"{caveat}, so only shapes and dtypes were compared")
+        return Caution.of("every tensor is empty", ", so only shapes and dtypes were compared")
     if len(shared) == len(tensors) or _share_their_memory(baseline, candidate):
         return Caution("each tensor is compared with itself", _SHARED)
     if shared:
         more = f", like {len(shared) - 1:,} more" if shared[1:] else ""
         caveat = f"{shared[0]} is compared with itself{more}"
-        return Caution(caveat, f"{caveat}: both sides lead to one file. Look for links")
+        return Caution.of(caveat, ": both sides lead to one file. Look for links")
     return None
 
 

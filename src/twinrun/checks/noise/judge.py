@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from twinrun.base.errors import TwinrunError
+from twinrun.base.errors import TwinrunError, first_of
 from twinrun.checks.noise.launches import RowLaunches, is_same_run, measure_launches
 from twinrun.checks.noise.weighing import Finding, weigh
 from twinrun.checks.snapshot import is_snapshot
@@ -51,9 +51,8 @@ class NoiseJudge(Judge):
             for row, each, finding in zip(usable, evidence, weigh(evidence), strict=True)
         }
         rows = [
-            self._row(draft, launches.get(name), *weighed.get(name, (None, None)))
-            for draft in drafts
-            for name in [draft.pair.name]
+            self._row(d, launches.get(d.pair.name), *weighed.get(d.pair.name, (None, None)))
+            for d in drafts
         ]
         groupings = Counter(row.noise.modes for row in rows if row.noise and row.noise.modes)
         modes = groupings.most_common(1)[0][0] if groupings else ()
@@ -63,9 +62,8 @@ class NoiseJudge(Judge):
             *_tight_limit_warnings(usable, context.criteria),
         ]
         cautions = [
-            Caution(caveat, f"{caveat}. Its own limits decide them")
+            Caution.of(f"--noise has no bearing on the rows that the {name} judge takes")
             for name in context.criteria.contract.judges
-            for caveat in [f"--noise has no bearing on the rows that the {name} judge takes"]
         ]
         return Judgement(rows, warnings, {"noise": NoiseFindings(self._names, modes)}, cautions)
 
@@ -188,4 +186,4 @@ def _tight_limit_warnings(rows: Sequence[RowLaunches], criteria: Criteria) -> It
 
 
 def _some(rows: Sequence[RowLaunches]) -> str:
-    return rows[0].name + (f" and {len(rows) - 1:,} more" if len(rows) > 1 else "")
+    return first_of([row.name for row in rows])

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, ClassVar
+
+from msgspec import Struct
 
 from twinrun.comparison.metrics.measure import Measure, Progress, measure_all
 from twinrun.comparison.pairing import Pair
@@ -21,14 +23,13 @@ class Context:
     measure: Measure = measure_all
 
 
-@dataclass
-class Judgement:
+class Judgement(Struct):
     rows: list[Row]
     """One for each pair that was claimed. Nothing changes their status afterwards."""
-    warnings: list[str] = field(default_factory=list)
-    findings: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = []
+    findings: dict[str, Any] = {}
     """Fields of the report, for what spans several rows."""
-    cautions: list[Caution] = field(default_factory=list)
+    cautions: list[Caution] = []
 
 
 class Judge(ABC):

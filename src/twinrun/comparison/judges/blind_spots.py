@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twinrun.base.errors import UnreadableError
+from twinrun.base.errors import UnreadableError, first_of
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Metrics, merge
 from twinrun.comparison.metrics.masks import has_mask, shared_mask, wide_blocks
@@ -50,24 +50,22 @@ def cautions(pairs: Sequence[Pair], rows: Sequence[Row], contract: Contract) -> 
         if row.status == "within"
     ]
     if names := [row.name for _, row, _ in passed if row.unmasked]:
-        caveat = f"{_some(names)}: a limit holds only thanks to a mask"
-        yield Caution(
-            caveat, f"{caveat}. For logits use --judge logits; else limit max_abs or rmse"
+        yield Caution.of(
+            f"{first_of(names)}: a limit holds only thanks to a mask",
+            ". For logits use --judge logits; else limit max_abs or rmse",
         )
     if names := [row.name for _, row, rule in passed if row.holds_labels and _is_tolerance(rule)]:
-        caveat = f"a tolerance forgives differing integers in {_some(names)}"
-        yield Caution(
-            caveat, f"{caveat}. If they are ids or labels, give them a rule with no limit"
+        yield Caution.of(
+            f"a tolerance forgives differing integers in {first_of(names)}",
+            ". If they are ids or labels, give them a rule with no limit",
         )
     if names := [row.name for _, row, rule in passed if _spans_the_type(row, rule)]:
-        caveat = f"the limits can never fail for {_some(names)}"
-        yield Caution(caveat, f"{caveat}: they are as wide as the type's whole range. Tighten them")
+        yield Caution.of(
+            f"the limits can never fail for {first_of(names)}",
+            ": they are as wide as the type's whole range. Tighten them",
+        )
     if lost := _find_lost_slices(passed):
         yield lost
-
-
-def _some(names: Sequence[str]) -> str:
-    return names[0] + (f" and {len(names) - 1:,} more" if names[1:] else "")
 
 
 def _is_tolerance(rule: Rule) -> bool:
@@ -115,10 +113,9 @@ def _find_lost_slices(passed: Sequence[tuple[Pair, Row, Rule]]) -> Caution | Non
             first, last, count = found.indices[0], found.indices[-1], len(found.indices)
             where = f"index {first}" if count == 1 else f"indices {first} to {last}"
             where = where if count == last - first + 1 else f"{count:,} of {where}"
-            caveat = f"{row.name} is far outside the limit on axis {found.axis}, {where}"
-            return Caution(
-                caveat,
-                f"{caveat}: relative_l2 {found.relative_l2:.3g} there, which the rest of the "
+            return Caution.of(
+                f"{row.name} is far outside the limit on axis {found.axis}, {where}",
+                f": relative_l2 {found.relative_l2:.3g} there, which the rest of the "
                 "tensor hides. Add atol and rtol, which hold each element",
             )
     return None

@@ -27,9 +27,9 @@ _TOO_FEW = (
     "beyond the yardstick, but in so few elements that it may be chance. "
     "Save more values, or give this tensor limits."
 )
-_IS_THE_REFERENCE = Caution(
+_IS_THE_REFERENCE = Caution.of(
     "the candidate equals the reference",
-    "the candidate equals the reference. Check that it is another run, in the precision you meant",
+    ". Check that it is another run, in the precision you meant",
 )
 
 

@@ -1,6 +1,7 @@
 """Each side's distance from a reference: as a whole, at its worst element and in its worst row."""
 
 import math
+from operator import itemgetter
 
 import numpy as np
 
@@ -30,16 +31,12 @@ class _Tally:
         self.squares += float(squares.sum())
         self.differing += int(np.count_nonzero(errors))
         at = int(errors.argmax())
-        self.largest = max(self.largest, (float(errors[at]), first + at), key=_size)
+        self.largest = max(self.largest, (float(errors[at]), first + at), key=itemgetter(0))
         shares = np.sqrt(squares / norms)
         at = int(shares.argmax())
         self.worst_row = max(
-            self.worst_row, (float(shares[at]), first + int(starts[at])), key=_size
+            self.worst_row, (float(shares[at]), first + int(starts[at])), key=itemgetter(0)
         )
-
-
-def _size(found: tuple[float, int]) -> float:
-    return found[0]
 
 
 @np.errstate(all="ignore")
