@@ -15,7 +15,7 @@ from twinrun.cli.engine_options import (
     take_setup,
 )
 from twinrun.cli.help import GroupedCommand
-from twinrun.cli.options import PATH, Judging, judging_options, rename_option, stack
+from twinrun.cli.options import PATH, Judging, judging_options, rename_option
 
 
 def _pattern(text: str) -> tuple[int, ...]:
@@ -29,54 +29,6 @@ def _key_variable(text: str) -> tuple[str, str]:
     return host.strip(), variable.strip()
 
 
-_expectation_options = stack(
-    click.option("--expect-precision", metavar="NAME", help="Such as fp16 or int8."),
-    named_option(
-        "--expect-profile",
-        metavar="INPUT=MIN,OPT,MAX",
-        example="input=1x3x64x64,4x3x64x64,4x3x64x64",
-        parse=lambda text: [parse_shape(shape) for shape in text.split(",")],
-        help="The shapes that the engine was built for.",
-    ),
-    named_option(
-        "--expect-shape",
-        metavar="NAME=SHAPE",
-        example="dets=Bx300x4",
-        parse=_pattern,
-        help="Of an input or output, such as dets=Bx300x4; B is any size.",
-    ),
-)
-_padding_options = stack(
-    named_option(
-        "--pad",
-        metavar="NAME=VALUE",
-        example="input_ids=0",
-        parse=float,
-        help="Batch inputs of unequal length, filling this one with VALUE.",
-    ),
-    click.option(
-        "--pad-side",
-        type=click.Choice(["left", "right"], case_sensitive=False),
-        help="Default: right.",
-    ),
-)
-_server_options = stack(
-    click.option(
-        "--timeout", type=float, metavar="SECONDS", help="For a server's answer. Default: 60."
-    ),
-    click.option(
-        "--api-key-env",
-        type=_key_variable,
-        metavar="HOST=VARIABLE",
-        multiple=True,
-        help="The environment variable that holds this server's key. Repeatable.",
-    ),
-    click.option(
-        "--max-tokens", type=int, metavar="N", help="Of a language model's answer. Default: 64."
-    ),
-)
-
-
 @click.command(
     cls=GroupedCommand, short_help="Check a rebuilt engine: old against new, and every batch size."
 )
@@ -84,15 +36,52 @@ _server_options = stack(
 @click.option("--baseline", metavar="ENGINE", help="The old engine, to compare sample by sample.")
 @click.option("--batches", **NUMBER_LIST, help="Default: 1,2,3,4, as far as the engine takes them.")
 @input_options()
-@_expectation_options
+@click.option("--expect-precision", metavar="NAME", help="Such as fp16 or int8.")
+@named_option(
+    "--expect-profile",
+    metavar="INPUT=MIN,OPT,MAX",
+    example="input=1x3x64x64,4x3x64x64,4x3x64x64",
+    parse=lambda text: [parse_shape(shape) for shape in text.split(",")],
+    help="The shapes that the engine was built for.",
+)
+@named_option(
+    "--expect-shape",
+    metavar="NAME=SHAPE",
+    example="dets=Bx300x4",
+    parse=_pattern,
+    help="Of an input or output, such as dets=Bx300x4; B is any size.",
+)
 @click.option("--save", type=PATH, metavar="DIR", help="Keep the outputs, for twinrun compare.")
-@_server_options
+@click.option(
+    "--timeout", type=float, metavar="SECONDS", help="For a server's answer. Default: 60."
+)
+@click.option(
+    "--api-key-env",
+    type=_key_variable,
+    metavar="HOST=VARIABLE",
+    multiple=True,
+    help="The environment variable that holds this server's key. Repeatable.",
+)
+@click.option(
+    "--max-tokens", type=int, metavar="N", help="Of a language model's answer. Default: 64."
+)
 @click.option(
     "--reference",
     metavar="ENGINE",
     help="A more precise engine. The candidate must be about as close to it as the baseline is.",
 )
-@_padding_options
+@named_option(
+    "--pad",
+    metavar="NAME=VALUE",
+    example="input_ids=0",
+    parse=float,
+    help="Batch inputs of unequal length, filling this one with VALUE.",
+)
+@click.option(
+    "--pad-side",
+    type=click.Choice(["left", "right"], case_sensitive=False),
+    help="Default: right.",
+)
 @build_options
 @judging_options
 @rename_option

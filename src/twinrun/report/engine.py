@@ -21,6 +21,10 @@ class Profile(NamedTuple):
     opt: Shape
     max: Shape
 
+    def holds(self, shape: Shape) -> bool:
+        sizes = zip(self.min, shape, self.max, strict=True)
+        return len(shape) == len(self.min) and all(low <= size <= high for low, size, high in sizes)
+
 
 class Frame(Struct, kw_only=True):
     """One sample of the inputs. `path` and `source_time` are enough to read its picture again."""

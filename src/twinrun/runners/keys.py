@@ -43,10 +43,3 @@ def key_header(key: str | None) -> dict[str, str]:
 def without_key(text: str, key: str | None) -> str:
     """A server's words, which may repeat the key that it was sent."""
     return text.replace(key, "[key]") if key else text
-
-
-def key_advice(url: str, key: str | None) -> str:
-    """For a server that answers 401 or 403."""
-    if key:
-        return "Check the key that it was given"
-    return f"Give it its key with --api-key-env {urlsplit(url).netloc}=VARIABLE"

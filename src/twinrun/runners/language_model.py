@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from twinrun.base.errors import TwinrunError, UnreadableError, import_extra, suggestion
 from twinrun.runners.guard import RefusalText, brief
 from twinrun.runners.inputs.prompts import Prompt
-from twinrun.runners.keys import key_advice, key_header, without_key
-from twinrun.runners.protocol import RefusedError, Signature, UnreachableError
-from twinrun.runners.retrying import BusyError, while_busy
+from twinrun.runners.keys import key_header, without_key
+from twinrun.runners.protocol import RefusedError, Signature
+from twinrun.runners.retrying import ask, failure
 from twinrun.sources.formats.generations import Answer, parse_response
 
 _TOP = 5
@@ -161,34 +161,25 @@ class ServedModel:
         return {"cache_prompt": False, "repeat_penalty": 1} if self._kind == "llamacpp" else {}
 
     def _request(self, method: str, endpoint: str, body: object = None) -> Any:
-        try:
-            return while_busy(lambda: self._send(method, endpoint, body), self._timeout)
-        except self._httpx.TimeoutException:
-            raise UnreachableError(
-                f"{self._url} gave no answer within {self._timeout:g} s. "
-                "Lower --max-tokens, or raise --timeout."
-            ) from None
-        except (self._httpx.RequestError, ConnectionError) as error:
-            raise UnreachableError(
-                f"cannot reach {self._url}: {brief(without_key(str(error), self._key))}. "
-                "Check that the server is up, and not overloaded."
-            ) from None
+        return ask(lambda: self._send(method, endpoint, body), self._url, self._timeout)
 
     def _send(self, method: str, endpoint: str, body: object) -> Any:
-        response = self._client.request(method, endpoint, json=body)
+        try:
+            response = self._client.request(method, endpoint, json=body)
+        except self._httpx.TimeoutException:
+            raise TimeoutError from None
+        except self._httpx.RequestError as error:
+            raise ConnectionError(brief(without_key(str(error), self._key))) from None
         status, text = response.status_code, response.content.decode(errors="replace")
         if response.is_success:
             with suppress(ValueError):
                 return json.loads(text)
             raise RefusalText("its answer is not JSON")
         reason = f"{brief(without_key(_reason(text), self._key))} (HTTP {status})".strip()
-        if status in (429, 503):
-            pause = response.headers.get("retry-after", "")
-            raise BusyError(reason, float(pause) if pause.isdecimal() else 0)
-        if status in (401, 403):
-            advice = key_advice(self._url, self._key)
-            raise UnreachableError(f"{self._url} denies access: {reason}. {advice}.")
-        raise ConnectionError(reason) if status in (502, 504) else RefusalText(reason)
+        pause = response.headers.get("retry-after", "")
+        raise failure(
+            status, reason, self._url, self._key, float(pause) if pause.isdecimal() else 0
+        )
 
 
 def _reason(text: str) -> str:

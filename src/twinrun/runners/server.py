@@ -1,7 +1,7 @@
 """A model behind a KServe v2 server, such as Triton or MLServer."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from twinrun.base.errors import TwinrunError
 from twinrun.runners.guard import RefusalText, one_line
@@ -12,7 +12,7 @@ from twinrun.runners.protocol import (
     fixed_batch,
     shape_pattern,
 )
-from twinrun.runners.retrying import BusyError, while_busy
+from twinrun.runners.retrying import ask
 from twinrun.runners.server_address import Address
 from twinrun.runners.transports import GrpcTransport, HttpTransport, JsonObject, wire_dtype
 from twinrun.tensors.dtypes import Array
@@ -21,45 +21,24 @@ from twinrun.tensors.dtypes import Array
 class ServerRunner:
     def __init__(self, address: Address, timeout: float, key: str | None) -> None:
         self._address, self._timeout = address, timeout
-        self._protocol = "gRPC" if address.is_grpc else "HTTP"
         transport = GrpcTransport if address.is_grpc else HttpTransport
-        with self._reaching(), ExitStack() as on_failure:
-            try:
-                self._transport = while_busy(lambda: transport(address, timeout, key), timeout)
-            except RefusalText as error:
-                raise TwinrunError(
-                    f"{address.server} does not answer as a KServe v2 server: {one_line(error)}. "
-                    "Check the port and the path."
-                ) from error
+        try:
+            self._transport = ask(lambda: transport(address, timeout, key), address.url, timeout)
+        except RefusalText as error:
+            raise TwinrunError(
+                f"{address.server} does not answer as a KServe v2 server: {one_line(error)}. "
+                "Check the port and the path."
+            ) from error
+        with ExitStack() as on_failure:
             on_failure.callback(self._transport.close)
-            self.signature = while_busy(self._read_signature, timeout)
+            self.signature = ask(self._read_signature, address.url, timeout)
             on_failure.pop_all()
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        with self._reaching():
-            return while_busy(lambda: self._transport.infer(inputs), self._timeout)
+        return ask(lambda: self._transport.infer(inputs), self._address.url, self._timeout)
 
     def close(self) -> None:
         self._transport.close()
-
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except TimeoutError as error:
-            raise UnreachableError(
-                f"{self._address.url} gave no answer within {self._timeout:g} s. "
-                "Check the server's load, or raise --timeout."
-            ) from error
-        except BusyError as error:
-            raise UnreachableError(
-                f"{self._address.url} stayed busy: {error}. Try it when idle, or raise --timeout."
-            ) from error
-        except ConnectionError as error:
-            raise UnreachableError(
-                f"cannot reach {self._address.url}: {error}. Check that the server is up, "
-                f"and that this is its {self._protocol} port."
-            ) from error
 
     def _read_signature(self) -> Signature:
         address, server = self._address, self._transport.server
@@ -77,7 +56,7 @@ class ServerRunner:
         inputs = tuple(_declared(each, optional) for each in metadata.get("inputs") or ())
         return Signature(
             f"{server.get('name', 'server')} {server.get('version', '')}".strip()
-            + f" over {self._protocol}",
+            + (" over gRPC" if address.is_grpc else " over HTTP"),
             inputs,
             tuple(_declared(each, set()) for each in metadata.get("outputs") or ()),
             min_batch=fixed_batch(inputs),

@@ -55,7 +55,11 @@ class PolygraphyRunner:
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         require_declared_dtypes(self.signature, inputs)
         for declared in self.signature.inputs:
-            _require_within_profile(declared, inputs[declared.name].shape)
+            if (profile := declared.profile) and not profile.holds(inputs[declared.name].shape):
+                raise RefusalText(
+                    f"its profile takes '{declared.name}' from {show_shape(profile.min)} to "
+                    f"{show_shape(profile.max)}. Stay in that range, or build it with a wider one."
+                )
         feed: dict[str, Any] = dict(inputs)
         if self._torch:  # Given torch tensors, Polygraphy answers with them.
             feed = {name: to_torch(self._torch, array, "cpu") for name, array in inputs.items()}
@@ -125,17 +129,6 @@ def _declare(metadata: Mapping[str, Any]) -> tuple[Declared, ...]:
         Declared(name, numpy_name(tensor.dtype.name), shape_pattern(tensor.shape))
         for name, tensor in metadata.items()
     )
-
-
-def _require_within_profile(declared: Declared, shape: tuple[int, ...]) -> None:
-    if (profile := declared.profile) is None:
-        return
-    axes = zip(profile.min, shape, profile.max, strict=True)
-    if not all(least <= size <= most for least, size, most in axes):
-        raise RefusalText(
-            f"its profile takes '{declared.name}' from {show_shape(profile.min)} to "
-            f"{show_shape(profile.max)}. Stay in that range, or build it with a wider one."
-        )
 
 
 @contextmanager

@@ -14,15 +14,14 @@ import numpy as np
 
 from twinrun.base.errors import TwinrunError, import_extra
 from twinrun.runners.guard import RefusalText, brief, one_line
-from twinrun.runners.keys import key_advice, key_header, without_key
-from twinrun.runners.protocol import UnreachableError
-from twinrun.runners.retrying import BusyError
+from twinrun.runners.keys import key_header, without_key
+from twinrun.runners.retrying import BusyError, failure
 from twinrun.runners.server_address import Address
 from twinrun.tensors.dtypes import Array, numpy_dtype
 
 JsonObject = dict[str, Any]
 
-_GATEWAY_FAILURES = ("502", "503", "504")
+_AS_HTTP = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "UNAVAILABLE": 502}
 _OLDEST_CLIENT = (2, 70)
 """Older ones turn bfloat16 outputs into float32 without a word."""
 
@@ -111,13 +110,7 @@ class HttpTransport:
             # A body that is not the protocol's error document comes as the details.
             reason = brief(without_key(error.debug_details() or error.message(), self._key))
             reason = f"{reason} (HTTP {error.status()})" if error.status() else reason
-            if error.status() in ("401", "403"):
-                raise _denied(self._address, self._key, reason) from None
-            if error.status() == "429":
-                raise BusyError(reason) from error
-            if error.status() in _GATEWAY_FAILURES:
-                raise ConnectionError(reason) from error
-            raise RefusalText(reason) from error
+            raise failure(int(error.status() or 0), reason, self._address.url, self._key) from None
 
 
 class GrpcTransport:
@@ -170,17 +163,11 @@ class GrpcTransport:
         try:
             yield
         except self._library.InferenceServerException as error:
-            status, reason = (
-                str(error.status()),
-                brief(without_key(error.message() or "", self._key)),
-            )
-            if status.endswith(("UNAUTHENTICATED", "PERMISSION_DENIED")):
-                raise _denied(self._address, self._key, reason) from None
-            if status.endswith("DEADLINE_EXCEEDED"):
+            code = str(error.status()).removeprefix("StatusCode.")
+            if code == "DEADLINE_EXCEEDED":
                 raise TimeoutError from error
-            if status.endswith("UNAVAILABLE"):
-                raise ConnectionError(reason) from error
-            raise RefusalText(reason) from error
+            reason = brief(without_key(error.message() or "", self._key))
+            raise failure(_AS_HTTP.get(code, 0), reason, self._address.url, self._key) from None
 
 
 def _import_client(module: str, protocol: str) -> Any:
@@ -193,12 +180,6 @@ def _import_client(module: str, protocol: str) -> Any:
             f"tritonclient {found} misreads bfloat16. Run: pip install 'tritonclient>=2.70'"
         )
     return library
-
-
-def _denied(address: Address, key: str | None, reason: str) -> UnreachableError:
-    return UnreachableError(
-        f"{address.url} denies access: {reason}. {key_advice(address.url, key)}."
-    )
 
 
 def wire_dtype(wire: str) -> str:

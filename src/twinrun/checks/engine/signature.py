@@ -139,7 +139,7 @@ class SignatureInspector:
             if name not in request:
                 words = f"the expected profile is for '{name}', and no input has that name"
                 yield f"outside {name}", f"{words}. {suggestion(name, request)}"
-            elif not _inside(request[name].shape, profile):
+            elif not profile.holds(request[name].shape):
                 words = f"outside the expected profile {_show_profile(profile)}"
                 yield f"outside {name}", f"'{name}' is {show_shape(request[name].shape)}, {words}"
 
@@ -173,11 +173,6 @@ def _has_dtype(array: Array, declared: str | None) -> bool:
 def _fits(shape: Shape, pattern: ShapePattern) -> bool:
     sizes = zip(shape, pattern, strict=True)
     return len(shape) == len(pattern) and all(wanted in (None, size) for size, wanted in sizes)
-
-
-def _inside(shape: Shape, profile: Profile) -> bool:
-    sizes = zip(profile.min, shape, profile.max, strict=True)
-    return len(shape) == len(profile.min) and all(low <= size <= high for low, size, high in sizes)
 
 
 def _show_profile(profile: Profile) -> str:
