@@ -22,7 +22,7 @@ class GroupedCommand(click.Command):
         left = {
             max(option.opts, key=len).lstrip("-"): record
             for option in self.get_params(ctx)
-            if (record := option.get_help_record(ctx))
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx))
         }
         groups = {
             title: [left.pop(flag) for flag in flags.split() if flag in left]
