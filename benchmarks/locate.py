@@ -1,6 +1,6 @@
 """How often locate names a planted bug in an ONNX build, beside Polygraphy, and what it costs.
 
-python -m benchmarks.locate [pairs] [hub] [cost] [--seed N] [--keep FOLDER]
+python -m benchmarks.locate [pairs] [hub] [float] [cost] [--seed N] [--keep FOLDER]
 """
 
 import argparse
@@ -8,7 +8,7 @@ import logging
 import sys
 import tempfile
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from polygraphy.logger import G_LOGGER
 import twinrun
 from benchmarks import locate_hub, locate_pairs
 from benchmarks.measuring import TWINRUN, interleaved_costs, print_table, run_process
+from twinrun.cli.rendering import render
 
 OUTCOMES = ("named", "wrong layer", "missed", "cleared", "undecided", "false blame")
 RUN_BOTH = """
@@ -41,7 +42,10 @@ def outcome(blamed, guilty, *, passed):
 def by_twinrun(baseline, candidate, inputs, guilty):
     report = twinrun.locate(candidate, baseline=baseline, inputs=inputs)
     places = [fault.place for fault in report.locate.faults if fault.layer.status == "blamed"]
-    return outcome([(each.node, each.tensor) for each in places], guilty, passed=report.passed)
+    result = outcome([(each.node, each.tensor) for each in places], guilty, passed=report.passed)
+    if result not in ("named", "cleared"):
+        print(f"{result}: {candidate}, {guilty}", render(report, "text"), sep="\n", file=sys.stderr)
+    return result
 
 
 def all_tensors(path, feed):
@@ -72,14 +76,8 @@ def print_counts(counts):
     print_table(("Builds", "Tool", *map(str.capitalize, OUTCOMES)), rows)
 
 
-def note(counts, group, tool, name, result):
-    counts.setdefault((group, tool), Counter())[result] += 1
-    if tool == "twinrun" and result not in ("named", "cleared"):
-        print(f"{group}, {name}: {result}", file=sys.stderr, flush=True)
-
-
 def pairs(folder, seed):
-    counts = {}
+    counts = defaultdict(Counter)
     for each in (seed, seed + 1):
         for pair in (pair for pair in locate_pairs.PAIRS if pair.kind != "torch"):
             guilty = locate_pairs.write_pair(folder / f"pairs_{each}", pair, each).get("guilty")
@@ -87,11 +85,11 @@ def pairs(folder, seed):
             baseline, candidate = next(home.glob("baseline.*")), home / "candidate.onnx"
             group = f"small, {baseline.suffix} against .onnx"
             result = by_twinrun(baseline, candidate, home / "inputs", guilty)
-            note(counts, group, "twinrun", pair.name, result)
+            counts[group, "twinrun"][result] += 1
             if pair.kind == "onnx":
                 feed = dict(np.load(home / "inputs" / "sample_0.npz"))
                 result = by_polygraphy(all_tensors(baseline, feed), candidate, feed, guilty)
-                note(counts, group, "Polygraphy", pair.name, result)
+                counts[group, "Polygraphy"][result] += 1
     print_counts(counts)
 
 
@@ -103,16 +101,35 @@ def built(folder, kind):
 
 def hub(folder, seed):
     for kind, model in locate_hub.MODELS.items():
-        home, counts = built(folder, kind), {}
+        home, counts = built(folder, kind), defaultdict(Counter)
         baseline, sample = home / "baseline.onnx", home / "sample.npy"
         feed = {"x": np.load(sample)}
         expected = all_tensors(baseline, feed)
-        for name, candidate, guilty in locate_hub.candidates(home, seed):
-            note(counts, model, "twinrun", name, by_twinrun(baseline, candidate, sample, guilty))
-            note(
-                counts, model, "Polygraphy", name, by_polygraphy(expected, candidate, feed, guilty)
-            )
+        for _, candidate, guilty in locate_hub.candidates(home, seed):
+            counts[model, "twinrun"][by_twinrun(baseline, candidate, sample, guilty)] += 1
+            counts[model, "Polygraphy"][by_polygraphy(expected, candidate, feed, guilty)] += 1
         print_counts(counts)
+
+
+def keep_in_float(folder, seed):
+    """What quantising again with locate's list gains, beside the layers with most own error."""
+    home, rows = built(folder, "cnn"), []
+    baseline, sample, candidate = home / "baseline.onnx", home / "sample.npy", home / "again.onnx"
+
+    def quantised(excluded, **options):
+        locate_hub.to_int8(baseline, candidate, np.load(sample), excluded, per_channel=per_channel)
+        return twinrun.locate(candidate, baseline=baseline, inputs=sample, **options)
+
+    for per_channel in (False, True):
+        report = quantised([], sensitivity=True)
+        error, costliest = report.locate.output_error, report.locate.costliest
+        named = {node for each in costliest for node in each.nodes}
+        losing = sorted(report.layers, key=lambda layer: -layer.own_error)[: len(named)]
+        by_own = [layer.baseline_name.removesuffix("_output_0") for layer in losing]
+        after = (quantised(nodes).locate.output_error for nodes in ([*named], by_own))
+        errors = (f"{each:.2f}" for each in (error, error * costliest[-1].share_left, *after))
+        rows.append(("per channel" if per_channel else "per tensor", len(named), *errors))
+    print_table(("ResNet-50", "Nodes", "Before", "Estimate", "After", "After, by own error"), rows)
 
 
 def cost(folder, seed):
@@ -141,7 +158,7 @@ def cost(folder, seed):
 
 
 def main():
-    parts = {"pairs": pairs, "hub": hub, "cost": cost}
+    parts = {"pairs": pairs, "hub": hub, "float": keep_in_float, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--seed", type=int, default=11, help="the rule was developed on 0 to 2")

@@ -102,7 +102,7 @@ def without_round_trips(model):
     return model
 
 
-def to_int8(source, path, sample):
+def to_int8(source, path, sample, excluded=(), per_channel=True):
     """Static for a CNN, calibrated on the sample and two other photos. Otherwise dynamic."""
     if sample is None:
         quantization.quantize_dynamic(source, path, op_types_to_quantize=["MatMul"])
@@ -113,7 +113,9 @@ def to_int8(source, path, sample):
         def get_next(self):
             return next(feeds, None)
 
-    quantization.quantize_static(source, path, Reader(), per_channel=True)
+    quantization.quantize_static(
+        source, path, Reader(), per_channel=per_channel, nodes_to_exclude=[*excluded]
+    )
 
 
 class Graph:

@@ -51,8 +51,7 @@ class OpenVinoBuild:
                 map(self._key, node.input_values())
             ):
                 active.update(map(self._key, node.outputs()))
-                shown = [port for port in node.outputs() if port.element_type.is_real()]
-                model.add_outputs(shown if node.get_type_name() not in _ROLES else [])
+                model.add_outputs([port for port in node.outputs() if _is_shown(node, port)])
         self._shown = [self._key(result.input_value(0)) for result in model.get_results()]
         with without_call_stack():
             compiled = core.compile_model(
@@ -118,6 +117,13 @@ class OpenVinoBuild:
                 key, tensor.data.view(numpy_dtype(element_dtype(tensor.element_type))).copy()
             )
         return Recording(self._ops, values, self._inputs, self._outputs)
+
+
+def _is_shown(node: Any, port: Any) -> bool:
+    """The float results of real work, and the 8-bit codes that tell how it was rounded."""
+    if node.get_type_name() == "Convert":
+        return element_dtype(port.element_type) in ("int8", "uint8")
+    return node.get_type_name() not in _ROLES and port.element_type.is_real()
 
 
 def _tensor_keys(nodes: list[Any]) -> dict[tuple[str, int], str]:
