@@ -15,7 +15,7 @@ from twinrun.checks.locate.overflow import find_clipping
 from twinrun.checks.locate.recording import Op, OpRole, Recording
 from twinrun.checks.locate.rounding import SMALL, unit_of
 from twinrun.checks.locate.scoring import HARMLESS, Cuts, Score
-from twinrun.checks.locate.weights import changed_weights, weights_of
+from twinrun.checks.locate.weights import ChangedWeight, changed_weights, weights_of
 from twinrun.report.locate import AttributeChange, Fault, Layer, LayerOp, OutOfRange
 from twinrun.report.trace import Cause, Divergence, SourceLine
 from twinrun.tensors.dtypes import Array, numpy_dtype
@@ -95,24 +95,7 @@ def explain(suspect: SuspectLayer) -> Fault:
     if dtype := _rounded_to(candidate.values[layer.name], baseline.values[sides.key], score.error):
         fault.rounded_to = dtype
         return caused_by(None, "precision")
-    # Folding a normalisation into its convolution changes every weight, and does no harm.
-    folded = sum("batchnorm" in map(family, ops) for ops in (ours, theirs)) == 1
-    shown = all(
-        key in candidate.values or key in candidate.activations
-        for op in theirs
-        for key in op.inputs
-    )
-    if (
-        shown
-        and not folded
-        and (
-            weights := changed_weights(
-                weights_of(baseline, sides.baseline, sides.cuts.partners),
-                weights_of(candidate, sides.candidate, sides.cuts.taken),
-                score.precision,
-            )
-        )
-    ):
+    if weights := _changed_weights(sides, score, fused=bool(extra)):
         fault.weights = [change for change, _, _ in weights]
         change, original, changed = weights[0]
         if changed and change.error:
@@ -128,6 +111,22 @@ def explain(suspect: SuspectLayer) -> Fault:
         fault.attributes = [change for _, change in changes]
         return caused_by(changes[0][0], "operation")
     return fault
+
+
+def _changed_weights(sides: LayerSides, score: Score, *, fused: bool) -> list[ChangedWeight]:
+    """A `fused` op, such as attention, may make inside itself what the baseline reads: a mask."""
+    cuts, candidate = sides.cuts, sides.cuts.candidate
+    # Folding a normalisation into its convolution changes every weight, and does no harm.
+    folded = sum("batchnorm" in map(family, ops) for ops in (sides.baseline, sides.candidate)) == 1
+    read = {key for op in _work(candidate, sides.candidate) for key in op.inputs}
+    if folded or not all(key in candidate.values for key in read - candidate.activations):
+        return []
+    changes = changed_weights(
+        weights_of(cuts.baseline, sides.baseline, cuts.partners),
+        weights_of(candidate, sides.candidate, cuts.taken),
+        score.precision,
+    )
+    return [each for each in changes if each[2] or not fused]
 
 
 def place_of(op: Op | None, tensor: str, cause: Cause | None) -> Divergence:

@@ -14,7 +14,6 @@ from twinrun.checks.locate.scoring import HARMLESS
 from twinrun.report.locate import WeightChange
 from twinrun.tensors.dtypes import Array
 
-
 _TURNED = {("transB", "1"), ("transpose_b", "True")}
 
 
@@ -23,6 +22,10 @@ class Weight(NamedTuple):
     reader: Op
     values: Array
     """As it is multiplied, whichever way it is stored."""
+
+
+ChangedWeight = tuple[WeightChange, Weight, Weight | None]
+"""With the baseline's weight, and the candidate's if it has one."""
 
 
 def weights_of(build: Recording, ops: Sequence[Op], paired: Container[str]) -> list[Weight]:
@@ -56,7 +59,7 @@ def _stored_name(build: Recording, key: str) -> str:
 
 def changed_weights(
     baseline: Sequence[Weight], candidate: Sequence[Weight], precision: Precision
-) -> list[tuple[WeightChange, Weight, Weight | None]]:
+) -> list[ChangedWeight]:
     """Each of the baseline's weights that the candidate has changed or lost."""
     limit = HARMLESS * max(precision.unit, precision.weight_step / 4)
     left, unmatched = list(candidate), []
@@ -66,7 +69,7 @@ def changed_weights(
             del left[errors.index(min(errors))]
         else:
             unmatched.append(weight)
-    changes: list[tuple[WeightChange, Weight, Weight | None]] = []
+    changes: list[ChangedWeight] = []
     for weight in unmatched:
         alike = [other for other in left if other.values.size == weight.values.size]
         if alike:

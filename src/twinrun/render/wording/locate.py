@@ -78,6 +78,8 @@ def headline(report: Report) -> str:
         said = _UNDECIDED[found.outcome][0]
     elif found.outcome == "identical":
         said = f"the builds are bit-identical in all {counted(found.paired, 'layer')}"
+    elif found.output_error == 0:
+        said = "only rounding, and the output is the same"
     else:
         said = f"only rounding, which adds up to {figure(found.output_error)} at the output"
     return f"the output breaks its limits; {said}" if report.verdict == "fail" else said
