@@ -57,7 +57,8 @@ def test_a_fork_at_a_near_tie_passes_and_is_shown(serve, ask, tmp_path):
 def test_teacher_forcing_sees_past_a_harmless_fork(serve, ask, owner, verdict):
     options = {"baseline": serve(ChatModel(owner=owner)), "frames": [0], "batches": [1]}
     assert ask(serve(ChatModel(broken(), owner)), **options).verdict == verdict
-    assert ask(serve(ChatModel(tipped(), owner)), **options).passed
+    harmless = ask(serve(ChatModel(tipped(), owner)), **options)
+    assert (harmless.passed, "1 answer changes in wording" in render_text(harmless)) == (True, True)
 
 
 def test_a_wrong_leader_fails(serve, ask):

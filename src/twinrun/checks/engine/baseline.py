@@ -18,6 +18,7 @@ class OldAgainstNew:
         self._candidate = candidate
         self._trials = trials
         self._recorded: list[Trial] = []
+        self._forced: set[int] = set()
         self._repeat: Trial | None = None
 
     def compare(self, runs: Sequence[tuple[Single, Arrays]]) -> list[Report]:
@@ -31,6 +32,7 @@ class OldAgainstNew:
             forks = report.passed and not single.reference and as_trial("", at, report).fork
             if forks and (forced := self._candidate.forced(single.sample, old)):
                 cases[at] = Case(old, forced)
+                self._forced.add(single.sample.index)
         return self._trials.compare_all(cases)
 
     def record(self, single: Single, old: Arrays, comparison: Report) -> None:
@@ -44,7 +46,9 @@ class OldAgainstNew:
         finally:
             noise = RepeatNoise([self._repeat] if self._repeat else [])
             name = f"baseline/{sample.name}"
-            self._recorded.append(self._trials.record(name, sample.index, comparison, noise))
+            trial = self._trials.record(name, sample.index, comparison, noise)
+            trial.fork |= sample.index in self._forced
+            self._recorded.append(trial)
 
     def result(self, *, finished: bool) -> BaselineCheck:
         return BaselineCheck(finished=finished, trials=self._recorded, baseline_repeat=self._repeat)

@@ -124,7 +124,7 @@ def _grid(batches: list[Batch]) -> Table:
 
 
 def _cell(slot: Trial) -> str:
-    size = "n/a" if slot.largest is None else figure(slot.largest)
+    size = "fork" if slot.fork else "n/a" if slot.largest is None else figure(slot.largest)
     return f"{size} FAIL" if slot.verdict == "fail" else size
 
 
