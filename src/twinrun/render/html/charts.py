@@ -9,7 +9,7 @@ from twinrun.render.wording.charts import Chart, Point
 from twinrun.render.wording.phrases import figure
 from twinrun.report.pictures import AxisProfile
 
-WORST, TOP = 12, 40
+WORST = 12
 """The axis is logarithmic, so zero, and what has no finite size, lie on lines of their own."""
 _MOST_FLAGS, _FLAG_HEIGHT = 4, 21
 _MOST_POINTS = 240
@@ -52,7 +52,6 @@ class Plot(NamedTuple):
 
 
 def plot(chart: Chart, height: int) -> Plot:
-    zero, bottom = height - 28, height - 46
     series = {name: _thinned(points) for name, points in chart.series.items()}
     points = [point for each in series.values() for point in each]
     sizes = [point.y for point in points] + ([chart.limit[0]] if chart.limit else [])
@@ -60,6 +59,8 @@ def plot(chart: Chart, height: int) -> Plot:
     low = math.floor(min(logs))
     high = min(max(math.ceil(max(logs)), low + 1), 308)
     first, last = (edge((point.x for point in points), default=0) for edge in (min, max))
+    top = 16 if all(point.y < math.inf for point in points) else 40
+    bottom, zero = height - 46, height - 28
 
     def x(place: int) -> str:
         return f"{2 + 96 * (place - first) / (last - first or 1):.2f}%"
@@ -67,7 +68,7 @@ def plot(chart: Chart, height: int) -> Plot:
     def y(size: float) -> float:
         if not 0 < size < math.inf:
             return zero if size <= 0 else WORST
-        return round(bottom - (bottom - TOP) * (math.log10(size) - low) / (high - low or 1), 1)
+        return round(bottom - (bottom - top) * (math.log10(size) - low) / (high - low or 1), 1)
 
     def curve(name: str, points: Sequence[Point]) -> Curve:
         dots = [Dot(x(p.x), y(p.y), p.status or "", _title(p, name, chart)) for p in points]
