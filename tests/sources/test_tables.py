@@ -196,3 +196,10 @@ def test_a_parquet_file_without_its_extra_says_what_to_install(monkeypatch):
     pyarrow.parquet.write_table(pyarrow.table({"loss": [0.5]}), "t.parquet")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "pip install" in with_rows_of(collect("t.parquet"), lambda item: True).warnings[0]
+
+
+def test_an_empty_list_is_no_string_and_an_empty_file_no_table():
+    assert compared(".json", '{"a": []}', '{"a":[ ]}').passed
+    assert not compared(".json", '{"a": []}', '{"a": "[]"}').passed
+    with pytest.raises(twinrun.TwinrunError, match=r"new\.csv is empty"):
+        compared(".csv", CLEAN, "")

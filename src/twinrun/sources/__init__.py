@@ -50,4 +50,6 @@ def _collect_place(place: str, reader: RunReader) -> Collection:
     is_checkpoint = len(files) == 1 and not files[0].stem
     collection = Collection(without_secrets(place), single_file=bool(file) or is_checkpoint)
     collection.unused_hints = [h.glob for h in reader.hints if h.glob not in reader.used_hints]
+    if file and file.record and not (file.record.size or file.failure or file.entries):
+        collection.warnings.append(f"{file.path} is empty.")
     return fill(collection, files)

@@ -18,7 +18,7 @@ from twinrun.tensors.tensor import ArrayValues, Tensor, Values
 _STAGED_ELEMENTS = 1 << 18
 
 
-class _View(Struct, frozen=True):
+class _View(Struct):
     parts: tuple[Tensor, ...]
 
     @property

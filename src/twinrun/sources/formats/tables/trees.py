@@ -82,6 +82,11 @@ def rows_of(records: Iterable[tuple[str, Any]]) -> list[Entry]:
     ]
 
 
+class _NoString(str):
+    """An empty list or object, or one of Parquet's further types. No real string equals it."""
+
+    __slots__ = ()
+
+
 def _other_cell(value: object) -> Cell:
-    """An empty list or object, or one of Parquet's further types."""
-    return float(value) if isinstance(value, Decimal) else str(value)
+    return float(value) if isinstance(value, Decimal) else _NoString(value)
