@@ -58,7 +58,7 @@ def test_a_weight_or_a_large_result_is_hashed_once_however_it_is_viewed(script):
         weight = torch.nn.Parameter(torch.from_dlpack(np.ones((300, 200), np.float32)))
         sizes, digest_at = [], memory.digest_at
         memory.digest_at = lambda address, size: sizes.append(size) or digest_at(address, size)
-        result = torch.ones(200, 400)
+        result = torch.ones(200, 1) + torch.ones(400)
         for _ in range(2):
             torch.nn.functional.linear(weight[torch.tensor([3])], weight)
             (weight @ result, result.t().sum())
@@ -73,11 +73,17 @@ def test_a_weight_or_a_large_result_is_hashed_once_however_it_is_viewed(script):
         "x.numpy()[77] = LAUNCH",
         "ctypes.memset(x.data_ptr() + 77, LAUNCH, 1)",
         "ctypes.memset(x.untyped_storage().data_ptr(), 64 + LAUNCH, x.nbytes // 8)",
+        "x = torch.zeros(100_000); poke(x)",
+        "torch.ops.planted.poke(x)",
     ],
 )
 def test_a_large_result_that_is_changed_outside_torch_is_read_again(script, write):
     job = script(f"""
         import ctypes
+        def poke(x):
+            ctypes.memset(x.untyped_storage().data_ptr() + 40, 64 + LAUNCH, 4)
+        library.define("poke(Tensor x) -> ()")
+        library.impl("poke", poke, "CPU")
         x = torch.ones(100_000) * 3
         x.sum()
         {write}

@@ -134,8 +134,13 @@ class Storages:
     def has_changed(self, tensor: TorchTensor, read: OperandFields) -> bool:
         return self._window(tensor).digest() != read[0]
 
-    def created(self, result: Any) -> tuple[list[OperandFields], list[StorageState]] | None:
-        """`written`, in short, for the usual result: tensors that each fill a new storage."""
+    def created(
+        self, result: Any, *, computed: bool
+    ) -> tuple[list[OperandFields], list[StorageState]] | None:
+        """`written`, in short, for the usual result: tensors that each fill a new storage.
+
+        One that was not `computed` from inputs may be a buffer for an extension to write into.
+        """
         outputs, states = [], []
         for tensor in result if type(result) is tuple else (result,):
             window = self._window(tensor) if type(tensor) is torch.Tensor else None
@@ -144,11 +149,16 @@ class Storages:
             state, digest = self._state_of(window.owner), window.digest()
             if digest is not None:
                 state.content = window.size, digest
-                if window.address and window.size >= _SMALL_BYTES:
+                if computed and window.address and window.size >= _SMALL_BYTES:
                     state.sample = sample_at(window.address, window.size)
             outputs.append((digest, window.layout, 0, -1, 0))
             states.append(state)
         return outputs, states
+
+    def read_next_time(self, tensor: TorchTensor) -> None:
+        """A custom op may write to a result of torch's without declaring so."""
+        if not (state := self._state_of(owner_of(tensor))).weight:
+            state.sample = b""
 
     def before_write(self, tensor: TorchTensor) -> None:
         """Notice an unseen write now, before this write hides it."""

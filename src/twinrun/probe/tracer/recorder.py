@@ -98,6 +98,8 @@ class Recorder:
         inputs = list(map(self.memory.read, call.reads))
         for tensor in call.writes:
             self.memory.before_write(tensor)
+        for tensor in call.reads if call.kind == "kernel" else ():
+            self.memory.read_next_time(tensor)
         saving = self._saver and self._saver.begin(site, function, args, kwargs)
         return call, site, inputs, list(map(_state, call.generators)), saving
 
@@ -113,7 +115,7 @@ class Recorder:
         if call.arguments.get("non_blocking") == "True":
             _await_copies(call.reads)
         only_returns = call.kind == "op" and not (call.writes or states or saving)
-        if site and only_returns and (new := self.memory.created(result)):
+        if site and only_returns and (new := self.memory.created(result, computed=bool(inputs))):
             step = self.writer.step(site.number, inputs, new[0], call.arguments)
             for slot, storage in enumerate(new[1]):
                 storage.writer = step, slot
