@@ -1,24 +1,21 @@
 """The commands and Python examples in the README and the manual, run on real files."""
 
-import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from itertools import takewhile
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from tests.integration.readmes import ENVIRONMENT, ROOT, blocks, commands, run_as_shown
 from tests.runners.models import save_graph
 from twinrun import cli, demo
-from twinrun.report.verdict import EXIT_CODES
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 # What only the reader has. Other tests run such commands on real clusters and servers.
 ELSEWHERE = re.compile(r"--launcher (ray|slurm)|\.engine\b|^(pip|git|make|pytest) ")
 
@@ -46,6 +43,8 @@ def template(tmp_path_factory):
         "export PYTHONHASHSEED=0",
         "python generate.py old",
         "python generate.py new --half-cache",
+        "python storyteller.py answers",
+        "python layers.py",
     ]
     for threads, name in enumerate(("before", "after"), 1):
         job = "python infer.py {out}"
@@ -62,22 +61,6 @@ def template(tmp_path_factory):
     return folder
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def commands(page):
-    """Each command, with the verdict that the page shows for it. With none, it must succeed."""
-    text = "".join(blocks(page, "console")).replace("\\\n", "")
-    found = re.findall(r"^\$ (.*)\n((?:[^$\n].*\n|\n)*)", text, re.MULTILINE)
-    return [(command, verdict_in(shown)) for command, shown in found]
-
-
-def verdict_in(output):
-    verdict = re.search(r"^(PASS|FAIL|ERROR|INCONCLUSIVE)  ", output, re.MULTILINE)
-    return verdict and verdict[1].lower()
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, template, tmp_path):
     folder = shutil.copytree(template, tmp_path / "work")
@@ -87,16 +70,20 @@ def test_the_examples_run(page, template, tmp_path):
     options = {"cwd": folder, "env": ENVIRONMENT, "capture_output": True, "text": True}
     for command, verdict in commands(page):
         if not ELSEWHERE.search(command):
-            result = subprocess.run(["bash", "-c", command], **options)
-            seen = f"{command}\n{result.stdout}{result.stderr}"
-            assert result.returncode == EXIT_CODES[verdict or "pass"], seen
-            assert verdict in (None, verdict_in(result.stdout)), seen
-        elif command.startswith("twinrun "):
-            name, *arguments = shlex.split(command)[1:]
-            cli.twinrun.get_command(None, name).make_context(name, arguments)
+            run_as_shown(command, verdict, folder)
     for example in blocks(page, "python"):
         result = subprocess.run([sys.executable, "-c", PRELUDE + example], **options)
         assert result.returncode == 0, example + result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_parses(page):
+    typed = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    for command in [*typed, *(command for command, _ in commands(page))]:
+        if command.startswith("twinrun "):
+            words = shlex.split(command, comments=True)
+            name, *arguments = takewhile(lambda word: word not in ("|", ">", "&&"), words[1:])
+            cli.twinrun.get_command(None, name).make_context(name, arguments)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
