@@ -8,9 +8,9 @@ from typing import Any
 from twinrun.base.errors import UnreadableError
 from twinrun.base.threads import thread_limit
 from twinrun.checks.compare.run import compare_sources
-from twinrun.comparison.compare import require_tensors
+from twinrun.comparison.compare import as_rows
 from twinrun.comparison.pairing import in_listing_order
-from twinrun.contract import ContractLike, Renames, make_criteria
+from twinrun.contract import ContractLike, Criteria, Renames, make_criteria
 from twinrun.render.text import assertion_text
 from twinrun.report.document import Report
 from twinrun.sources import collect
@@ -84,8 +84,7 @@ def pass_on_warnings(report: Report) -> None:
 
 def load(path: str | os.PathLike[str], *, read_as: str | Iterable[str] = ()) -> dict[str, Array]:
     """Every tensor in a file or folder, by row name. Needs no torch, and runs nothing it reads."""
-    collection = collect(path, _hints(read_as))
-    require_tensors(collection, "path")
+    collection = as_rows(collect(path, _hints(read_as)), Criteria(), "path")
     if collection.unreadable:
         raise UnreadableError("\n".join(item.message for item in collection.unreadable))
     return {tensor.name: tensor.read() for tensor in in_listing_order(collection.tensors)}

@@ -97,7 +97,7 @@ def compare_collections(
 def as_rows(run: Collection, criteria: Criteria, role: str) -> Collection:
     """The run as the contract reads it. All roles but the candidate take the baseline's maps."""
     run = with_text_rows(run, criteria)
-    require_tensors(run, role)
+    _require_tensors(run, role)
     if maps := criteria.contract.maps:
         from twinrun.comparison.mapping.apply import apply_maps
 
@@ -106,7 +106,7 @@ def as_rows(run: Collection, criteria: Criteria, role: str) -> Collection:
     return run
 
 
-def require_tensors(collection: Collection, role: str) -> None:
+def _require_tensors(collection: Collection, role: str) -> None:
     if not collection.tensors and not collection.unreadable:
         others = len(collection.not_compared)
         seen = f", only {others} other {'file' if others == 1 else 'files'}" if others else ""

@@ -13,7 +13,7 @@ from twinrun.tensors.slabs import reblock, slabs
 
 
 class Values(Protocol):
-    """A tensor's logical elements in C order. Holds no open file, and can be pickled."""
+    """A tensor's logical elements in C order. Holds no open file, and can be pickled for Ray."""
 
     @property
     def splittable(self) -> bool:
@@ -183,8 +183,6 @@ class Collection:
     """By path."""
     unused_hints: list[str] = field(default_factory=list)
     """The globs of `--read-as` that fit no file which could take a type."""
-    given_as_text: Skipped | None = None
-    """A table or text file that gave rows because it was given directly."""
 
     def sha256(self, path: str) -> str | None:
         return self.files[path].sha256() if path in self.files else None
