@@ -19,11 +19,23 @@ VOCABULARY, POSITIONS_A_BLOCK, BLOCKS = 131_072, 64, 128
 def figures_of(report):
     figures = [row.meaning.figures for row in report.rows]
     if isinstance(figures[0], Similarities):
-        return [f"{Similarities.pooled(figures).least:.5f}"]
+        return f"{Similarities.pooled(figures).least:.5f}"
     pooled = TokenFigures.pooled(figures)
     margin = pooled.widest.margin if pooled.widest else 0
     widest = "past the top 5" if margin is None else f"{margin:.2f}"
-    return [f"{pooled.mean_kl:.2g} / {pooled.max_kl:.2g} / {widest}"]
+    return f"{pooled.mean_kl:.2g} / {pooled.max_kl:.2g} / {widest}"
+
+
+def error_ratio(report):
+    """The candidate's error against the reference, in units of the baseline's."""
+
+    def error(figures):
+        if isinstance(figures[0], Similarities):
+            return 1 - Similarities.pooled(figures).least
+        return TokenFigures.pooled(figures).mean_kl
+
+    meanings = [row.meaning for row in report.rows]
+    return error([each.figures for each in meanings]) / error([each.yardstick for each in meanings])
 
 
 def defaults(folder):
@@ -38,7 +50,8 @@ def defaults(folder):
                 candidate = folder / model / build / truth.name
                 report = twinrun.compare(truth, candidate, judge=truth.stem)
                 measured = twinrun.compare(half, candidate, judge=truth.stem, reference=truth)
-                rows.append([build, *figures_of(report), report.verdict, measured.verdict])
+                by_reference = f"{measured.verdict}, {error_ratio(measured):.2f}x"
+                rows.append([build, figures_of(report), report.verdict, by_reference])
             print_table([f"{model}, {truth.stem}", "figures", "defaults", "--reference"], rows)
 
 

@@ -21,7 +21,7 @@ def outcomes(
     judged = sure_before[rows] | sure_after[columns]
     rows, columns = rows[judged], columns[judged]
     overlaps = iou(old.corners[rows], new.corners[columns]).tolist()
-    found = []
+    found: list[ObjectMatch] = []
     for row, column, overlap in zip(rows.tolist(), columns.tolist(), overlaps, strict=True):
         if overlap >= min(_SAME_PLACE_IOU, rule.min_iou):
             sure_before[row] = sure_after[column] = False

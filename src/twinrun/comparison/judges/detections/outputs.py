@@ -58,9 +58,11 @@ class DetectorOutputs:
 
     def __iter__(self) -> Iterator[ImageOutputs]:
         prototypes = bool(self._coefficients)
-        masks = self._masks and read_masks(self._masks, self.images, prototypes)
+        masks: Iterator[InstanceMasks | None] = repeat(None, self.images)
+        if self._masks:
+            masks = read_masks(self._masks, self.images, prototypes)
         readers = zip(*map(self._read, self._tensors), strict=True)
-        for arrays, of_image in zip(readers, masks or repeat(None, self.images), strict=True):
+        for arrays, of_image in zip(readers, masks, strict=True):
             tables = dict(zip(self._tensors, arrays, strict=True))
             yield ImageOutputs(tables, of_image, self._coefficients)
 

@@ -101,7 +101,7 @@ def _measure_position(at: int, before: Token, after: Token, key: _Key, tie: floa
 def _measure_ending(at: int, token: Token, baseline_ended: bool, tie: float) -> TokenFigures:
     """One side stopped without logging its end token, so only the other knows the margin."""
     end = next((rival for rival in token.top if not _plain(rival.text)), None)
-    margin = end and abs((token.logprob or 0) - (end.logprob or 0))
+    margin = abs((token.logprob or 0) - (end.logprob or 0)) if end else None
     leaders = ("", token.text) if baseline_ended else (token.text, "")
     tied = margin is not None and margin <= tie
     return TokenFigures(1, 0, int(not tied), int(tied), None, Position((at,), 0, *leaders, margin))

@@ -113,8 +113,10 @@ def _measure_block(
     changed = int(np.count_nonzero(margins > tie)) if len(flips) else 0
 
     def position(at: int) -> Position:
-        index, leaders = index_of(first + rows[at], shape), (old_leaders[at], new_leaders[at])
-        return Position(index, float(kl[at]), *map(int, leaders), float(margins[at]))
+        leaders = int(old_leaders[at]), int(new_leaders[at])
+        return Position(
+            index_of(first + rows[at], shape), float(kl[at]), *leaders, float(margins[at])
+        )
 
     return TokenFigures(
         positions=len(rows),

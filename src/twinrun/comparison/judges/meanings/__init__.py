@@ -34,7 +34,7 @@ class MeaningJudge(Judge, Generic[Figures]):
 
     defaults: ClassVar[Limits]
     """The limits of a rule that gives none, and has no reference."""
-    reference_factor: ClassVar[float] = 3.0
+    reference_factor: ClassVar[float]
 
     @abstractmethod
     def measure(self, old: Tensor, new: Tensor, rule: Rule, limits: Limits) -> Figures:
@@ -71,9 +71,10 @@ class MeaningJudge(Judge, Generic[Figures]):
         rows: list[Row] = []
         cautions: dict[str, Caution] = {}
         for draft in drafts:
-            meaning, broken, doubt = rulings.get(draft, _Ruling())
-            plain = broken_limits(draft) if draft.rule.limits else []
-            row = draft.row(self.name, [*broken, *plain], doubt=doubt, meaning=meaning)
+            ruling = rulings.get(draft, _Ruling())
+            broken = [*ruling.broken, *(broken_limits(draft) if draft.rule.limits else ())]
+            meaning = ruling.meaning
+            row = draft.row(self.name, broken, doubt=ruling.doubt, meaning=meaning)
             rows.append(row)
             baseline = draft.pair.baseline if row.status == "within" else None
             if baseline and meaning and (caution := self.caution(baseline, row, meaning)):

@@ -16,6 +16,8 @@ from twinrun.tensors.dtypes import Array
 class SimilarityJudge(MeaningJudge[Similarities]):
     """`defaults` holds one limit. A similarity of 1 is perfect, and the error is the rest."""
 
+    reference_factor = 5.0
+
     def broken(self, figures: Sequence[Similarities], limits: Limits) -> list[list[Broken]]:
         return [
             [Broken(key, row.least, limit) for key, limit in limits.items() if row.below]

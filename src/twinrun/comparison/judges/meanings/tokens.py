@@ -17,7 +17,7 @@ _UNRELATED_KL = 1.5
 
 
 class TokenJudge(MeaningJudge[TokenFigures]):
-    defaults: ClassVar[Limits] = {"mean_kl_max": 0.005, "kl_max": 0.2, "top1_min": 1.0}
+    defaults: ClassVar[Limits] = {"mean_kl_max": 0.005, "kl_max": 0.1, "top1_min": 1.0}
     reference_factor = 2.0
 
     def broken(self, figures: Sequence[TokenFigures], limits: Limits) -> list[list[Broken]]:
