@@ -20,7 +20,7 @@ from tests.workloads.answers import ANSWERS, bisect_workload, is_right, launch_c
 from twinrun.launching.controls import find_controls
 from twinrun.launching.controls.injection import launch_environment
 
-SIMULATIONS = 500
+SIMULATIONS = 2000
 MOST_LAUNCHES = {0: 8, 1: 20, 2: 29}
 """By the number of controls in the cure, where launches always differ."""
 

@@ -59,6 +59,7 @@ def collect_outputs(launch: Launch, options: LaunchOptions) -> Collection:
 def _with_printed(found: Collection, path: Path) -> Collection:
     if not path.is_file() or not path.stat().st_size:
         return found
+    found = with_text_rows(found, Criteria())  # A single text file is rows, as when it is alone.
     printed = with_text_rows(collect(path), make_criteria(all_files=True))  # Bytes, if not text.
     stem = "<stdout>" if any(tensor.stem == "stdout" for tensor in found.tensors) else "stdout"
     return replace(

@@ -22,9 +22,11 @@ from twinrun.checks.bisect.replay import JobBroke, PlanReplay, Replay, Unanswere
 
 CONFIRMING_LUCK = 0.02
 """The chance of luck that a winner must get under, for a job that has always differed."""
-FLAKY_CONFIRMING_LUCK = {1: 0.01, 2: 0.003}
-"""The same for a job that has sometimes agreed with itself, by the edition of the search. Lower,
+_FIRST_FLAKY_LUCK, _FLAKY_LUCK = 0.01, 0.002
+"""The same for a job that has sometimes agreed with itself, in the first edition and since. Lower,
 because several wrong guesses may each get their chance."""
+_FLAKY_LUCK_OF_SEVERAL = 0.0002
+"""For a cure of several controls, which is where a search that luck has misled mostly ends."""
 _SURE_ENOUGH_TO_CONFIRM = 0.7
 """Low, because a wrong turn costs only launches: confirmation exposes it."""
 _SURE = 0.95
@@ -191,14 +193,21 @@ class CatalogueReplay(Replay):
 
     def prove(self, controls: Controls) -> SearchTrial | None:
         """Only fresh launches count: those that picked the winner may have been lucky."""
-        flaky = FLAKY_CONFIRMING_LUCK[self.question.edition]
-        luck = flaky if self.flakiness.agreements else CONFIRMING_LUCK
         trial = SearchTrial(controls, "confirm")
-        launches = max(self.question.launches, self.flakiness.launches_for(luck))
+        launches = max(
+            self.question.launches, self.flakiness.launches_for(self.allowed_luck(controls))
+        )
         is_long = launches > max(self.question.launches, _LONG_PROOF)
         if self.question.edition > 1 and is_long and self.run(trial, _SAMPLE).state == "agreeing":
             self.sharpen_rate()
         return trial if self.run(trial, launches).state == "agreeing" else None
+
+    def allowed_luck(self, controls: Controls) -> float:
+        if not self.flakiness.agreements:
+            return CONFIRMING_LUCK
+        if self.question.edition == 1:
+            return _FIRST_FLAKY_LUCK
+        return _FLAKY_LUCK if len(controls) == 1 else _FLAKY_LUCK_OF_SEVERAL
 
     def sharpen_rate(self) -> None:
         """A rate that rests on few disagreements makes a proof long, and more are cheap to get."""
