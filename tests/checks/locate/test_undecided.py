@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.checks.locate.networks import WIDTH, Network, transformer, with_attributes, with_weight
+from twinrun import TwinrunError
 from twinrun.checks.locate.findings import Tally
 from twinrun.checks.locate.recording import Op, Recording, ReplayError
 from twinrun.checks.locate.store import Spill, TensorStore
@@ -24,6 +25,18 @@ def test_a_clear_fault_outranks_an_earlier_doubt(locate, candidate):
     report = locate(transformer(candidate, "float16", change))
     assert report.first_divergence.node == "2.softmax"
     assert [fault.layer.status for fault in report.locate.faults] == ["blamed", "doubtful"]
+
+
+def test_a_weight_that_differs_settles_a_doubt(locate, candidate):
+    report = locate(transformer(candidate, "float16", {"1.v": with_weight(lambda w: w * 1.0023)}))
+    (fault,) = report.locate.faults
+    assert 4 < fault.layer.own_error / fault.rounding_error < 6
+    assert (report.verdict, fault.place.cause) == ("fail", "weights")
+
+
+def test_leaving_out_every_output_is_refused(locate, candidate):
+    with pytest.raises(TwinrunError, match="none of the outputs: y"):
+        locate(transformer(candidate), exclude="*")
 
 
 def test_a_baseline_that_does_not_repeat(locate, tmp_path, candidate):

@@ -95,7 +95,7 @@ def explain(suspect: SuspectLayer) -> Fault:
     if dtype := _rounded_to(candidate.values[layer.name], baseline.values[sides.key], score.error):
         fault.rounded_to = dtype
         return caused_by(None, "precision")
-    if weights := _changed_weights(sides, score, fused=bool(extra)):
+    if weights := other_weights(sides, score, fused=bool(extra)):
         fault.weights = [change for change, _, _ in weights]
         change, original, changed = weights[0]
         if changed and change.error:
@@ -113,7 +113,7 @@ def explain(suspect: SuspectLayer) -> Fault:
     return fault
 
 
-def _changed_weights(sides: LayerSides, score: Score, *, fused: bool) -> list[ChangedWeight]:
+def other_weights(sides: LayerSides, score: Score, *, fused: bool) -> list[ChangedWeight]:
     """A `fused` op, such as attention, may make inside itself what the baseline reads: a mask."""
     cuts, candidate = sides.cuts, sides.cuts.candidate
     # Folding a normalisation into its convolution changes every weight, and does no harm.

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from twinrun.checks.locate.causes import LayerSides, SuspectLayer, explain, place_of
+from twinrun.base.errors import TwinrunError
+from twinrun.checks.locate.causes import LayerSides, SuspectLayer, explain, other_weights, place_of
 from twinrun.checks.locate.ends import pair_names
 from twinrun.checks.locate.errors import finite_or_none, is_float, relative_error
 from twinrun.checks.locate.healing import heal
@@ -57,6 +58,8 @@ def judge_sample(
     for name in filter(wanted, ours):
         if flaw := _output_flaw(ours[name], theirs[names[name]] if name in names else None):
             result.gaps.append(f"The baseline's output '{name}' {flaw}")
+    if ours and not any(map(wanted, ours)):
+        raise TwinrunError(f"--include and --exclude leave none of the outputs: {', '.join(ours)}.")
     names = {name: other for name, other in names.items() if wanted(name)}
     if not names:
         result.too_little_paired, result.output_error = True, math.nan
@@ -133,6 +136,8 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
         accumulated = relative_error(partner.read(candidate), baseline.values[sides.key])
         overflow = find_overflow(candidate, sides.candidate, baseline, sides.baseline)
         status = _status(score)
+        if status == "doubtful" and other_weights(sides, score, fused=True):
+            status = "blamed"  # The weights themselves settle the doubt.
         if sides.key in too_wide and score.error:
             result.too_little_paired = True
             status = "doubtful" if status == "blamed" else status

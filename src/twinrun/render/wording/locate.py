@@ -165,14 +165,7 @@ def _fault_facts(report: Report, fault: Fault) -> Iterator[Fact]:
     yield from (Fact("weight", _weight_text(change)) for change in fault.weights)
     if fault.place.node and fault.place.module:
         yield Fact("module", fault.place.module)
-    sides = {
-        side: [
-            *_op_lines(report, ops, settings=not (fault.attributes or fault.weights or overflow))
-        ]
-        for side, ops in (("candidate", fault.ops), ("baseline", fault.baseline_ops))
-    }
-    if any(lines != [_where(report, fault.place)] for lines in sides.values()):
-        yield from (Fact(side, lines) for side, lines in sides.items() if lines)
+    yield from _op_facts(report, fault)
     if 0 < fault.sample_count < found.samples:
         share = f"{fault.sample_count:,} of {found.samples:,}: {listed(fault.samples, 8)}"
         clean = f". Not {listed(found.clean_samples, 8)}" if found.clean_samples else ""
@@ -181,6 +174,18 @@ def _fault_facts(report: Report, fault: Fault) -> Iterator[Fact]:
         yield Fact("saved", fault.saved)
     if layer.status == "blamed":
         yield Fact("advice", _CAUSES[fault.place.cause][1])
+
+
+def _op_facts(report: Report, fault: Fault) -> Iterator[Fact]:
+    """Both sides' ops. Where the cause says what differs, only the baseline's place is news."""
+    explained = bool(fault.attributes or fault.overflow or fault.weights)
+    theirs, ours = (
+        [*_op_lines(report, ops, settings=not explained)] for ops in (fault.ops, fault.baseline_ops)
+    )
+    if theirs and not explained:
+        yield Fact("candidate", theirs)
+    if ours and (not explained or ours != [_where(report, fault.place)]):
+        yield Fact("baseline", ours)
 
 
 def _weight_text(change: WeightChange) -> str:
@@ -220,7 +225,8 @@ def _model_facts(report: Report, found: LocateFindings) -> Iterator[Fact]:
         yield Fact("cannot see", text + (", as a slightly wrong epsilon may." if half else "."))
     slight = 0 if found.output_error is None else found.output_error / 10
     changed = [each for each in found.recording_changed.items() if _number(each[1]) > slight]
-    if moved := [f"the {side}'s output by {figure(error, 2)}" for side, error in changed]:
+    moved = [f"the {side}'s output by {figure(error, 2)}" for side, error in changed]
+    if moved and found.outcome != "identical":
         yield Fact("recording", f"moved {' and '.join(moved)}, as it turns fusions off")
     if found.optimised:
         yield Fact(
