@@ -102,7 +102,10 @@ def time_models(digest, folder):
 
 
 def write_chain(folder, launch):
-    """Each op feeds the next and the tenth races, so the search must walk the whole trace."""
+    """Each op feeds the next and the tenth races, so the search must walk the whole trace.
+
+    As in a model, each op also reads a weight or, one time in four, a skip connection.
+    """
     from twinrun.probe.tracer.hashing import digest_of
     from twinrun.probe.tracer.writer import Writer
 
@@ -110,11 +113,13 @@ def write_chain(folder, launch):
     writer.add("layout", "int64", 8, [1], [1], "cpu")
     for site in range(1000):
         writer.add("site", "aten.add", "op", site, ("chain.py", site), None, None, None)
-    read = []
+    recent, weight = [], []
     for step in range(STEPS):
         digest = digest_of([(2 * step + launch * (step >= 9)).to_bytes(8, "little")])
-        writer.step(step % 1000, read, [(digest, 0, 0, -1, 0)], {"alpha": "1"})
-        read = [(digest, 0, 0, step, 0)]
+        inputs = recent[-1:] + (weight if step % 4 else recent[:1])
+        writer.step(step % 1000, inputs, [(digest, 0, 0, -1, 0)], {"alpha": "1"})
+        recent = [*recent[-4:], (digest, 0, 0, step, 0)]
+        weight = weight or recent
     writer.close()
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from twinrun.checks.trace.matching import is_being_timed
-from twinrun.checks.trace.records import Step
+from twinrun.checks.trace.records import Operand, Step
 from twinrun.checks.trace.roots import Reason, Root, StepPair
 from twinrun.checks.trace.traces import At, Trace
 
@@ -44,53 +44,55 @@ class Frontier:
         """The steps that need a closer look. It goes through the usual ones by itself."""
         while self._waiting:
             _, _, pair, slot = heapq.heappop(self._waiting)
-            (ours, number), (theirs, twin) = pair
-            writers = _usual_writers(ours, theirs, ours.step(number), theirs.step(twin))
-            if not writers:
+            if pair[0].site.kind == "op":
+                yield from ((unusual, 0) for unusual in self._skip_usual(*pair))
+            else:
                 yield pair, slot
-            seen = self.seen[ours]
-            while writers:
-                number, twin, a, b = writers.pop()
-                if seen[number]:
+
+    def _skip_usual(self, first: At, second: At) -> Iterator[StepPair]:
+        """Go back through ops that differ only in inputs which their twin ops made whole.
+
+        Nearly every step of a long trace is one, so this spares the search's other tests, and
+        makes as few calls as it can.
+        """
+        ours, theirs, seen = first.trace, second.trace, self.seen[first.trace]
+        waiting = [(-first.number, second.number, first.step, second.step)]
+        while waiting:
+            number, twin, a, b = heapq.heappop(waiting)
+            alike = a.arguments == b.arguments and len(a.inputs) == len(b.inputs)
+            writers = []
+            for x, y in zip(a.inputs, b.inputs) if alike else ():  # noqa: B905 (slow with it)
+                if x.digest == y.digest and ours.layouts[x.layout] == theirs.layouts[y.layout]:
                     continue
-                is_next = not (writers or (self._waiting and -self._waiting[0][0] > number))
-                if is_next and (writers := _usual_writers(ours, theirs, a, b)):
-                    seen[number] = 1
-                else:
-                    self.add((At(ours, number), At(theirs, twin)), 0)
-
-
-def _usual_writers(
-    ours: Trace, theirs: Trace, a: Step, b: Step
-) -> list[tuple[int, int, Step, Step]]:
-    """For the usual step, the twins that wrote its differing inputs. Otherwise none.
-
-    The usual step is an op of torch's that differs only in inputs which other such ops made whole.
-    Nearly every step of a long trace is one, so this spares the search's other tests.
-    """
-    alike = a.arguments == b.arguments and len(a.inputs) == len(b.inputs)
-    if not alike or a.detail or b.detail or ours.sites[a.site].kind != "op":
-        return []
-    writers = []
-    for x, y in zip(a.inputs, b.inputs):  # noqa: B905 (a keyword doubles its cost)
-        if x.digest == y.digest:
-            if ours.layout(x) == theirs.layout(y):
+                if not (writer := _twin_writers(ours, theirs, x, y)):
+                    alike = False
+                    break
+                writers.append(writer)
+            if not (alike and writers) or a.detail or b.detail:
+                yield At(ours, -number), At(theirs, twin)
                 continue
-            return []
-        if x.digest is None or y.digest is None or x.step < 0 or y.step < 0:
-            return []
-        made_x, made_y = ours.step(x.step), theirs.step(y.step)
-        site, out_x, out_y = ours.sites[made_x.site], made_x.outputs[x.slot], made_y.outputs[y.slot]
-        if not (
-            site.kind == "op"
-            and site.key == theirs.sites[made_y.site].key
-            and ours.earlier_runs[x.step] == theirs.earlier_runs[y.step]
-            and out_x.step == out_y.step == -1
-            and out_x.digest != out_y.digest
-        ):
-            return []
-        writers.append((x.step, y.step, made_x, made_y))
-    return writers
+            for writer in writers:
+                if not seen[-writer[0]]:
+                    seen[-writer[0]] = 1
+                    heapq.heappush(waiting, writer)
+
+
+def _twin_writers(
+    ours: Trace, theirs: Trace, x: Operand, y: Operand
+) -> tuple[int, int, Step, Step] | None:
+    """The steps that made two differing inputs, if they are twin ops that made them whole."""
+    if x.digest == y.digest or x.digest is None or y.digest is None or x.step < 0 or y.step < 0:
+        return None
+    a, b = ours.step(x.step), theirs.step(y.step)
+    site, made_x, made_y = ours.sites[a.site], a.outputs[x.slot], b.outputs[y.slot]
+    are_usual = (
+        site.kind == "op"
+        and site.key == theirs.sites[b.site].key
+        and ours.earlier_runs[x.step] == theirs.earlier_runs[y.step]
+        and made_x.step == made_y.step == -1
+        and made_x.digest != made_y.digest
+    )
+    return (-x.step, y.step, a, b) if are_usual else None
 
 
 class Roots:

@@ -58,6 +58,7 @@ class Trace:
     def __init__(self, path: Path, reader: "_Reader") -> None:
         self.path = path
         self.sites: list[Site] = []
+        self.layouts = {-1: _NUMBER}
         self.site_numbers = array("I")
         self.earlier_runs = array("I")
         self.draws = array("I")
@@ -67,7 +68,6 @@ class Trace:
         self.used_compile = False
         self.cut = False
         self._reader = reader
-        self._layouts: list[TensorLayout] = []
         self._page_starts = array("Q")
         self._runs: dict[int, array[int]] = {}
         self._runs_by_site: dict[int, array[int]] = {}
@@ -99,7 +99,7 @@ class Trace:
         return self._pages[page][number % _PAGE_STEPS]
 
     def layout(self, operand: Operand) -> TensorLayout:
-        return self._layouts[operand.layout] if operand.layout >= 0 else _NUMBER
+        return self.layouts[operand.layout]
 
     def runs_of(self, key: int) -> "array[int]":
         return self._runs.get(key) or array("I")
@@ -135,13 +135,13 @@ class Trace:
     def _index(self, file: BinaryIO) -> None:
         """In one loop with no call for the usual step, as there may be millions."""
         start, number, record = file.tell(), 0, None
-        runs_by_site, layouts = self._runs_by_site, self._layouts
+        runs_by_site, layouts = self._runs_by_site, self.layouts
         try:
             for line in file:
                 record = _decoder.decode(line)
                 if type(record) is Step:
                     for operand in record.inputs + record.outputs:
-                        if operand.step >= number or operand.layout >= len(layouts):
+                        if operand.step >= number or operand.layout not in layouts:
                             raise IndexError
                     runs = runs_by_site[record.site]
                     if not number % _PAGE_STEPS:
@@ -178,7 +178,7 @@ class Trace:
                 self._runs_by_site[len(self.sites)] = self._runs.setdefault(record.key, array("I"))
                 self.sites.append(record)
             case TensorLayout():
-                self._layouts.append(record)
+                self.layouts[len(self.layouts) - 1] = record
             case records.Rank():
                 self.rank = record.rank
             case records.Gap():
