@@ -32,6 +32,7 @@ def test_inductor_rounds_once_where_eager_rounds_twice(tmp_path):
     assert (report.verdict, report.locate.outcome) == ("pass", "rounding")
     assert (report.first_difference.module, report.first_difference.op) == ("gate", "mul")
     assert report.locate.recording_changed == {}
+    assert [layer.name for layer in report.layers] == ["up:addmm", "gate:mul", "down:addmm"]
 
 
 FUNCTIONAL = """\
@@ -58,3 +59,4 @@ def test_a_baseline_that_does_not_repeat_blames_nothing(tmp_path):
     baseline, candidate = ([sys.executable, script, "{out}", factor] for factor in ("1", "1.0"))
     report = twinrun.locate(candidate, baseline=baseline, dir=tmp_path / "launches")
     assert (report.verdict, report.locate.outcome) == ("inconclusive", "baseline_varies")
+    assert report.locate.next_command == ["twinrun", "bisect", "--", *map(str, baseline)]

@@ -16,6 +16,8 @@ from twinrun.tensors.dtypes import Array
 
 _TOP = 5
 """As many rivals as a server gives, so that the two can be compared."""
+_CACHES = ("cache", "past_key_values", "cache_params")
+"""By version and kind of model, the name under which it returns its cache and takes it back."""
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 
 
@@ -58,12 +60,15 @@ class TransformersModel:
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """The last token goes through the cache, since decoding takes other paths than prefill."""
         tokens = self._tensor([self._encode(prompt_of(inputs))])
-        logits, cache = {}, None
+        logits: dict[str, Any] = {}
+        cache: dict[str, Any] = {}
         with self._torch.no_grad():
             for step, part in (("prefill", tokens[:, :-1]), ("decode", tokens[:, -1:])):
                 if part.numel():
-                    result = self._model(input_ids=part, past_key_values=cache, use_cache=True)
-                    logits[step], cache = result.logits, result.get("past_key_values")
+                    result = self._model(input_ids=part, use_cache=True, **cache)
+                    logits[step] = result.logits
+                    held = dict(result.items())
+                    cache = next(({name: held[name]} for name in _CACHES if name in held), {})
         return named_arrays(logits)
 
     def answer(self, prompts: Sequence[Prompt]) -> list[Answer]:

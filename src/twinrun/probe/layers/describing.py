@@ -30,6 +30,8 @@ def describe(operator: Any, call: OpCall, args: Any, kwargs: dict[str, Any]) -> 
     for name in schema_of(operator).bind(args, kwargs):
         settings.pop(name, None)
     settings.update(call.arguments)
+    if "scaled_dot_product" in kind and settings.get("scale") == "None":
+        settings["scale"] = repr(tensors[0].shape[-1] ** -0.5)
     op.attributes = {name: text for name, text in settings.items() if name not in _PLACEMENT}
     if namespace == "quantized" and "fp16" in kind:
         op.inner_dtypes = ("float16",)

@@ -193,6 +193,34 @@ def test_a_number_read_from_a_tensor_is_not_taken_for_a_setting(locate):
     assert blamed(locate(candidate, Step(scaled))) == ["first"]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_is_looked_into(locate):
+    candidate, baseline = twins()
+    candidate.blocks[1].up.weight.data[3] *= -1
+    (fault,) = locate(torch.jit.trace(candidate, torch.zeros(1, 12, 16)), baseline).locate.faults
+    assert fault.weights[0].candidate == "blocks.1.up.weight"
+
+
+def test_a_recording_that_ends_early_blames_only_what_it_holds(locate, monkeypatch):
+    monkeypatch.setattr("twinrun.probe.layers.taping.MOST_OPS", 15)
+    candidate, baseline = twins()
+    candidate.blocks[2].scale = 2
+    report = locate(candidate, baseline)
+    assert (report.verdict, blamed(report)) == ("inconclusive", [])
+    assert "ends early" in report.locate.gaps[0]
+    candidate.blocks[0].scale = 2
+    assert blamed(locate(candidate, baseline)) == ["blocks.0"]
+
+
+def test_a_shape_that_depends_on_the_data_does_not_spread_the_blame(locate):
+    def positives(x):
+        return x[x > 0][:32].reshape(2, 16)
+
+    candidate = Step(positives)
+    candidate.first.weight.data[:4] *= -1
+    assert blamed(locate(candidate, Step(positives))) == ["first"]
+
+
 def test_a_function_without_torch_is_refused_by_name(locate):
     with pytest.raises(Exception, match="ran no torch op"):
         locate(lambda x: x + 1, Net())

@@ -1,5 +1,7 @@
 import json
+import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.locate.recording import ReplayError
 from twinrun.checks.locate.scripts.tapes import StoredTape
 from twinrun.checks.locate.store import Spill, TensorStore
+from twinrun.probe.layers import replay
 
 JOB = """\
 import sys
@@ -37,13 +40,15 @@ def command(path, source):
     return [sys.executable, path, "{out}"]
 
 
-def test_a_bug_is_named_across_folders_names_types_and_a_warm_up_and_a_resume_launches_nothing(
-    tmp_path,
+def test_a_bug_is_named_across_files_types_threads_and_a_warm_up_and_a_resume_launches_nothing(
+    tmp_path, cli, monkeypatch
 ):
-    changed = "# Moved down a line.\n" + JOB.replace("0.1)", "0.3)").replace(
+    monkeypatch.chdir(tmp_path)
+    changed = "import threading\n" + JOB.replace("0.1)", "0.3)").replace(
         "with torch.no_grad():",
-        "net, x = net.bfloat16(), x.bfloat16()\nnet(x * 0)\nwith torch.inference_mode():",
+        "net, x = net.bfloat16(), x.bfloat16()\nnet(x * 0)\n@torch.inference_mode()\ndef serve():",
     )
+    changed += "threading.Thread(target=serve).start()"
     baseline = command(tmp_path / "old" / "run.py", JOB)
     candidate = command(tmp_path / "new" / "serve.py", changed)
     report = twinrun.locate(candidate, baseline=baseline, dir=tmp_path / "launches")
@@ -54,9 +59,11 @@ def test_a_bug_is_named_across_folders_names_types_and_a_warm_up_and_a_resume_la
     assert [len(stage.runs) for stage in report.stages] == [1, 1, 1, 1]
     assert (report.locate.recording_changed, report.locate.gaps) == ({}, [])
 
-    resumed = twinrun.locate(candidate, baseline=baseline, dir=tmp_path / "launches")
-    assert resumed.layers == report.layers
-    assert "nothing was launched" in resumed.warnings[0]
+    _, name, *arguments = report.locate.next_command
+    resumed = json.loads(cli(name, "--json", "-", *arguments).stdout)
+    assert resumed["first_divergence"]["line"] == 11
+    assert "nothing was launched" in resumed["warnings"][0]
+    assert cli(*resumed["locate"]["next_command"][1:]).stdout.startswith("FAIL")
     baseline[1].write_text(JOB + "# Edited.\n")
     with pytest.raises(TwinrunError, match=r"run\.py"):
         twinrun.locate(candidate, baseline=baseline, dir=tmp_path / "launches")
@@ -70,42 +77,44 @@ def test_a_crash_is_an_error_with_its_log_before_anything_is_recorded(tmp_path):
     assert [stage.log_tail for stage in report.stages] == [[], ["no weights here"]]
 
 
-def test_scripts_without_torch_never_pass(tmp_path):
+def test_scripts_without_torch_never_pass(tmp_path, cli):
     baseline, candidate = (command(tmp_path / name, WRITER) for name in ("a.py", "b.py"))
     report = twinrun.locate(candidate, baseline=baseline, dir=tmp_path / "launches")
     assert report.verdict == "inconclusive"
     assert "import torch" in report.locate.gaps[0]
     assert len(report.stages) == 2
-
-
-TAPE_VERSION_1 = """{"version": 1, "rank": null, "python": "/no/such/python", "path": [],
-"libraries": [], "tape": {"blocks": [[0, 8], [8, 8]], "results": [1], "unseen": [], "stopped": null,
-"tensors": [
- {"dtype": "float32", "shape": [2], "strides": [1], "device": "cpu", "block": 0, "offset": 0,
-  "origin": "input", "name": "x", "hidden": false},
- {"dtype": "float32", "shape": [2], "strides": [1], "device": "cpu", "block": 1, "offset": 0,
-  "origin": "op", "name": null, "hidden": false}],
-"ops": [{"kind": "neg", "inputs": [0], "outputs": [1], "role": "compute", "attributes": {},
- "call": {"op": "aten.neg.default", "args": [{"tensor": null}], "kwargs": {}, "written": []},
- "module": "flip", "node": null, "file": "job.py", "line": 3, "inner_dtypes": [],
- "weight_bits": null}]}}"""
+    assert cli(*report.locate.next_command[1:]).stdout.startswith("PASS")
 
 
 @pytest.fixture
 def tape(tmp_path):
-    np.array([1, 2, -1, -2], "<f4").tofile(tmp_path / "host-1.tape.bin")
-    (path := tmp_path / "host-1.tape.json").write_text(TAPE_VERSION_1)
-    return path
+    """Of `y = x * gain; y[:1].neg_(); y.softmax(-1).log()`, by a Python that is not here."""
+    shutil.copytree(Path(__file__).parents[3] / "samples/tape-v1", tmp_path, dirs_exist_ok=True)
+    return tmp_path / "host-1.tape.json"
 
 
-def test_a_stored_tape_of_version_1_opens_and_a_missing_interpreter_is_named(tape):
+def recording_of(stored):
+    (result,) = stored.file.tape.results
+    return stored.reader.recording(TensorStore(Spill(0)), {"y": result}, stored.run)
+
+
+def test_a_stored_tape_of_version_1_opens_and_each_of_its_ops_runs_again(tape):
     stored = StoredTape(tape, {})
-    recording = stored.reader.recording(TensorStore(Spill(0)), {"y": 1}, stored.run)
-    assert recording.values[recording.outputs["y"]].tolist() == [-1, -2]
-    (op,) = recording.ops
-    assert (op.inputs, op.outputs, op.line) == (("x",), ("flip:neg",), 3)
-    with pytest.raises(ReplayError, match="/no/such/python does not answer"):
-        recording.replay(op, [np.zeros(2, "float32")])
+    stored.run = replay.run
+    recording = recording_of(stored)
+    assert recording.values["gain"].tolist() == [2, 3]
+    assert recording.values[recording.outputs["y"]].tolist() == pytest.approx([-8, 0], abs=1e-3)
+    assert [op.line for op in recording.ops] == [7, 8, 8, 9, 9, 9]
+    for op in recording.ops:
+        (again,) = recording.replay(op, [recording.values[key] for key in op.inputs])
+        np.testing.assert_allclose(again, recording.values[op.outputs[0]], atol=1e-6)
+
+
+def test_a_missing_interpreter_is_named_in_the_report(tape):
+    recording = recording_of(StoredTape(tape, {}))
+    with pytest.raises(ReplayError):
+        recording.replay(recording.ops[-1], [np.ones(2, "float32")])
+    assert "/no/such/python does not answer" in recording.unseen[0]
 
 
 def test_a_newer_or_a_cut_tape_is_refused(tape):

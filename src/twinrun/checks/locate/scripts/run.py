@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.checks.locate.findings import Tally, output_error
-from twinrun.checks.locate.saving import require_empty
+from twinrun.checks.locate.next_step import unused_folder
 from twinrun.checks.locate.scripts.judging import SavedArrays, ScriptRun, judge_scripts
 from twinrun.checks.locate.scripts.tapes import tape_paths
 from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Criteria
+from twinrun.launching.arguments import as_arguments
 from twinrun.launching.controls import find_controls
 from twinrun.launching.launch import Launch
 from twinrun.launching.options import CommandLike, LaunchOptions, as_command
@@ -21,7 +22,7 @@ from twinrun.launching.settings import setting_changes
 from twinrun.launching.spec import StageSpec
 from twinrun.launching.stage import StageResult
 from twinrun.report.document import Report, new_report
-from twinrun.report.locate import BuildSide
+from twinrun.report.locate import BuildSide, LocateFindings
 
 
 class _LaunchFailed(Exception):
@@ -70,8 +71,6 @@ def locate_scripts(
         "baseline": StageSpec("baseline", as_command(baseline), chosen),
         "candidate": StageSpec("candidate", as_command(candidate), chosen),
     }
-    if save:
-        require_empty(save)
     both = (*specs["baseline"].command, "--", *specs["candidate"].command)
     tally, warnings = Tally(save), list[str]()
     fields: dict[str, Any] = {side: shlex.join(spec.command) for side, spec in specs.items()}
@@ -88,7 +87,34 @@ def locate_scripts(
     fields |= {"stages": [each.stage for each in results], "warnings": [*dict.fromkeys(warnings)]}
     if "errors" in fields:
         return new_report("locate", criteria, **fields)
-    return tally.report(criteria, **fields)
+    report = tally.report(criteria, **fields)
+    if report.locate and report.verdict != "pass":
+        report.locate.next_command = _next_command(
+            report.locate, launcher, specs, criteria, options
+        )
+    return report
+
+
+def _next_command(
+    found: LocateFindings,
+    launcher: _Launcher,
+    specs: dict[BuildSide, StageSpec],
+    criteria: Criteria,
+    options: LaunchOptions,
+) -> list[str]:
+    if saved := found.faults and found.faults[0].saved:
+        folder = Path(saved[0]).parent
+        return ["twinrun", "compare", str(folder / "expected.npz"), str(folder / "actual.npz")]
+    old, new = (spec.command for spec in specs.values())
+    results = [launcher.results[side] for side in specs]
+    if found.outcome == "baseline_varies":
+        return ["twinrun", "bisect", *as_arguments(old, criteria, options)]
+    if found.faults and found.faults[0].ops:  # Other inputs are no layer that could be saved.
+        resumed = ["--dir", str(launcher.session.root), "--save", unused_folder()]
+        again = as_arguments(new, criteria, options, results[0].stage.controls)
+        return ["twinrun", "locate", *resumed, "--baseline", shlex.join(old), *again]
+    outputs = (str(each.launches[0].place.out / (options.outputs or "")) for each in results)
+    return ["twinrun", "compare", *outputs, "--allow-dtype-change", *criteria.flags]
 
 
 def _search(
