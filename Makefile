@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/twinrun/comparison/metrics/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name "*.[ch]")
 
 .PHONY: demo test lint test-integration test-gpu benchmarks
 

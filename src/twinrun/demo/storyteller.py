@@ -34,7 +34,8 @@ def train() -> NDArray[np.float32]:
 
 
 def answer(tables: NDArray[Any], prompt: str, lag: int) -> dict[str, Any]:
-    context, content = [WORDS.index(word) for word in f". {prompt}".split()], []
+    context = [WORDS.index(word) for word in f". {prompt}".split()]
+    content: list[dict[str, Any]] = []
     while len(content) < 12 and WORDS[context[-1]] != ".":
         logits = (tables[0, context[-1]] + tables[1, context[-2 - lag]]).astype(np.float64)
         logprobs = logits - np.log(np.exp(logits).sum())

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from twinrun.render.blocks import CheckResult
 from twinrun.render.text import draw, text_lines
 from twinrun.render.wording import describe
-from twinrun.render.wording.detections import detection_headline, detection_lines
+from twinrun.render.wording.detections import detection_blocks, detection_headline
 from twinrun.render.wording.phrases import printable
 from twinrun.render.wording.rows import reasons
 from twinrun.report.document import Report
@@ -68,7 +68,7 @@ def _parts(report: Report) -> Iterator[_Case]:
             yield _Case("checks", name, check.verdict)
     if report.command == "compare":
         for frame in report.detections:
-            lines = [detection_headline([frame]), *draw(detection_lines([frame]))]
+            lines = [detection_headline([frame]), *draw(detection_blocks([frame]))]
             yield _Case(
                 "detections", frame.name, frame.verdict, () if frame.verdict == "pass" else lines
             )

@@ -34,7 +34,9 @@ def find_overflow(
             if _is_mask(candidate, op, result) or any(np.isposinf(each).any() for each in theirs):
                 continue
             limit = float(ml_dtypes.finfo(result.dtype).max)
-            needed = max((_largest(each) for each in theirs + _floats(candidate, op.inputs)), default=0)
+            needed = max(
+                (_largest(each) for each in theirs + _floats(candidate, op.inputs)), default=0
+            )
             return op, OutOfRange(
                 dtype_name(result.dtype), limit, needed if needed > limit else None
             )

@@ -70,8 +70,7 @@ class SnapshotJudge(Judge):
         if (baseline.nans, baseline.infinities) != (candidate.nans, candidate.infinities):
             return draft.row(self.name)
         if ("complex" in task.baseline.dtype) != ("complex" in task.candidate.dtype):
-            doubt = "a snapshot cannot compare real values with complex ones"
-            return draft.row(self.name, doubt=doubt)
+            return draft.row(self.name, doubt="a snapshot cannot compare real with complex values")
         bounds = estimate(baseline, candidate, task)
         broken, doubt = () if draft.faults else _broken_limits(rule, bounds), _doubt(rule, bounds)
         if not (broken or doubt or draft.faults):

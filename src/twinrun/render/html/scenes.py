@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from twinrun.render.blocks import Block
-from twinrun.render.wording.detections import change_lines, object_counts, raw_difference
+from twinrun.render.wording.detections import change_blocks, object_counts, raw_difference
 from twinrun.report.detections import Detection, FrameDetections
 from twinrun.report.document import Report
 from twinrun.report.engine import Frame
@@ -65,7 +65,7 @@ def images_by_check(report: Report) -> dict[str, list[FrameDetections]]:
 
 
 def changes(images: Sequence[FrameDetections]) -> list[Block]:
-    return list(change_lines(images, sys.maxsize))
+    return list(change_blocks(images, sys.maxsize))
 
 
 def _sides(image: FrameDetections) -> list[Detection]:

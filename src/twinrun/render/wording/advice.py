@@ -24,7 +24,7 @@ _PAGE, _CONTRACT = "twinrun-report.html", "twinrun-contract.toml"
 _IN_A_CONTRACT = {"--atol", "--rtol", "--max-abs", "--rmse", "--relative-l2", "--judge", "--rename"}
 
 
-def advice_lines(report: Report) -> Iterator[Block]:
+def advice_blocks(report: Report) -> Iterator[Block]:
     failed = [row for row in report.rows if row.verdict == "fail"]
     # Without a tensor that holds something, a pass would rest on bookkeeping alone.
     has_values = any(row.passed and row.elements and not row.is_number for row in report.rows)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from twinrun.render.blocks import Block, Fact, Facts, Paste, Section, Table, TextOnly
-from twinrun.render.wording.evidence import skipped_lines
+from twinrun.render.wording.evidence import skipped_blocks
 from twinrun.render.wording.phrases import counted, figure, listed
 from twinrun.render.wording.stages import (
     duration,
     launch_count,
-    log_lines,
-    next_lines,
+    log_blocks,
+    next_blocks,
     outcome,
     proof_lines,
     shell_line,
@@ -50,7 +50,7 @@ def details(report: Report) -> Iterator[Block]:
     elif report.status == "budget_exhausted":
         yield from _best_so_far(report)
     if report.passed and any(item.differs for item in report.skipped):
-        yield from skipped_lines(amend(report, not_compared=[]))
+        yield from skipped_blocks(amend(report, not_compared=[]))
     stages = Table([(stage.name, _stage_outcome(stage)) for stage in report.stages])
     yield TextOnly([Section(f"stages, in {findings.directory}", [stages])])
     yield from _unexplained_logs(report, findings)
@@ -60,7 +60,7 @@ def details(report: Report) -> Iterator[Block]:
     traced = findings.trace_command and NextCommand(
         "to find the first torch op that differs", findings.trace_command
     )
-    yield from next_lines(traced or findings.next_command)
+    yield from next_blocks(traced or findings.next_command)
 
 
 def _how_to_apply(cure: Cure) -> Iterator[Block]:
@@ -132,7 +132,7 @@ def _unexplained_logs(report: Report, findings: BisectFindings) -> Iterator[Bloc
     explained = {each.control for each in findings.set_aside}
     logs = {tuple(s.log_tail): s for s in report.stages if explained.isdisjoint(s.controls)}
     for stage in logs.values():
-        yield from log_lines(stage)
+        yield from log_blocks(stage)
 
 
 def _stage_outcome(stage: Stage) -> str:
@@ -149,7 +149,7 @@ def _untried(report: Report, findings: BisectFindings) -> Iterator[Block]:
     stages = {stage.name: stage for stage in report.stages}
     for each in findings.set_aside:
         stage = stages[each.stage]
-        log = log_lines(stage) if stage.runs[-1].returncode != 0 else []
+        log = log_blocks(stage) if stage.runs[-1].returncode != 0 else []
         yield Section("not tried", log, f"{each.control}, because {each.reason}")
     if report.status != "no_repeatable_stage":
         return

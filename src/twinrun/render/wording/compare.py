@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import Block, Fact, Facts, Section, TextOnly
-from twinrun.render.wording.advice import advice_lines
-from twinrun.render.wording.evidence import skipped_lines
+from twinrun.render.wording.advice import advice_blocks
+from twinrun.render.wording.evidence import skipped_blocks
 from twinrun.render.wording.meanings import (
     judged_by_meaning,
     meaning_headline,
@@ -28,9 +28,9 @@ def details(report: Report, most: int | None = 5) -> Iterator[Block]:
     """`most` bounds the rows that are told in full, for each kind of trouble."""
     by_status = _by_status(report.rows)
     if report.detections:
-        from twinrun.render.wording.detections import detection_lines
+        from twinrun.render.wording.detections import detection_blocks
 
-        yield TextOnly(list(detection_lines(report.detections)))
+        yield TextOnly(list(detection_blocks(report.detections)))
     for status in ("differs", "missing", "error", "inconclusive"):
         yield from failure_blocks(report, in_order_of_saving(by_status[status]), most)
     yield from meaning_summary(report.rows)
@@ -51,7 +51,7 @@ def details(report: Report, most: int | None = 5) -> Iterator[Block]:
             for change in report.setting_changes
         ]
         yield Section("What else changed between the two launches", [Facts(changes)])
-    yield from advice_lines(report)
+    yield from advice_blocks(report)
 
 
 def _by_status(rows: Sequence[Row]) -> dict[str, list[Row]]:
@@ -120,4 +120,4 @@ def _left_out(report: Report, unjudged: Sequence[Row]) -> Iterator[Block]:
         yield f"values not judged: {listed([row.name for row in unjudged])}{raw}"
     if report.excluded:
         yield f"left out by --include or --exclude: {counted(report.excluded, 'tensor')}"
-    yield from skipped_lines(report)
+    yield from skipped_blocks(report)

@@ -43,7 +43,7 @@ def one_way_crossings(frames: Sequence[FrameDetections]) -> str:
     return f", but {' and '.join(ways)} min_score in the candidate" if ways else ""
 
 
-def detection_lines(
+def detection_blocks(
     frames: Sequence[FrameDetections], most: int = _MOST_FAILURES
 ) -> Iterator[Block]:
     if compared := [frame for frame in frames if not (frame.fault or frame.error)]:
@@ -55,7 +55,7 @@ def detection_lines(
         yield f"loosened by the baseline's own error against the reference: {limits}"
     if detections_verdict(frames) == "inconclusive":
         yield Advice("Choose images with objects in them, or check the [detections] table.")
-    yield from change_lines(frames, most)
+    yield from change_blocks(frames, most)
 
 
 def object_counts(frames: Sequence[FrameDetections]) -> str:
@@ -106,7 +106,7 @@ def largest_by_output(figures: Iterable[Mapping[str, float | None]]) -> dict[str
     return largest
 
 
-def change_lines(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) -> Iterator[Block]:
+def change_blocks(frames: Sequence[FrameDetections], most: int = _MOST_FAILURES) -> Iterator[Block]:
     """Each image that could not be compared, and each object that changed."""
     troubles: dict[str, list[str]] = {}
     for frame in frames:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import Advice, Block, CheckResult, Fact, Facts, Paste, Subjects
-from twinrun.render.wording.advice import advice_lines
+from twinrun.render.wording.advice import advice_blocks
 from twinrun.render.wording.batches import batch_details, batch_summary, causes_text
 from twinrun.render.wording.detections import one_way_crossings
 from twinrun.render.wording.phrases import counted, listed
@@ -45,7 +45,7 @@ def details(report: Report) -> Iterator[Block]:
         yield f"Outputs are saved under {findings.saved}, in {_and(sides)}."
     # No limit should be widened to hide a slot that holds another's result, or its own padding.
     causes = {dependence.cause for dependence in findings.checks.batch.depends_on}
-    advice = [] if causes & {"padding", "swapped_slots"} else list(advice_lines(report))
+    advice = [] if causes & {"padding", "swapped_slots"} else list(advice_blocks(report))
     yield from advice
     if command := findings.next_command:
         if command[1] == "locate":

@@ -9,7 +9,7 @@ from twinrun.report.document import Report
 _MOST_SHOWN = 5
 
 
-def skipped_lines(report: Report) -> Iterator[Block]:
+def skipped_blocks(report: Report) -> Iterator[Block]:
     if report.not_compared:
         yield f"not compared, no tensors inside: {listed(report.not_compared, 3)}"
     differing = [item for item in report.skipped if item.differs]

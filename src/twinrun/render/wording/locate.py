@@ -15,7 +15,7 @@ from twinrun.render.blocks import (
 )
 from twinrun.render.wording import compare
 from twinrun.render.wording.phrases import counted, figure, listed
-from twinrun.render.wording.stages import log_lines, shell_line
+from twinrun.render.wording.stages import log_blocks, shell_line
 from twinrun.render.wording.trace import excerpt, file_and_line
 from twinrun.report.document import Report
 from twinrun.report.locate import Fault, Layer, LayerOp, LocateFindings, WeightChange
@@ -112,7 +112,7 @@ def details(report: Report) -> Iterator[Block]:
         rows = [(each.name, each.baseline or "", each.candidate or "") for each in changes]
         yield Section("The launches also differ in", [Table(rows, ("", "baseline", "candidate"))])
     for stage in report.stages:
-        yield from log_lines(stage)
+        yield from log_blocks(stage)
     if found.costliest:
         yield from _costs(found)
     if found.next_command:
@@ -262,7 +262,7 @@ def _losses(layers: Sequence[Layer]) -> Iterator[Block]:
 
 
 def _costs(found: LocateFindings) -> Iterator[Block]:
-    rows, lines = [], {}
+    rows, lines = [], dict[str, str]()
     for cost in found.costliest:
         left = figure(_number(cost.share_left) * _number(found.output_error), 2)
         rows.append((cost.name, figure(cost.own_error, 2), figure(cost.output_error, 2), left))

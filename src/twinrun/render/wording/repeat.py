@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from twinrun.render.blocks import Block, Section, Table
 from twinrun.render.wording import describe
 from twinrun.render.wording.phrases import counted, listed
-from twinrun.render.wording.stages import launch_count, log_lines, next_lines, outcome, proof_lines
+from twinrun.render.wording.stages import (
+    launch_count,
+    log_blocks,
+    next_blocks,
+    outcome,
+    proof_lines,
+)
 from twinrun.report.document import Report, amend
 from twinrun.report.stages import Stage
 
@@ -34,12 +40,12 @@ def details(report: Report) -> Iterator[Block]:
         yield Section(" against ".join(stage.compared), blocks, summary)
     if stage.problem and stage.repeatable is False:
         yield f"then {stage.problem}"
-    yield from log_lines(stage)
+    yield from log_blocks(stage)
     if stage.repeatable:
         yield from proof_lines(stage)
     elif stage.repeatable is False and stage.listings:
         yield Section("listings were shuffled at these lines; sort them", stage.listings)
-    yield from next_lines(stage.next_command)
+    yield from next_blocks(stage.next_command)
 
 
 def _inside_out(path: str, stage: Stage) -> str:

@@ -34,7 +34,7 @@ def outcome(stage: Stage, *, fresh: bool = False) -> str:
     return f"{launches} gave {stage.distinct} different results"
 
 
-def log_lines(stage: Stage) -> list[Block]:
+def log_blocks(stage: Stage) -> list[Block]:
     """The end of the log of the launch that could not be judged, if there is one."""
     run = next((run for run in stage.runs if run.problem), None)
     if run is None:
@@ -61,7 +61,7 @@ def proof_lines(stage: Stage) -> Iterator[str]:
         yield "--shuffle-listings also tries files in the order of another file system."
 
 
-def next_lines(command: NextCommand | None) -> list[Block]:
+def next_blocks(command: NextCommand | None) -> list[Block]:
     return [Paste([shell_line(command.words)], command.purpose)] if command else []
 
 

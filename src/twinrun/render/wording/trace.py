@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from twinrun.render.blocks import Block, Excerpt, Fact, Facts, Paste, Section
-from twinrun.render.wording.evidence import skipped_lines
+from twinrun.render.wording.evidence import skipped_blocks
 from twinrun.render.wording.phrases import counted, listed
-from twinrun.render.wording.stages import log_lines, next_lines, outcome
+from twinrun.render.wording.stages import log_blocks, next_blocks, outcome
 from twinrun.report.document import Report
 from twinrun.report.trace import Cause, Divergence, SourceLine, TraceFindings, TraceOutcome
 
@@ -70,10 +70,10 @@ def details(report: Report) -> Iterator[Block]:
         else:
             facts.append(Fact("advice", _WITHOUT_BLAME[findings.outcome][1]))
         yield Facts([*facts, *_evidence(report, findings)], wrap=True)
-    yield from skipped_lines(report)
+    yield from skipped_blocks(report)
     for stage in report.stages:
-        yield from log_lines(stage)
-    yield from next_lines(findings.next_command)
+        yield from log_blocks(stage)
+    yield from next_blocks(findings.next_command)
 
 
 def excerpt(report: Report, divergence: Divergence) -> Iterator[Excerpt]:

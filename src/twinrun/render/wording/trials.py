@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from twinrun.render.blocks import Block, Fact, Facts, More
-from twinrun.render.wording.detections import detection_lines, largest_by_output, one_way_crossings
+from twinrun.render.wording.detections import detection_blocks, largest_by_output, one_way_crossings
 from twinrun.render.wording.meanings import meaning_summary
 from twinrun.render.wording.phrases import counted, figure, listed
 from twinrun.render.wording.rows import reasons
@@ -74,7 +74,7 @@ def trial_details(
     """The objects, and the first `most` rows in trouble. `sides` name what was compared."""
     images = [image for trial in trials for image in trial.detections]
     if not all(image.exact_equal for image in images):
-        yield from detection_lines([amend(i, name=_short(i.name)) for i in images], 3 * most)
+        yield from detection_blocks([amend(i, name=_short(i.name)) for i in images], 3 * most)
     every_row = [amend(row, name=_short(row.name)) for _, row in rows_of(report, trials)]
     rows = [row for row in every_row if row.verdict not in ("pass", None)]
     if rows:

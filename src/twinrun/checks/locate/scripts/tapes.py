@@ -36,7 +36,8 @@ def tape_paths(launch: Launch) -> list[Path]:
 
 def _sent(data: memoryview) -> object:
     """What lies in a tape's file, as the weights do, is sent as its place there."""
-    owner = array = data.obj
+    array = data.obj
+    owner: object = array
     while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
         owner = owner.base
     if not (isinstance(owner, np.memmap) and isinstance(array, np.ndarray)):

@@ -67,14 +67,16 @@ class MeaningJudge(Judge, Generic[Figures]):
                 by_rule[draft.rule].append(draft)
         rulings: dict[Draft, _Ruling] = {}
         for rule, group in by_rule.items():
-            rulings |= self._rule_on(group, rule)
+            rulings.update(self._rule_on(group, rule))
         rows: list[Row] = []
         cautions: dict[str, Caution] = {}
         for draft in drafts:
             ruling = rulings.get(draft, _Ruling())
-            broken = [*ruling.broken, *(broken_limits(draft) if draft.rule.limits else ())]
+            plain = broken_limits(draft) if draft.rule.limits else ()
             meaning = ruling.meaning
-            row = draft.row(self.name, broken, doubt=ruling.doubt, meaning=meaning)
+            row = draft.row(
+                self.name, [*ruling.broken, *plain], doubt=ruling.doubt, meaning=meaning
+            )
             rows.append(row)
             baseline = draft.pair.baseline if row.status == "within" else None
             if baseline and meaning and (caution := self.caution(baseline, row, meaning)):
