@@ -13,7 +13,7 @@ from twinrun.cli.locate import command
 FORMATS = pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator], ids=str)
 
 
-def convolutions(path, shifted=None):
+def convolutions(path, shifted=None, pooled=False):
     """conv1 has one huge channel that nothing reads, which coarsens all the others."""
     network, random, x = Network(), np.random.default_rng(0), "x"
     for number in range(6):
@@ -26,6 +26,8 @@ def convolutions(path, shifted=None):
         x = network.op(
             "Relu", f"relu{number}", network.op("Conv", f"conv{number}", x, weight, pads=pads)
         )
+        if pooled and number == 1:
+            x = network.op("MaxPool", "pool", x, kernel_shape=[2, 2])
     return network.save(path, x)
 
 
@@ -48,8 +50,11 @@ def quantise(source, path, images, form, **options):
 
 
 @FORMATS
-def test_keeping_the_named_nodes_in_float_does_what_was_promised(tmp_path, candidate, images, form):
-    sides = {"baseline": convolutions(tmp_path / "float.onnx"), "inputs": images}
+@pytest.mark.parametrize("pooled", [False, True])
+def test_keeping_the_named_nodes_in_float_does_what_was_promised(
+    tmp_path, candidate, images, form, pooled
+):
+    sides = {"baseline": convolutions(tmp_path / "float.onnx", pooled=pooled), "inputs": images}
     first = twinrun.locate(quantise(sides["baseline"], candidate, images, form), **sides).locate
     assert (first.outcome, first.costliest) == ("rounding", [])
 
@@ -68,6 +73,16 @@ def test_rounding_that_breaks_the_limits_is_weighed_unasked(tmp_path, candidate,
     report = twinrun.locate(candidate, baseline=baseline, inputs=images, relative_l2=1e-3)
     assert report.verdict == "fail"
     assert report.locate.costliest[-1].share_left <= 0.5
+
+
+def test_a_judges_mean_covers_all_samples_as_in_engine(tmp_path, candidate, images):
+    sides = {"baseline": convolutions(tmp_path / "float.onnx"), "inputs": images}
+    quantise(sides["baseline"], candidate, images, QuantFormat.QDQ)
+    rows = twinrun.locate(candidate, judge="logits", **sides).rows
+    least, most = sorted(row.meaning.figures.mean_kl for row in rows)
+    for share, verdict in ((0.75, "pass"), (0.25, "fail")):
+        rule = {"judge": "logits", "mean_kl_max": least + share * (most - least)}
+        assert twinrun.locate(candidate, contract={"rule": [rule]}, **sides).verdict == verdict
 
 
 @FORMATS

@@ -23,8 +23,6 @@ from twinrun.runners import RefusedError, UnreachableError
 from twinrun.runners.inputs import Sample
 from twinrun.sources.formats.generations import unpack
 
-_MOST_WAITING_BYTES = 256 << 20
-
 
 class FirstPass:
     """Errors of the baseline are only noted, so that the candidate's own checks can go on."""
@@ -147,7 +145,7 @@ class FirstPass:
             self._waiting.append((single, old))
             held = (single.sample.arrays, single.outputs, single.reference or {}, old)
             self._waiting_bytes += sum(array.nbytes for each in held for array in each.values())
-            if not self._trials.pooled or self._waiting_bytes > _MOST_WAITING_BYTES:
+            if not self._trials.waits_for_more(self._waiting_bytes):
                 return self._compare_waiting()
         # A contract that does not fit the outputs is refused at the first sample, not the last.
         if len(self.frames) == 1 or self._trials.criteria.contract.detections:

@@ -22,6 +22,7 @@ from twinrun.report.verdict import gravest
 from twinrun.sources import collect
 
 _NOISE_MARGIN = 3
+_MOST_POOLED_BYTES = 256 << 20
 
 
 class Case(NamedTuple):
@@ -67,6 +68,9 @@ class Trials:
         self.warnings: dict[str, None] = {}
         self.caveats: dict[str, None] = {}
         self.suggested_contract: str | None = None
+
+    def waits_for_more(self, held_bytes: int) -> bool:
+        return self.pooled and held_bytes <= _MOST_POOLED_BYTES
 
     def selects(self, output: str) -> bool:
         return self.criteria.selects(output)

@@ -23,7 +23,8 @@ def next_command(
         options = setup.provider_options if runs_in_onnx_runtime(setup.baseline) else {}
         setup = replace(setup, candidate=setup.baseline, baseline=None, provider_options=options)
     coarse = found.smallest_visible.keys() - {"float32"} and not found.costliest
-    if (found.verdict == "pass" and not coarse) or (words := setup.command_line()) is None:
+    is_settled = found.verdict == "pass" and (criteria.contract.has_limits or not coarse)
+    if is_settled or (words := setup.command_line()) is None:
         return None
     for flag, globs in (("--include", criteria.include), ("--exclude", criteria.exclude)):
         words += [word for glob in globs for word in (flag, glob)]

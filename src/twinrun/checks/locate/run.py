@@ -18,7 +18,7 @@ from twinrun.checks.locate.next_step import next_command
 from twinrun.checks.locate.recording import Recordable, Recording
 from twinrun.checks.locate.saving import require_empty
 from twinrun.checks.locate.store import Spill, TensorStore
-from twinrun.contract import Criteria
+from twinrun.contract import Contract, Criteria
 from twinrun.report.document import Report, new_report
 from twinrun.report.locate import LayerOp
 from twinrun.runners import Runner, engine_name
@@ -194,16 +194,33 @@ def _judge_outputs(samples: Inputs, runs: list[PlainRuns], criteria: Criteria) -
     """By the user's limits, judges and reference. Builds may differ in their outputs' types."""
     trials = Trials(replace(for_output_names(criteria), allow_dtype_change=True))
     detections = []
+    for cases in _cases(samples, runs, criteria.contract, trials):
+        for (name, index), comparison in zip(
+            cases, trials.compare_all([*cases.values()]), strict=True
+        ):
+            detections += trials.record(name, index, comparison).detections
+    notes = {"warnings": list(trials.warnings), "caveats": list(trials.caveats)}
+    return new_report("compare", criteria, rows=trials.rows, detections=detections, **notes)
+
+
+def _cases(
+    samples: Inputs, runs: list[PlainRuns], contract: Contract, trials: Trials
+) -> Iterator[dict[tuple[str, int], Case]]:
+    """By each sample's name and number, in the groups that are judged together."""
+    cases: dict[tuple[str, int], Case] = {}
+    held = 0
     for sample in samples:
         baseline, *others = (
-            mapped(dict(run.outputs[sample.index]), criteria.contract, side)
+            mapped(dict(run.outputs[sample.index]), contract, side)
             for run, side in zip(runs, ("baseline", "candidate", "reference"), strict=False)
         )
         renamed = (
             {name: outputs[other] for name, other in pair_names(baseline, outputs).items()}
             for outputs in others
         )
-        (comparison,) = trials.compare_all([Case(baseline, *renamed)])
-        detections += trials.record(sample.name, sample.index, comparison).detections
-    notes = {"warnings": list(trials.warnings), "caveats": list(trials.caveats)}
-    return new_report("compare", criteria, rows=trials.rows, detections=detections, **notes)
+        cases[sample.name, sample.index] = Case(baseline, *renamed)
+        held += sum(array.nbytes for each in (baseline, *others) for array in each.values())
+        if not trials.waits_for_more(held):
+            yield cases
+            cases, held = {}, 0
+    yield cases

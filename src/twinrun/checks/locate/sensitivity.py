@@ -24,6 +24,8 @@ _NEGLIGIBLE = 1e-3
 """As a share of the largest own error."""
 _FOLDED = ("Relu", "Clip")
 """A quantiser folds these into the range of the op before."""
+_SAME_SCALE = ("MaxPool", "Resize")
+"""These pass their input's codes on. With their input in float, their result is rounded instead."""
 
 
 def costliest_layers(paired: PairedLayers) -> list[LayerCost]:
@@ -104,5 +106,5 @@ def _writers(build: Recording, key: str) -> Iterator[Op]:
 def _readers(build: Recording, key: str) -> Iterator[Op]:
     for op in build.readers[key]:
         yield op
-        if op.role is OpRole.MOVE or op.kind in _FOLDED:
+        if op.role is OpRole.MOVE or op.kind in (*_FOLDED, *_SAME_SCALE):
             yield from (reader for result in op.outputs for reader in _readers(build, result))

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from twinrun.base.errors import UnreadableError
@@ -71,12 +72,10 @@ class MeaningJudge(Judge, Generic[Figures]):
         rows: list[Row] = []
         cautions: dict[str, Caution] = {}
         for draft in drafts:
-            ruling = rulings.get(draft, _Ruling())
-            plain = broken_limits(draft) if draft.rule.limits else ()
-            meaning = ruling.meaning
-            row = draft.row(
-                self.name, [*ruling.broken, *plain], doubt=ruling.doubt, meaning=meaning
-            )
+            meaning, broken, doubt = rulings.get(draft, _Ruling())
+            if draft.rule.limits:
+                broken = list(chain(broken, broken_limits(draft)))
+            row = draft.row(self.name, broken, doubt=doubt, meaning=meaning)
             rows.append(row)
             baseline = draft.pair.baseline if row.status == "within" else None
             if baseline and meaning and (caution := self.caution(baseline, row, meaning)):
