@@ -16,15 +16,15 @@ def is_float(dtype: str | None) -> bool:
 
 
 def fit_inputs(
-    arrays: Mapping[str, Array], inputs: Sequence[Declared], *, cast: bool = False
+    arrays: Mapping[str, Array], signature: Signature, *, cast: bool = False
 ) -> dict[str, Array]:
     """Give a sole array the name of the sole input. `cast` gives floats their declared types."""
-    dtypes = {declared.name: declared.dtype for declared in inputs}
-    required = [declared.name for declared in inputs if not declared.optional]
+    dtypes = {declared.name: declared.dtype for declared in signature.inputs}
+    required = signature.required_inputs
     if len(required) == len(arrays) == 1 and dtypes.keys().isdisjoint(arrays):
         arrays = dict(zip(required, arrays.values(), strict=True))
     return {
-        name: _cast(name, array, dtypes.get(name)) if cast else array
+        name: _cast(name, array, dtypes.get(name) or signature.float_inputs) if cast else array
         for name, array in arrays.items()
     }
 

@@ -52,6 +52,8 @@ class Signature:
     """The settings in force, as the runtime reports them."""
     widened: bool = False
     """The model declares float16 arithmetic, which this runtime does in float32."""
+    float_inputs: str | None = None
+    """What `--cast-inputs` makes of a float input that declares no dtype."""
 
     @property
     def required_inputs(self) -> list[str]:

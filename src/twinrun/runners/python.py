@@ -25,6 +25,8 @@ class PythonRunner:
         self._torch = torch if torch and isinstance(function, torch.nn.Module) else None
         module: Any = function if self._torch else None
         self._inputs = _parameters(function if module is None else module.forward)
+        weights = () if module is None else module.parameters()
+        floats = (str(w.dtype).removeprefix("torch.") for w in weights if w.is_floating_point())
         self.signature = Signature(
             f"Python {platform.python_version()}",
             tuple(
@@ -32,6 +34,7 @@ class PythonRunner:
                 for parameter in self._inputs
             ),
             warnings=(_TRAINING,) if getattr(module, "training", False) else (),
+            float_inputs=next(floats, None),
         )
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -60,7 +60,7 @@ class TensorDriver(Driver):
 
     def request(self, samples: Sequence[Sample], beside: Sequence[Sample] = ()) -> Arrays:
         arrays = self._batching.stack([s.arrays for s in samples], [s.arrays for s in beside])
-        return fit_inputs(arrays, self.signature.inputs, cast=self._cast)
+        return fit_inputs(arrays, self.signature, cast=self._cast)
 
     def run(self, samples: Sequence[Sample], beside: Sequence[Sample] = ()) -> Arrays:
         request = self.request(samples, beside)

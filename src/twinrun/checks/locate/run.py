@@ -41,7 +41,7 @@ class PlainRuns:
         self.varies_on: Sample | None = None
 
     def feed(self, sample: Sample) -> Mapping[str, Array]:
-        return fit_inputs(sample.arrays, self.signature.inputs, cast=self._setup.cast_inputs)
+        return fit_inputs(sample.arrays, self.signature, cast=self._setup.cast_inputs)
 
     def run(self, runner: Runner, samples: Inputs, *, twice: bool = False) -> None:
         for sample in samples:
@@ -134,8 +134,7 @@ def _run_plainly(
     for open_runner in openers:
         with closing(open_runner()) as runner:
             if not runs:
-                required = [each.name for each in runner.signature.inputs if not each.optional]
-                samples = setup.samples(required)
+                samples = setup.samples(runner.signature.required_inputs)
             runs.append(PlainRuns(setup, runner, disk))
             runs[-1].run(runner, samples, twice=len(runs) == 1)
     return samples, runs

@@ -102,7 +102,7 @@ def test_a_stored_tape_of_version_1_opens_and_each_of_its_ops_runs_again(tape):
     stored = StoredTape(tape, {})
     stored.run = replay.run
     recording = recording_of(stored)
-    assert recording.values["gain"].tolist() == [2, 3]
+    assert recording.values["0.gain"].tolist() == [2, 3]
     assert recording.values[recording.outputs["y"]].tolist() == pytest.approx([-8, 0], abs=1e-3)
     assert [op.line for op in recording.ops] == [7, 8, 8, 9, 9, 9]
     for op in recording.ops:
