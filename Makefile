@@ -22,7 +22,7 @@ lint: $(VENV)/.test
 # Servers, clusters, a browser and downloaded models. Needs Debian's packages, so root or sudo.
 test-integration: $(VENV)/.integration
 	.ci/install-system-packages
-	$(BIN)/pytest tests/integration --durations 10
+	$(BIN)/pytest tests/integration --numprocesses 2 --dist loadfile --durations 10
 
 # Needs a CUDA build of torch and a GPU. `make test` runs the same tests on the CPU.
 test-gpu: $(VENV)/.test

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from PIL import Image
 
 
@@ -25,5 +25,13 @@ class Photos(CalibrationDataReader):
 if __name__ == "__main__":
     output, *in_float = sys.argv[1:]
     quantize_static(
-        "build/fp32.onnx", output, Photos(), per_channel=True, nodes_to_exclude=in_float
+        "build/fp32.onnx",
+        output,
+        Photos(),
+        nodes_to_exclude=in_float,
+        per_channel=True,
+        # Signed weights would saturate on processors without VNNI.
+        activation_type=QuantType.QUInt8,
+        weight_type=QuantType.QUInt8,
+        extra_options={"WeightSymmetric": True},
     )
