@@ -32,6 +32,10 @@ class LastHiddenState(torch.nn.Module):
         ).eval()
         self.model.config.use_cache = False
         self.causal = kind == "decoder"
+        if kind == "vit":  # ONNX Runtime's optimiser breaks this cubic Resize in an fp16 graph.
+            embeddings = self.model.embeddings
+            positions = embeddings.interpolate_pos_encoding(torch.zeros(1, 65, 384), 112, 112)
+            embeddings.interpolate_pos_encoding = lambda *_: positions.detach()
 
     def forward(self, x):
         if not self.causal:

@@ -77,7 +77,7 @@ SCENES = (
     ),
     Scene(
         "",
-        "twinrun locate fp16.onnx --baseline fp32.onnx --inputs samples --html locate.html",
+        "twinrun locate fp16.onnx --baseline fp32.onnx --inputs images --html locate.html",
         1,
         needs_onnx=True,
     ),

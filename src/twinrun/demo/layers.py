@@ -41,7 +41,7 @@ def network(dtype: np.dtype[Any], wrong_block: int | None = None) -> Any:
 if __name__ == "__main__":
     onnx.save(network(np.dtype("float32")), "fp32.onnx")
     onnx.save(network(np.dtype("float16"), wrong_block=2), "fp16.onnx")
-    Path("samples").mkdir(exist_ok=True)
+    Path("images").mkdir(exist_ok=True)
     for sample in range(3):
         pixels = np.random.default_rng(sample).normal(size=(1, *SHAPE))
-        np.save(f"samples/{sample}.npy", pixels.astype(np.float32))
+        np.save(f"images/{sample}.npy", pixels.astype(np.float32))

@@ -134,13 +134,10 @@ def _summary(report: Report, fault: Fault) -> str:
 
 
 def _where(report: Report, op: Divergence | LayerOp) -> str:
-    if op.node:
-        return f"{op.op} '{op.node}'"
-    inside = f" in {op.module}" if op.module else ""
+    inside = f" '{op.node}'" if op.node else f" in {op.module}" if op.module else ""
     if op.file:
         return f"{op.op}{inside} at {file_and_line(report, op.file, op.line)}"
-    unnamed = isinstance(op, Divergence) and not inside
-    return f"{op.op} '{op.tensor}'" if isinstance(op, Divergence) and unnamed else op.op + inside
+    return f"{op.op} '{op.tensor}'" if isinstance(op, Divergence) and not inside else op.op + inside
 
 
 def _fault_facts(report: Report, fault: Fault) -> Iterator[Fact]:
