@@ -34,8 +34,9 @@ class LastHiddenState(torch.nn.Module):
         self.causal = kind == "decoder"
         if kind == "vit":  # ONNX Runtime's optimiser breaks this cubic Resize in an fp16 graph.
             embeddings = self.model.embeddings
-            positions = embeddings.interpolate_pos_encoding(torch.zeros(1, 65, 384), 112, 112)
-            embeddings.interpolate_pos_encoding = lambda *_: positions.detach()
+            with torch.no_grad():
+                positions = embeddings.interpolate_pos_encoding(torch.zeros(1, 65, 384), 112, 112)
+            embeddings.interpolate_pos_encoding = lambda *_: positions
 
     def forward(self, x):
         if not self.causal:

@@ -83,7 +83,7 @@ class Int8Conv(nn.Module):
 
     def __init__(self, conv):
         super().__init__()
-        self.conv, weight = conv, conv.weight.detach()
+        self.conv, self.weight, weight = conv, conv.weight, conv.weight.detach()
         self.register_buffer("scale", weight.abs().amax((1, 2, 3), True).clamp_min(1e-12) / 127)
         self.register_buffer("codes", (weight / self.scale).round().to(torch.int8))
 

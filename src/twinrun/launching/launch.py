@@ -10,7 +10,7 @@ from twinrun.launching.backends.supervised import LaunchResult
 from twinrun.launching.controls.injection import control_variables
 from twinrun.launching.controls.receipts import Receipt, launch_settings, read_receipts
 from twinrun.launching.options import LaunchOptions
-from twinrun.launching.settings import write_settings
+from twinrun.launching.settings import Relaunch, write_settings
 from twinrun.launching.spec import LaunchPlace, StageSpec
 from twinrun.probe.variables import numeric_variables
 
@@ -60,7 +60,9 @@ class Launch:
         return f"exited with code {code}"
 
 
-def record_settings(launch: Launch, spec: StageSpec, options: LaunchOptions) -> None:
+def record_settings(
+    launch: Launch, spec: StageSpec, options: LaunchOptions, flags: list[str]
+) -> None:
     """What the processes read back, and for the rest, what they were given."""
     given = {**os.environ, **options.env}
     given |= control_variables(spec.controls, given)
@@ -72,7 +74,7 @@ def record_settings(launch: Launch, spec: StageSpec, options: LaunchOptions) -> 
         settings.setdefault(name, value)
     if spec.controls:
         settings["controls"] = ", ".join(control.name for control in spec.controls)
-    write_settings(launch.place.folder, settings)
+    write_settings(launch.place.folder, settings, Relaunch(os.getcwd(), flags, spec.full_command()))
 
 
 def log_tail(path: Path) -> list[str]:

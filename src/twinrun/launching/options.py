@@ -164,6 +164,11 @@ def as_command(command: CommandLike) -> tuple[str, ...]:
     return arguments
 
 
+def as_text(command: Iterable[str]) -> str:
+    """For `--baseline`. No shell reads it, so `{out}` needs no quotes."""
+    return " ".join(word if word == "{out}" else shlex.quote(word) for word in command)
+
+
 def require_two_launches(launches: int) -> None:
     if launches < 2:
         raise TwinrunError(f"-n is {launches}, and it takes two launches to agree. Give 2 or more.")

@@ -13,6 +13,8 @@ from time import monotonic
 from msgspec.structs import replace
 
 from twinrun.base.errors import TwinrunError
+from twinrun.contract import Criteria
+from twinrun.launching.arguments import as_arguments
 from twinrun.launching.backends import Ending, Job, Launcher
 from twinrun.launching.backends.supervised import (
     LaunchResult,
@@ -21,6 +23,7 @@ from twinrun.launching.backends.supervised import (
     write_request,
 )
 from twinrun.launching.backends.supervisor import LOG as SUPERVISOR_LOG
+from twinrun.launching.controls import catalogue
 from twinrun.launching.journal import JOURNAL_NAME, Attempt, Journal
 from twinrun.launching.launch import Launch, log_tail, record_settings
 from twinrun.launching.options import LaunchOptions, LaunchProgress
@@ -162,7 +165,9 @@ class Scheduler:
         if result is None:
             return self._record_loss(attempt, place, ending.lost or "did not reach its end")
         launch = self._launch(spec, finished := replace(attempt, result=result))
-        record_settings(launch, spec, self._options)
+        built_in = [each.name for each in spec.controls if each.name in catalogue()]
+        flags = as_arguments((), Criteria(), self._options, built_in)
+        record_settings(launch, spec, self._options, flags)
         # No later stage is known to have outlived a crash that an earlier controller left open.
         abandoned = finished.crashed and ending.job in self._adopted
         self._journal.record(replace(finished, abandoned=abandoned))

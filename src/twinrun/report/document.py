@@ -22,7 +22,7 @@ from twinrun.report.locate import Layer, LocateFindings
 from twinrun.report.maps import SuggestedMap
 from twinrun.report.noise import NoiseFindings
 from twinrun.report.rows import Row, Summary
-from twinrun.report.stages import Stage, repeat_verdict
+from twinrun.report.stages import NextCommand, Stage, repeat_verdict
 from twinrun.report.trace import Divergence, TraceFindings
 from twinrun.report.verdict import Verdict, gravest
 
@@ -76,6 +76,8 @@ class Report(Struct, kw_only=True):
     suggested_contract: str | None = None
     """A table to add, when failing outputs look like detections."""
     setting_changes: list[SettingChange] = field(default_factory=list)
+    next_command: NextCommand | None = None
+    """After a failed comparison of two scripts' launches."""
     detections: list[FrameDetections] = field(default_factory=list)
     noise: NoiseFindings | None = None
     engine: EngineFindings | None = None

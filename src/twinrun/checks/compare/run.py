@@ -60,9 +60,12 @@ def compare_sources(
         report.caveats.insert(0, caution.caveat)
         report.warnings.insert(0, caution.warning)
     if baseline_path and candidate_path and report.verdict == "fail":
-        from twinrun.launching.settings import setting_changes
+        from twinrun.launching.settings import locate_command, setting_changes
 
-        return amend(report, setting_changes=setting_changes(baseline_path, candidate_path))
+        paths = baseline_path, candidate_path
+        return amend(
+            report, setting_changes=setting_changes(*paths), next_command=locate_command(*paths)
+        )
     return report
 
 

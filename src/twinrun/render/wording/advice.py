@@ -13,7 +13,7 @@ import msgspec
 from twinrun.contract import as_flags, matches
 from twinrun.render.blocks import Advice, Block, Paste, TextOnly
 from twinrun.render.wording.phrases import counted
-from twinrun.render.wording.stages import shell_line
+from twinrun.render.wording.stages import next_blocks, shell_line
 from twinrun.render.wording.tightest import tightest_blocks
 from twinrun.report.document import Report
 from twinrun.report.maps import SuggestedMap
@@ -55,9 +55,11 @@ def _again(report: Report, purpose: str, flags: Sequence[str]) -> Block:
 
 
 def _closer_look(report: Report) -> Iterator[Block]:
-    if not report.command_line:
+    if report.next_command:
+        yield from next_blocks(report.next_command)
+    elif not report.command_line:
         return
-    if all(row.status == "missing" for row in report.rows if not row.passed):
+    elif all(row.status == "missing" for row in report.rows if not row.passed):
         command = shell_line(["twinrun", "inspect", report.command_line[3]])
         yield Paste([command], "To see what the candidate holds")
     elif "--html" not in report.command_line:

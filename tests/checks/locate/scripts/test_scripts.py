@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -67,6 +68,17 @@ def test_a_bug_is_named_across_files_types_threads_and_a_warm_up_and_a_resume_la
     baseline[1].write_text(JOB + "# Edited.\n")
     with pytest.raises(TwinrunError, match=r"run\.py"):
         twinrun.locate(candidate, baseline=baseline, dir=tmp_path / "launches")
+
+
+def test_a_failed_comparison_of_launches_ends_with_the_locate_that_explains_it(tmp_path, cli):
+    for name, source in (("old", JOB), ("new", JOB.replace("0.1)", "0.3)"))):
+        python, *_ = command(tmp_path / name / "run.py", source)
+        flags = "-n", 2, "--dir", "runs", "--control", "seed"
+        cli("repeat", *flags, "--", python, "run.py", "{out}", cwd=tmp_path / name)
+    compared = cli("compare", "old/runs/repeat/r0/out", "new/runs/repeat/r0/out")
+    _, *arguments = shlex.split(compared.stdout.splitlines()[-1])
+    assert "seed" in arguments
+    assert "at new/run.py:" in cli(*arguments).stdout.splitlines()[0]
 
 
 def test_a_crash_is_an_error_with_its_log_before_anything_is_recorded(tmp_path):

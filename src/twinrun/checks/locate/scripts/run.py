@@ -1,6 +1,5 @@
 """The launches: each script once as it is, and once recorded."""
 
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from twinrun.contract import Criteria
 from twinrun.launching.arguments import as_arguments
 from twinrun.launching.controls import find_controls
 from twinrun.launching.launch import Launch
-from twinrun.launching.options import CommandLike, LaunchOptions, as_command
+from twinrun.launching.options import CommandLike, LaunchOptions, as_command, as_text
 from twinrun.launching.outputs import collect_outputs
 from twinrun.launching.session import Session, open_session
 from twinrun.launching.settings import setting_changes
@@ -73,7 +72,7 @@ def locate_scripts(
     }
     both = (*specs["baseline"].command, "--", *specs["candidate"].command)
     tally, warnings = Tally(save), list[str]()
-    fields: dict[str, Any] = {side: shlex.join(spec.command) for side, spec in specs.items()}
+    fields: dict[str, Any] = {side: as_text(spec.command) for side, spec in specs.items()}
     if specs["baseline"].command == specs["candidate"].command:
         warnings.append("the two commands are the same. To ask whether one repeats, use repeat")
     with open_session("locate", both, criteria, options) as session:
@@ -112,7 +111,7 @@ def _next_command(
     if found.faults and found.faults[0].ops:  # Other inputs are no layer that could be saved.
         resumed = ["--dir", str(launcher.session.root), "--save", unused_folder()]
         again = as_arguments(new, criteria, options, results[0].stage.controls)
-        return ["twinrun", "locate", *resumed, "--baseline", shlex.join(old), *again]
+        return ["twinrun", "locate", *resumed, "--baseline", as_text(old), *again]
     outputs = (str(each.launches[0].place.out / (options.outputs or "")) for each in results)
     return ["twinrun", "compare", *outputs, "--allow-dtype-change", *criteria.flags]
 
