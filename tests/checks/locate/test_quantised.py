@@ -1,6 +1,7 @@
 """Files that ONNX Runtime's own quantiser writes."""
 
 import numpy as np
+import onnx
 import pytest
 from click.testing import CliRunner
 from onnxruntime import quantization
@@ -91,3 +92,22 @@ def test_a_fault_among_integer_ops(tmp_path, candidate, images, form):
     report = twinrun.locate(candidate, baseline=convolutions(tmp_path / "b.onnx"), inputs=images)
     (fault,) = report.locate.faults
     assert (fault.place.node.removesuffix("_quant"), fault.attributes[0].name) == ("conv4", "pads")
+
+
+@pytest.mark.parametrize("push", [1, -1])
+@pytest.mark.parametrize("rectified", [False, True])
+def test_layers_that_a_fault_drives_out_of_range_are_not_blamed(
+    tmp_path, candidate, images, push, rectified
+):
+    network, random, x = Network(), np.random.default_rng(0), "x"
+    for number in range(4):
+        weight, bias = random.uniform(0, 0.2, (8, 8, 1, 1)), random.normal(0, 0.1, 8)
+        x = network.op("Conv", f"conv{number}", x, weight * (-1) ** (number > 1), bias)
+        x = network.op("Relu", f"relu{number}", x) if rectified and number == 2 else x
+    baseline = network.save(tmp_path / "float.onnx", x)
+    model = onnx.load(quantise(baseline, candidate, images, QuantFormat.QDQ))
+    bias = next(w for w in model.graph.initializer if w.data_type == w.INT32 and w.dims == [8])
+    bias.raw_data = np.full(8, push * 500_000, "<i4").tobytes()
+    onnx.save(model, candidate)
+    faults = twinrun.locate(candidate, baseline=baseline, inputs=images).locate.faults
+    assert [each.place.node for each in faults if each.layer.status == "blamed"] == ["conv0"]

@@ -159,6 +159,7 @@ def shown_op(op: Op, *, unmatched: bool = False) -> LayerOp:
 
 
 def _shown(ops: Sequence[Op], unmatched: Sequence[Op]) -> list[LayerOp]:
+    ops = [op for op in ops if family(op) != "quantize"] or ops
     return [shown_op(op, unmatched=op in unmatched) for op in ops[-_MOST_OPS:]]
 
 

@@ -63,7 +63,9 @@ def find_clipping(build: Recording, ops: Sequence[Op]) -> tuple[Op, OutOfRange] 
         values, scale, *zero = (build.values[key] for key in op.inputs)
         dtype = zero[0].dtype if zero else np.dtype(np.uint8)
         if dtype.kind in "iu" and scale.size == 1:
-            top = (np.iinfo(dtype).max - (int(zero[0].item()) if zero else 0)) * float(scale.item())
-            if (needed := float(values.max())) > 1.05 * top > 0:
-                return op, OutOfRange(dtype_name(dtype), top, needed)
+            codes, origin = np.iinfo(dtype), int(zero[0].item()) if zero else 0
+            # A range that begins at zero clips on purpose: it holds a folded ReLU.
+            for code, needed in ((codes.max, values.max()), (codes.min, values.min())):
+                if (end := (code - origin) * float(scale.item())) and needed / end > 1.05:
+                    return op, OutOfRange(dtype_name(dtype), abs(end), abs(float(needed)))
     return None

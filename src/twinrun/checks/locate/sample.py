@@ -130,7 +130,7 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
     narrowed = _lone_low_precision(layers)
     too_wide = _too_wide(layers)
     blamed = overflowed = False
-    suspects = []
+    suspects, clipped = [], set[str]()
     for sides in layers:
         score, partner = paired.scores[sides.key], cuts.partners[sides.key]
         accumulated = relative_error(partner.read(candidate), baseline.values[sides.key])
@@ -147,8 +147,9 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
             status = "blamed"
         elif overflowed and not all_finite(candidate, candidate.layer(partner.key, cuts.taken)[1]):
             status = "unchecked"
-        elif status == "blamed" and blamed and find_clipping(candidate, sides.candidate):
-            status = "unchecked"  # The earlier fault has pushed it out of its calibrated range.
+        elif status == "blamed" and blamed and _is_knock_on(sides, clipped):
+            status = "unchecked"
+            clipped.add(sides.key)
         blamed |= status == "blamed"
         overflowed |= overflow is not None or math.isinf(score.error)
         op = sides.last_op
@@ -169,6 +170,15 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
         if accumulated and not result.first_difference:
             result.first_difference = place_of(op, partner.key, None)
     _list_faults(sorted(suspects, key=lambda suspect: suspect.layer.status != "blamed"), result)
+
+
+def _is_knock_on(sides: LayerSides, clipped: set[str]) -> bool:
+    """An earlier fault has pushed it out of its calibrated range, or a layer that it reads.
+
+    Such a layer's result was paired on suspicion, perhaps before the ReLU that a quantiser folded.
+    """
+    reads_one = not clipped.isdisjoint(sides.cuts.starts(sides.key))
+    return reads_one or find_clipping(sides.cuts.candidate, sides.candidate) is not None
 
 
 def _list_faults(suspects: list[SuspectLayer], result: SampleResult) -> None:
