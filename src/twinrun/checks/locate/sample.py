@@ -129,8 +129,8 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
     layers.sort(key=lambda each: candidate.written_at(cuts.partners[each.key].key))
     narrowed = _lone_low_precision(layers)
     too_wide = _too_wide(layers)
-    blamed = overflowed = False
-    suspects, clipped = [], set[str]()
+    overflowed = False
+    suspects, spoiled = [], set[str]()
     for sides in layers:
         score, partner = paired.scores[sides.key], cuts.partners[sides.key]
         accumulated = relative_error(partner.read(candidate), baseline.values[sides.key])
@@ -147,10 +147,11 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
             status = "blamed"
         elif overflowed and not all_finite(candidate, candidate.layer(partner.key, cuts.taken)[1]):
             status = "unchecked"
-        elif status == "blamed" and blamed and _is_knock_on(sides, clipped):
+        elif status == "blamed" and spoiled and _is_knock_on(sides, spoiled):
             status = "unchecked"
-            clipped.add(sides.key)
-        blamed |= status == "blamed"
+            spoiled.add(partner.key)
+        if status == "blamed":
+            spoiled.add(partner.key)
         overflowed |= overflow is not None or math.isinf(score.error)
         op = sides.last_op
         layer = Layer(
@@ -172,13 +173,13 @@ def _judge_layers(paired: PairedLayers, result: SampleResult) -> None:
     _list_faults(sorted(suspects, key=lambda suspect: suspect.layer.status != "blamed"), result)
 
 
-def _is_knock_on(sides: LayerSides, clipped: set[str]) -> bool:
-    """An earlier fault has pushed it out of its calibrated range, or a layer that it reads.
+def _is_knock_on(sides: LayerSides, spoiled: set[str]) -> bool:
+    """An earlier fault has pushed it out of its calibrated range, or it quantises a wrong result.
 
-    Such a layer's result was paired on suspicion, perhaps before the ReLU that a quantiser folded.
+    That result was paired on suspicion, perhaps before the ReLU that the quantiser folded in.
     """
-    reads_one = not clipped.isdisjoint(sides.cuts.starts(sides.key))
-    return reads_one or find_clipping(sides.cuts.candidate, sides.candidate) is not None
+    quantised = {op.inputs[0] for op in sides.candidate if op.kind == "QuantizeLinear"}
+    return bool(quantised & spoiled or find_clipping(sides.cuts.candidate, sides.candidate))
 
 
 def _list_faults(suspects: list[SuspectLayer], result: SampleResult) -> None:
