@@ -203,3 +203,14 @@ def test_an_empty_list_is_no_string_and_an_empty_file_no_table():
     assert not compared(".json", '{"a": []}', '{"a": "[]"}').passed
     with pytest.raises(twinrun.TwinrunError, match=r"new\.csv is empty"):
         compared(".csv", CLEAN, "")
+
+
+@pytest.mark.parametrize("rest", ["a|b\n", "well; maybe\nno\nyes\nno, never\n", "a;b\nno\nc;d\n"])
+def test_answers_above_one_that_holds_a_separator_are_no_title(rest):
+    assert compared(".csv", "answer\nyes\n" + rest, "answer\nno\n" + rest).verdict == "fail"
+
+
+def test_quotation_marks_are_text_in_a_tsv_file_that_does_not_quote():
+    table = 'answer\tscore\n"Hi," he said\t0.5\n"Open\t0.25\n'
+    assert compared(".tsv", table, table.replace("0.25", "0.26"), atol=0.1).passed
+    assert "line 3, column 2" in render_text(compared(".tsv", table, table.replace("25", "26")))

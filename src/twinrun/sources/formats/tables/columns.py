@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from twinrun.base.errors import import_extra
 from twinrun.sources.entries import Entry, Refusal, Text, damaged
@@ -36,7 +36,10 @@ def read_delimited(file: InputFile) -> list[Entry]:
     try:
         lines = list(_lines(text, separator, strict=True))
     except csv.Error as error:
-        raise Refusal(f"a quotation mark is left open or out of place ({error}). Fix it.") from None
+        if separator != "\t":
+            cause = f"a quotation mark is left open or out of place ({error})"
+            raise Refusal(f"{cause}. Fix it.") from None
+        lines = list(_lines(text, separator, quoting=csv.QUOTE_NONE))  # Plain TSV has no quoting.
     width = max((len(line.fields) for line in lines), default=0)
     CELLS.check(width * len(lines))
     # 1,234 may be a count. It is a fraction only beside a number that can be nothing else.
@@ -49,8 +52,11 @@ def read_delimited(file: InputFile) -> list[Entry]:
             field = field.replace(",", ".")
         return parse_cell(field) if field else None
 
+    # In one column of answers, those above the first that holds a separator are no titles.
+    wide = sum(len(line.fields) > 1 for line in lines)
+    is_table = wide > 1 and 2 * wide >= len(lines)
     titles: list[Entry] = []
-    while width > 1 and len(lines[0].fields) == 1 and isinstance(cell(lines[0].fields[0]), str):
+    while is_table and len(lines[0].fields) == 1 and isinstance(cell(lines[0].fields[0]), str):
         if not (title := lines.pop(0).fields[0]).startswith("sep="):  # Excel's own note.
             titles.append(Text(f"title {len(titles) + 1}", title))
     headings = [""] * width
@@ -74,11 +80,9 @@ def _place(lines: list[int], column: str, at: int) -> str:
     return f"line {lines[at]}, {column}"
 
 
-def _lines(text: str, separator: str, *, strict: bool = False) -> Iterator[_Line]:
+def _lines(text: str, separator: str, **dialect: Any) -> Iterator[_Line]:
     """Those that hold something."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
-    )
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, **dialect)
     number = 1
     for row in reader:
         fields = [field.strip() for field in row]
