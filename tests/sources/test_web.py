@@ -13,6 +13,7 @@ import pytest
 from tests.sources.reading import lists_of, outcome
 from twinrun.base.errors import TwinrunError
 from twinrun.sources import collect, local_copy
+from twinrun.sources.storage import without_secrets
 
 LARGE = np.arange(1 << 17, dtype="f8")
 
@@ -89,3 +90,27 @@ def test_inspect_takes_a_url_and_prints_no_secret(server, cli):
     absent = cli("inspect", signed.format("absent"))
     assert f"{server.url}/run/absent.npy does not exist" in absent.stderr
     assert "hunter2" not in absent.stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://token@host/run", "https://host/run"),
+        ("https://me:a/b+c@host/run@2", "https://host/run@2"),
+        ("ftp://me:123@host:21/run", "ftp://host:21/run"),
+        ("ftp://me@corp:p@ss@host/run", "ftp://host/run"),
+        ("zip://a::https://me:pw@host/a.zip?sig=x@y", "zip://a::https://host/a.zip"),
+        ("http://host:80/run@2", "http://host:80/run@2"),
+        ("http://[::1]:80/run@2", "http://[::1]:80/run@2"),
+        ("abfs://container@account/run", "abfs://container@account/run"),
+    ],
+)
+def test_a_url_is_shown_without_its_secrets(url, shown):
+    assert without_secrets(url) == shown
+
+
+@pytest.mark.parametrize("ending", ["?signature=hunter2", "/#top"])
+def test_a_folder_with_a_query_is_not_read_as_copies_of_its_index(server, ending):
+    with pytest.raises(TwinrunError, match="is a folder, so its URL cannot") as refusal:
+        collect(f"{server.url}/run{ending}")
+    assert "hunter2" not in str(refusal.value)

@@ -10,6 +10,7 @@ from twinrun.contract import Criteria
 from twinrun.launching.options import LaunchArguments, LaunchOptions, flag_of
 from twinrun.launching.stage import StageResult
 from twinrun.report.stages import NextCommand
+from twinrun.sources.storage import without_secrets
 
 _SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
 
@@ -35,10 +36,14 @@ def try_again(
     return NextCommand(result.remedy.condition, [*start, *result.remedy.flags, *arguments])
 
 
+def _is_secret(name: str, value: str) -> bool:
+    """Reports are shared, so such a value is left out of them."""
+    return bool(_SECRET.search(name)) or without_secrets(value) != value
+
+
 def _launch_flags(options: LaunchOptions) -> Iterator[str]:
     several = {
-        # Reports are shared, so the value of a variable that is named like a secret is left out.
-        "env": [f"{k}={'...' if _SECRET.search(k) else v}" for k, v in options.env.items()],
+        "env": [f"{k}={'...' if _is_secret(k, v) else v}" for k, v in options.env.items()],
         "collect": options.collect,
         "wrapper": [shlex.join(options.wrapper)],
     }

@@ -36,11 +36,11 @@ def test_a_script_without_torch_fails_and_says_so(tmp_path):
 @pytest.mark.parametrize("controls", [[], ["hash-seed"]])
 def test_bisect_is_advised_only_to_a_user_who_has_not_come_from_it(tmp_path, controls):
     command = [sys.executable, "-c", SAVE.format("os.getpid()")]
-    report = twinrun.trace(
-        command, controls=controls, env={"A": "b c", "HF_TOKEN": "x"}, dir=tmp_path / "runs"
-    )
+    env = {"A": "b c", "HF_TOKEN": "x", "DB": "postgres://me:x@db/runs"}
+    report = twinrun.trace(command, controls=controls, env=env, dir=tmp_path / "runs")
     start = "repeat --control hash-seed" if controls else "bisect"
-    advised = f"twinrun {start} --env 'A=b c' --env HF_TOKEN=... -- {shlex.join(command)}\n"
+    shown = "--env 'A=b c' --env HF_TOKEN=... --env DB=..."
+    advised = f"twinrun {start} {shown} -- {shlex.join(command)}\n"
     assert render_text(report).endswith(advised)
 
 

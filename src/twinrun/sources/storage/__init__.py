@@ -43,8 +43,10 @@ def is_url(place: str) -> bool:
 
 
 def without_secrets(place: str) -> str:
-    """A URL without its password, or the query that may sign it."""
+    """A URL without its password or token, or the query that may sign it."""
     if "://" not in place:
         return place
-    place = re.sub(r"(?<=://)[^/]*:[^/]*@", "", place)
+    # A password may hold a slash, but not after digits alone, which are a port.
+    place = re.sub(r"(?<=://)[^/:\[]*:(?:[^/]*|(?![0-9]*/|:)[^@]*)@", "", place)
+    place = re.sub(r"(?i)(https?://)[^/?]*@", r"\1", place)  # In abfs:// it is the container.
     return re.sub(r"(?is)(https?://[^?]*)\?.*", r"\1", place)

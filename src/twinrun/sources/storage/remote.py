@@ -93,6 +93,8 @@ class RemoteFolder:
             self.file_name = unquote(name) if connection.is_web else name
             self._paths[self.file_name] = self.root  # With its query, which may be a signature.
             self.root = posixpath.dirname(self.root.partition("?")[0])
+        elif connection.is_web and {"?", "#"} & set(self.root):  # Each file would be the index.
+            raise TwinrunError(f"{shown} is a folder, so its URL cannot hold ? or #. Cut it there.")
         self.prefix, self.root = posixpath.join(shown, ""), posixpath.join(self.root, "")
 
     def list_files(self) -> Iterator[Listed]:
