@@ -1,5 +1,6 @@
 """What gave no row: made into rows on request, and otherwise compared as bytes and named."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from posixpath import splitext
@@ -11,7 +12,7 @@ from twinrun.comparison.pairing import Pair
 from twinrun.contract import Criteria, matches
 from twinrun.report.evidence import SkippedItem
 from twinrun.sources import with_rows_of
-from twinrun.tensors.tensor import Collection, Skipped, row_name
+from twinrun.tensors.tensor import Collection, Skipped, Tensor, row_name
 
 _MOST_NAMED = 3
 
@@ -71,8 +72,7 @@ def skipped_items(
         return []
     # Files given directly, and those that a map renames, go by the name of their rows.
     old, new = (
-        {_name(item, stems): item for item in run.skipped}
-        for run, stems in ((baseline, _stems(pairs, 0)), (candidate, _stems(pairs, 1)))
+        _by_name(run, _stems(pairs, side)) for side, run in enumerate((baseline, candidate))
     )
     items = [_compared(name, old.get(name), new.get(name), criteria) for name in old | new]
     items += _strings(baseline, candidate, pairs)
@@ -81,11 +81,21 @@ def skipped_items(
 
 def _stems(pairs: Sequence[Pair], side: int) -> dict[str | None, str]:
     tensors = (((pair.baseline, pair.candidate)[side], pair.stem) for pair in pairs)
-    return {tensor.path: stem for tensor, stem in tensors if tensor}
+    return {path: stem for tensor, stem in tensors if tensor for path in _paths(tensor)}
 
 
-def _name(item: Skipped, stems: dict[str | None, str]) -> str:
-    return row_name(stems.get(item.path, item.stem), item.key) if item.key else item.name
+def _paths(tensor: Tensor) -> list[str | None]:
+    """A row that a map joined lies in the files of its parts."""
+    parts = () if tensor.path else getattr(tensor.values, "parts", ())
+    return [path for part in parts for path in _paths(part)] or [tensor.path]
+
+
+def _by_name(run: Collection, stems: dict[str | None, str]) -> dict[str, Skipped]:
+    named: dict[str, Skipped] = {}
+    for item in run.skipped:
+        name = row_name(stems.get(item.path, item.stem), item.key) if item.key else item.name
+        named[item.name if name in named else name] = item
+    return named
 
 
 def _compared(
@@ -110,20 +120,14 @@ def _compared(
 def _strings(
     baseline: Collection, candidate: Collection, pairs: Sequence[Pair]
 ) -> Iterator[SkippedItem]:
-    if not (baseline.strings or candidate.strings):
-        return
-    old, new = (
-        {
-            row_name(stems[path], key): text
-            for path, strings in run.strings.items()
-            if path in stems
-            for key, text in strings.items()
-        }
-        for run, stems in ((baseline, _stems(pairs, 0)), (candidate, _stems(pairs, 1)))
-    )
-    for name in old | new:
-        differs = old.get(name) != new.get(name)
-        yield SkippedItem(name, "it is a string beside the tensors", differs, is_string=True)
+    # A map may give several files one name, and each of them counts.
+    texts: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for side, run in enumerate((baseline, candidate)):
+        for path, stem in _stems(pairs, side).items() if run.strings else ():
+            for key, text in run.strings.get(path, {}).items():
+                texts[row_name(stem, key)][side].add(text)
+    for name, (old, new) in texts.items():
+        yield SkippedItem(name, "it is a string beside the tensors", old != new, is_string=True)
 
 
 def unjudged_caveats(items: Sequence[SkippedItem], criteria: Criteria) -> Iterator[str]:

@@ -1,3 +1,4 @@
+import pickle
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -238,3 +239,18 @@ def test_a_conversion_that_renames_and_transposes_is_suggested_around_a_wrong_la
     assert len(contract["map"]) == 2
     report = twinrun.compare(old, new, contract=contract)
     assert [row.name for row in report.rows if not row.passed] == ["h.1.up.weight"]
+
+
+@pytest.mark.parametrize("joined", [True, False], ids=["ranks", "stages"])
+@pytest.mark.parametrize("notes", ["aa", "ab", "ba"])
+def test_a_string_counts_in_each_file_that_a_map_gives_one_name(joined, notes):
+    keys = "ww" if joined else "uw"
+    files = {f"parts/p{at}": {keys[at]: NORM, "note": notes[at]} for at in range(2)}
+    files["whole/model"] = {**dict.fromkeys(keys, NORM), "note": "a"}
+    for path, content in files.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(f"{path}.pkl").write_bytes(pickle.dumps(content))
+    entry = {"from": "p{at}:{key}", "to": "model:{key}"} | ({"join": "same"} if joined else {})
+    report = twinrun.compare("whole", "parts", contract={"map": [entry]})
+    assert report.passed
+    assert report.caveats == ["model:note differs but was not judged"] * (notes != "aa")
