@@ -2,7 +2,9 @@
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from filecmp import cmp
 from pathlib import Path
 
 from twinrun.contract import Caution
@@ -17,9 +19,14 @@ from twinrun.report.evidence import SkippedItem
 
 def about_controls(statuses: Sequence[ControlStatus]) -> Iterator[Caution]:
     states = {"unconfirmed": "is unconfirmed", "idle": "had nothing to act on"}
+    alike: dict[str, dict[str, None]] = defaultdict(dict)
     for each in statuses:
         if each.state in states:
-            yield Caution("", f"the control {each.control} {states[each.state]}: {each.reason}")
+            alike[f"{states[each.state]}: {each.reason}"][each.control] = None
+    for fate, names in alike.items():
+        yield Caution(
+            "", f"{'each of' if len(names) > 1 else 'the control'} {', '.join(names)} {fate}"
+        )
 
 
 def about_launches(
@@ -45,6 +52,8 @@ def about_launches(
             "the job printed NaN",
             f"the job printed NaN, which equals any other NaN. See {ran[0].place.stdout}",
         )
+    if options.stdout and not all(cmp(ran[0].place.log, each.place.log, False) for each in ran):
+        yield Caution("stderr differs but was not judged", "")  # Python's logging writes there.
     if options.shuffle_listings and not all(saw_the_job(launch.receipts) for launch in ran):
         yield Caution(
             "listings may not have been shuffled",

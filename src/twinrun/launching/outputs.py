@@ -22,6 +22,7 @@ from twinrun.launching.launch import Launch, log_tail
 from twinrun.launching.options import LaunchOptions
 from twinrun.launching.seal import require_unchanged
 from twinrun.sources import collect
+from twinrun.sources.formats.tables.cells import Cells
 from twinrun.tensors.tensor import Collection, Tensor, row_name
 
 _BLOCK = 1 << 16
@@ -236,6 +237,9 @@ def _scan(tensor: Tensor, digest: xxhash.xxh3_128) -> int | None:
         digest.update(ascii(block.tolist()).encode() if is_text else block.view(np.uint8).data)
         if "float" in block.dtype.name or block.dtype.kind == "c":
             nans = (nans or 0) + int(np.count_nonzero(np.isnan(block)))
+    if isinstance(tensor.values, Cells):
+        fractions = [cell for cell in tensor.values.items if isinstance(cell, float)]
+        nans = int(np.count_nonzero(np.isnan(fractions))) if fractions else None
     tensor.values.verify()
     return nans
 

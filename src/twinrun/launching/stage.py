@@ -173,10 +173,11 @@ class StageBuilder:
         if self._groups.deciding and report.verdict == "fail":
             found += cautions.about_hardware(self._groups.deciding)
         caveats = [*unjudged_caveats(elsewhere, self._criteria), *(each.caveat for each in found)]
+        warnings = [*(each.warning for each in found), *report.warnings]
         return amend(
             report,
             caveats=[*report.caveats, *filter(None, caveats)],
-            warnings=list(dict.fromkeys([*(each.warning for each in found), *report.warnings])),
+            warnings=list(dict.fromkeys(filter(None, warnings))),
             skipped=list({item.name: item for item in (*report.skipped, *elsewhere)}.values()),
         )
 

@@ -25,6 +25,7 @@ save(1)
 """
     report = twinrun.repeat(job(code, "{port}"), stdout=True, launches=2)
     assert (report.verdict, {row.name for row in report.rows}) == ("pass", {"stdout", "x"})
+    assert report.caveats == ["stderr differs but was not judged"]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,21 @@ def test_nothing_that_is_printed_or_missing_is_overlooked(code, verdict):
 
 def test_a_printed_nan_is_in_the_first_line():
     report = twinrun.repeat(job("print('loss', nan)"), stdout=True, launches=2)
-    assert "the job printed NaN" in report.caveats
+    assert report.caveats == ["the job printed NaN"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "verdict"),
+    [
+        ("m.csv", "step,loss\n1,nan\n2,nan", "error"),
+        ("m.csv", "step,loss\n1,nan\n2,0.5", "pass"),
+        ("m.json", '{"step": 3, "loss": NaN}', "error"),
+        ("m.json", '{"loss": 0.5, "unused": NaN}', "pass"),
+    ],
+)
+def test_a_column_of_nans_is_no_evidence(file, text, verdict):
+    command = job(f"(out / '{file}').write_text({text!r})")
+    assert twinrun.repeat(command, all_files=True, launches=2).verdict == verdict
 
 
 def test_a_resume_must_keep_the_option():
@@ -84,3 +99,10 @@ os.mkdir(name), numpy.save(f"{name}/words.npy", ["a", "bc"[index // 2]])
 shutil.make_archive(str(out / "run"), "zip", name)
 """
     assert [run.result for run in twinrun.repeat(job(code)).stages[0].runs] == [0, 0, 1]
+
+
+def test_a_search_that_the_probe_cannot_reach_advises_nothing_that_needs_it():
+    report = twinrun.bisect(["sh", "-c", "echo $$"], stdout=True)
+    assert (report.bisect.trace_command, report.bisect.next_command) == (None, None)
+    assert len(report.warnings) <= len(report.stages)
+    assert all("is unconfirmed" in warning for warning in report.warnings)

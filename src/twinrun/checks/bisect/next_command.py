@@ -63,7 +63,7 @@ def next_command(trials: Trials, answer: Answer, budget: int) -> NextCommand | N
     flags = [
         word for name in _LAST_RESORTS if name not in plan.added for word in ("--control", name)
     ]
-    if not flags:
+    if not (flags and widest.receipts):  # Both act through the probe.
         return None
     purpose = "to try os.urandom, uuid4 and the order of files too"
     return NextCommand(purpose, [*resume, *flags, *arguments])

@@ -110,7 +110,8 @@ def why_idle(control: Control, receipts: Sequence[Receipt]) -> str | None:
 
 
 def may_use_torch(receipts: Sequence[Receipt]) -> bool:
-    return not saw_the_job(receipts) or any("torch" in receipt.uses for receipt in receipts)
+    """In a process that the probe reaches, as `trace` needs."""
+    return any("torch" in receipt.uses or not saw_the_job(receipts) for receipt in receipts)
 
 
 def sites_of(receipts: Sequence[Receipt]) -> dict[str, list[str]]:
@@ -132,7 +133,7 @@ def _sorts(site: str) -> bool:
 
 def check_controls(controls: Sequence[Control], receipts: Sequence[Receipt]) -> list[ControlStatus]:
     """What became of each control in one launch."""
-    active = [control for control in controls if not why_idle(control, receipts)]
+    active = [each for each in controls if saw_the_job(receipts) and not why_idle(each, receipts)]
     return [_overwritten(control, active) or _status(control, receipts) for control in controls]
 
 
