@@ -104,6 +104,14 @@ def test_archives_in_a_run_are_folders_to_a_depth(run, tmp_path):
     assert "past the limit of 2 archives" in errors["in.zip/in.zip/in"]
 
 
+@pytest.mark.parametrize("kind", ["tar", "gztar"])
+def test_archives_joined_end_to_end_are_not_read_as_the_first(run, kind):
+    path = run.parent / os.path.basename(pack(run, kind))
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(TwinrunError, match="joined end to end"):
+        collect(path)
+
+
 def test_unpacking_has_a_limit(run, monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES", limits.FileLimit(1000, "bytes unpacked"))
     with pytest.raises(TwinrunError, match=r"run\.tar\.gz: it is past the limit of 1,000"):

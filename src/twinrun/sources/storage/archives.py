@@ -89,8 +89,10 @@ def open_tar(source: Source, spool: Spool) -> Archive:
                 elif not member.isdir():
                     members[name] = partial(_refuse, "it is a device, a pipe or a sparse member")
             # tarfile takes a cut between members, or a damaged header, for the end.
-            if tar.offset + _TAR_BLOCK > plain.size or any(plain.read(tar.offset, _TAR_BLOCK)):
+            if tar.offset + _TAR_BLOCK > plain.size:
                 raise damaged("it is cut short or damaged: the end of the archive is missing")
+            if any(map(any, record.chunks(tar.offset, plain.size))):
+                raise damaged("it is damaged, or several archives that were joined end to end")
     except (tarfile.TarError, ValueError, OverflowError) as error:
         raise damaged(f"it is cut short or damaged, or not a tar file ({error})") from None
     _follow(links, members)
