@@ -114,6 +114,9 @@ def test_a_python_string_is_named_and_does_not_fail(new):
     report = twinrun.compare("a", "b", all_files=True)
     assert report.passed
     assert "out:tag differs" in first_line(report)
+    assert twinrun.compare(snapshot_of("b"), "a", exclude="out:x").caveats == [
+        "out:tag was not compared"
+    ]
 
 
 def snapshot_of(run, **options):

@@ -11,7 +11,7 @@ from twinrun.checks.snapshot.document import RecordedTensor, Snapshot, read_snap
 from twinrun.checks.snapshot.fingerprint import Fingerprint, fingerprint_all
 from twinrun.checks.snapshot.judge import SnapshotJudge
 from twinrun.comparison.compare import as_rows, compare_collections
-from twinrun.comparison.evidence import with_text_rows
+from twinrun.comparison.evidence import unjudged_caveats, with_text_rows
 from twinrun.comparison.metrics.measure import Progress
 from twinrun.contract import Contract, Criteria
 from twinrun.report.document import Report, amend
@@ -101,10 +101,14 @@ def compare_with_stored(
     aside = [SkippedItem(name, reason, None) for name in sorted(beyond)]
     aside += [SkippedItem(item.name, item.reason, None) for item in candidate.skipped]
     stems = {tensor.path: tensor.stem for tensor in tensors}
-    aside += [
-        SkippedItem(row_name(stems.get(path, ""), key), reason, None, is_string=True)
+    texts = [
+        row_name(stems.get(path, ""), key)
         for path, strings in candidate.strings.items()
         for key in strings
     ]
+    aside += [SkippedItem(name, reason, None, is_string=True) for name in texts]
     rows = replace(candidate, tensors=tensors, skipped=[], strings={})
-    return compare_collections(baseline, rows, criteria, set_aside=aside, **options)
+    report = compare_collections(baseline, rows, criteria, set_aside=aside, **options)
+    if candidate.origin:  # For values in memory, this would warn in every test that has a string.
+        report.caveats += unjudged_caveats([SkippedItem(n, reason, None) for n in texts], criteria)
+    return report
