@@ -165,3 +165,14 @@ if __name__ == "__main__":
     first, again, other = (probed(tmp_path, code, env={"RANK": rank}).words for rank in "001")
     assert first == again
     assert len({*first, *other}) == 4
+
+
+def test_a_spawned_worker_that_is_ended_still_calls_for_a_seed_of_its_own(tmp_path):
+    code = """
+import multiprocessing, os
+if __name__ == "__main__":
+    worker = multiprocessing.get_context("spawn").Process(target=os.system, args=["kill $PPID"])
+    worker.start(), worker.join()
+"""
+    receipts = probed(tmp_path, "import numpy" + code, "seed").receipts
+    assert "random.seed(seed)" in python_lines(find_controls(["seed"]), receipts)

@@ -14,6 +14,8 @@ _RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
+# A worker runs the script's imports before it knows its parent, and may be ended with no last word.
+_SPAWNED = "--multiprocessing-fork" in getattr(sys, "argv", ())
 _exit_actions: list[Callable[[], object]] = []
 _last_group: list[tuple[int, int]] = []
 
@@ -37,7 +39,7 @@ def rank_variable() -> str | None:
 
 def is_spawned_worker() -> bool:
     process = sys.modules.get("multiprocessing.process")
-    return bool(process and getattr(process, "_parent_process", None))
+    return _SPAWNED or bool(process and getattr(process, "_parent_process", None))
 
 
 def remember_groups(c10d: Any, on_join: Callable[[], object]) -> None:
