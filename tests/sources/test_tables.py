@@ -214,3 +214,11 @@ def test_quotation_marks_are_text_in_a_tsv_file_that_does_not_quote():
     table = 'answer\tscore\n"Hi," he said\t0.5\n"Open\t0.25\n'
     assert compared(".tsv", table, table.replace("0.25", "0.26"), atol=0.1).passed
     assert "line 3, column 2" in render_text(compared(".tsv", table, table.replace("25", "26")))
+
+
+@pytest.mark.parametrize(("loss", "hidden"), [(0.9, True), (0.1001, False)])
+def test_a_large_number_does_not_hide_a_small_one_unremarked(loss, hidden):
+    texts = (f"rate 1000000.5 loss {each}" for each in (0.1, loss))
+    report = compared(".txt", *texts, relative_l2=1e-3)
+    assert report.passed
+    assert ("larger numbers hide" in render_text(report).splitlines()[0]) == hidden

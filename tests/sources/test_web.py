@@ -114,3 +114,14 @@ def test_a_folder_with_a_query_is_not_read_as_copies_of_its_index(server, ending
     with pytest.raises(TwinrunError, match="is a folder, so its URL cannot") as refusal:
         collect(f"{server.url}/run{ending}")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_snapshot_may_lie_at_a_url_and_a_contract_may_not(server, cli, tmp_path):
+    cli("snapshot", "run", "-o", "run.snapshot.json")
+    assert cli("compare", f"{server.url}/run.snapshot.json", "run").returncode == 0
+    np.save(tmp_path / "run/large.npy", LARGE + 1)
+    assert cli("compare", f"{server.url}/run.snapshot.json", "run", "--json", "r").returncode == 1
+    contract = server.url.replace("//", "//me:SECRET@") + "/limits.toml"
+    refused = cli("compare", "run", "run", "--json", "r", "--contract", contract)
+    assert (refused.returncode, "is a URL" in refused.stderr) == (2, True)
+    assert "SECRET" not in refused.stderr + refused.stdout + (tmp_path / "r").read_text()

@@ -35,6 +35,8 @@ class _UserPath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value == "":  # An unset shell variable must not mean the current folder.
             self.fail("the path is empty", param, ctx)
+        if "://" in str(value):  # Not repeated, as it may hold a password.
+            self.fail("it is a URL. Give a local path", param, ctx)
         return STDOUT if value == "/dev/stdout" else Path(os.path.expanduser(value))
 
 

@@ -182,6 +182,8 @@ def _note_changed_strings(pairs: list[Pair], baseline: Collection, candidate: Co
         if pair.baseline and pair.candidate
     }
     for (old_path, new_path), pair in firsts.items():
+        if (baseline.origin and not old_path) or (candidate.origin and not new_path):
+            continue  # A joined tensor lies in no one file.
         old, new = baseline.strings.get(old_path, {}), candidate.strings.get(new_path, {})
         if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             listed = ", ".join(keys[:3]) + (", ..." if keys[3:] else "")

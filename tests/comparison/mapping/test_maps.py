@@ -254,3 +254,4 @@ def test_a_string_counts_in_each_file_that_a_map_gives_one_name(joined, notes):
     report = twinrun.compare("whole", "parts", contract={"map": [entry]})
     assert report.passed
     assert report.caveats == ["model:note differs but was not judged"] * (notes != "aa")
+    assert notes != "aa" or "text beside" not in str([row.notes for row in report.rows])

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.base.errors import TwinrunError
-from twinrun.checks.snapshot import is_snapshot
+from twinrun.checks.snapshot import SUFFIX, is_snapshot
 from twinrun.comparison.compare import compare_collections
 from twinrun.contract import Caution, Criteria
 from twinrun.report.document import Report, amend
-from twinrun.sources import collect
+from twinrun.sources import collect, is_url, local_copy
 from twinrun.sources.hints import Hint
+from twinrun.sources.storage import without_secrets
 from twinrun.tensors.tensor import ArrayValues, Collection
 
 _SHARED = (
@@ -34,6 +35,15 @@ def compare_sources(
     """`options` are those of `compare_collections`."""
     if noise and reference is not None:
         raise TwinrunError("--noise and --reference are two yardsticks. Give one of them.")
+    if (
+        isinstance(baseline, str)
+        and is_url(baseline)
+        and without_secrets(baseline).endswith(SUFFIX)
+    ):
+        with local_copy(baseline) as copy:
+            options |= {"noise": noise, "reference": reference, "hints": hints}
+            report = compare_sources(copy, candidate, criteria, **options)
+        return amend(report, baseline=without_secrets(baseline))
     read = partial(collect, hints=hints, progress=options.get("progress"))
     baseline_path, candidate_path = _as_path(baseline), _as_path(candidate)
     for run, cure in ((candidate, "Put it first"), (reference, "Give the reference's own files")):

@@ -6,15 +6,17 @@ Only a table's fractional numbers go by the limits.
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from twinrun.base.errors import UnreadableError
 from twinrun.comparison.judges import Context, Judge, Judgement
+from twinrun.comparison.judges.blind_spots import PLAINLY_DIFFERENT, RELATIVE_LIMITS
 from twinrun.comparison.judges.drafts import Draft, describe
 from twinrun.comparison.judges.limits import broken_limits
 from twinrun.comparison.pairing import Pair
-from twinrun.contract import Criteria
+from twinrun.contract import Caution, Criteria
 from twinrun.report.rows import Broken, Row
 from twinrun.sources.formats.tables.cells import Cell, Cells
 from twinrun.tensors.dtypes import STRING
@@ -38,7 +40,14 @@ class TextJudge(Judge):
         return [pair for pair in pairs if is_text(pair.baseline) or is_text(pair.candidate)]
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
-        return Judgement([self._row(pair, context) for pair in pairs])
+        rows = [self._row(pair, context) for pair in pairs]
+        rule_at = context.criteria.contract.rule_at
+        hidden = (
+            _hidden_change(pair)
+            for pair, row in zip(pairs, rows, strict=True)
+            if row.status == "within" and rule_at(row.rule).limits.keys() <= RELATIVE_LIMITS
+        )
+        return Judgement(rows, cautions=[*islice(filter(None, hidden), 1)])
 
     def _row(self, pair: Pair, context: Context) -> Row:
         old, new = pair.baseline, pair.candidate
@@ -87,6 +96,21 @@ class TextJudge(Judge):
 
             return YardstickJudge().row(draft)
         return draft.row(self.name, broken_limits(draft))
+
+
+def _hidden_change(pair: Pair) -> Caution | None:
+    """A limit on the whole lets a large number, such as a token count, hide a wrong loss."""
+    old, new = (side and side.values for side in (pair.baseline, pair.candidate))
+    if pair.reference or not (isinstance(old, Cells) and isinstance(new, Cells)):
+        return None
+    places = _sort_cells(old, new)[0]
+    before, after = (_floats(side, places).read() for side in (old, new))
+    with np.errstate(invalid="ignore"):
+        far = np.flatnonzero(np.abs(after - before) > PLAINLY_DIFFERENT * np.abs(before))
+    if not far.size:
+        return None
+    change = _cell_change(old, new, places[far[0]])
+    return Caution.of(f"larger numbers hide a change in {pair.name}", f", {change}. Give --rtol")
 
 
 def exact_draft(pair: Pair, criteria: Criteria, forgiven: Sequence[str] = ()) -> Draft:
