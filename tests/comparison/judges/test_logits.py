@@ -112,9 +112,19 @@ def test_what_only_one_side_masks_or_loses_fails(value, place):
     assert judge(logits(), new).verdict == judge(new, logits()).verdict == "fail"
 
 
-def test_positions_that_both_sides_mask_are_left_out():
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_an_overflow_on_both_sides_hides_nothing(value):
+    old, new = logits(), logits()
+    new[1, 3] = new[1, 4]
+    old[1, 3, 7] = new[1, 3, 7] = value
+    assert judge(old, new, equal_nan=True).verdict == "fail"
+    assert judge(old, old.copy(), equal_nan=True).passed
+
+
+@pytest.mark.parametrize("padding", [-np.inf, -1e4, 0])
+def test_positions_that_both_sides_mask_are_left_out(padding):
     old = logits()
-    old[1] = -np.inf
+    old[1] = padding
     assert figures(judge(old, old + 1)).positions == 30
     assert judge(old[1], old[1].astype("f2")).verdict == "inconclusive"
 
@@ -145,6 +155,7 @@ def test_a_reference_sets_the_limits():
     assert judge(old, bad, truth, reference_factor=30).passed
     assert judge(old, new, truth, mean_kl_max=1e-3).verdict == "fail"
     assert judge(truth, new, truth).verdict == "inconclusive"
+    assert judge(truth, new, truth, mean_kl_max=0.1).passed
 
 
 def test_the_judge_is_suggested_and_not_applied():

@@ -172,19 +172,8 @@ def _advice(rows: Sequence[Row]) -> Iterator[str]:
             yield _LACKS[figures.lacks]
         if figures.sampled and not row.passed:
             yield "Some answers were sampled, so they fork by chance. Ask with temperature 0."
-    failed = [row.meaning for row in rows if row.meaning and row.status == "differs"]
-    if failed and all(each.yardstick is None and _is_near(each.figures) for each in failed):
-        yield (
-            "A quantised build can break these limits honestly. Compare it with a trusted build "
-            "of its kind, and give a float32 run as --reference."
-        )
     if any(row.judge == "text" and _OF_A_RESPONSE.search(row.name) for row in rows if row.broken):
         yield "These look like a language model's answers. To judge them, add --judge generations."
-
-
-def _is_near(figures: TokenFigures | Similarities) -> bool:
-    """No further than 4-bit weights can take a model."""
-    return figures.least > 0.5 if isinstance(figures, Similarities) else figures.mean_kl < 1
 
 
 def is_meaning_limit(row: Row, broken: Broken) -> bool:
@@ -219,7 +208,9 @@ def _broken_text(broken: Broken, words: _Words, figures: TokenFigures | Similari
     if broken.limit == "text":
         return "the tokens agree, and the texts differ"
     if broken.allowed is None:
-        return f"{counted(int(broken.measured or 0), 'logit')} masked on one side only"
+        return (
+            f"{counted(int(broken.measured or 0), 'logit')} masked on one side only, or overflowed"
+        )
     allowed, parts = _limit_text(broken.limit, broken.allowed), _count_text(words, figures)
     if isinstance(figures, Similarities):
         return f"{words.measure} under {allowed} for {figures.below:,} of {parts}"

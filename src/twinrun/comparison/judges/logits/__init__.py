@@ -96,13 +96,18 @@ def _measure_block(
     old_peaks, new_peaks = before[rows, old_leaders], after[rows, new_leaders]
     gaps = np.maximum(old_peaks - before[rows, new_leaders], new_peaks - after[rows, old_leaders])
     kl, remasked = kl_of_rows(before, after, old_peaks, new_peaks), 0
-    if not np.isfinite(kl).all():
-        # A position that is masked throughout, or that overflowed, has no distribution.
-        old_alive, new_alive = np.isfinite(old_peaks), np.isfinite(new_peaks)
-        rows = np.flatnonzero(old_alive & new_alive)
+    may_be_padding = (before[:, 0] == old_peaks) & (before[:, -1] == old_peaks)
+    if not np.isfinite(kl).all() or may_be_padding.any():
+        # Padding has no distribution, and would thin out the mean. Nor has an overflow, which
+        # is harmless only where both sides are the same.
+        padding = (before.min(axis=1) == old_peaks) & (after.min(axis=1) == new_peaks)
+        padding &= np.maximum(old_peaks, new_peaks) < np.inf
+        alive = np.isfinite(old_peaks) & np.isfinite(new_peaks)
+        rows, dead = np.flatnonzero(alive & ~padding), ~(alive | padding)
+        unlike = ~np.isclose(before[dead], after[dead], 0, 0, equal_nan=True).all(axis=1)
         old, new = before[rows] - old_peaks[rows, None], after[rows] - new_peaks[rows, None]
         one_sided = np.isneginf(np.minimum(old, new)) & (np.maximum(old, new) > _MASKED / 10)
-        remasked = int(np.count_nonzero(old_alive != new_alive) + np.count_nonzero(one_sided))
+        remasked = int(np.count_nonzero(unlike) + np.count_nonzero(one_sided))
         if not len(rows):
             return TokenFigures(remasked=remasked)
         zeros = np.zeros(len(rows), old.dtype)

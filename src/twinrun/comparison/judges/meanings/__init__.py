@@ -87,16 +87,14 @@ class MeaningJudge(Judge, Generic[Figures]):
         given = {key: limit for key in self.defaults if (limit := getattr(rule, key)) is not None}
         if not any(draft.pair.reference for draft in drafts):
             return self._within(drafts, "baseline", given or self.defaults)
-        if given:
-            rulings = self._within(drafts, "baseline", given)
-            if any(ruling.broken for ruling in rulings.values()):
-                return rulings
-        return self._against_reference(drafts, rule)
-
-    def _against_reference(self, drafts: Sequence[Draft], rule: Rule) -> dict[Draft, _Ruling]:
+        rulings = self._within(drafts, "baseline", given) if given else {}
+        if any(ruling.broken for ruling in rulings.values()):
+            return rulings
         errors = self._measure_all(drafts, "reference", "baseline", {})
         factor = self.reference_factor if rule.reference_factor is None else rule.reference_factor
         limits = self.yardstick(list(errors.values()), factor, rule)
+        if given and isinstance(limits, str):  # They have judged what the yardstick cannot.
+            return rulings
         no_yardstick, limits = (limits, {}) if isinstance(limits, str) else (None, limits)
         return {
             draft: _Ruling(
