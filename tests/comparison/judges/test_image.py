@@ -78,3 +78,16 @@ def test_the_scale_of_the_levels_does_not_change_the_figure():
     assert signed.passed
     least = levels.rows[0].meaning.figures.least
     assert signed.rows[0].meaning.figures.least == pytest.approx(least)
+
+
+@pytest.mark.parametrize(("offset", "outlier"), [(100, 0), (0, 1e3), (0, -65504)])
+def test_a_range_that_blinds_ssim_is_refused(offset, outlier):
+    old, new = clip() / 255 + offset, clip()[::-1] / 255 + offset
+    old[:, :9] = new[:, :9] = offset + outlier
+    assert "SSIM would pass any picture" in judge(old, new).rows[0].message
+    assert judge(old, old.copy()).passed
+
+
+def test_a_flat_picture_is_judged():
+    grey = np.full((24, 32), 0.5)
+    assert judge(grey, grey + 0.001).passed

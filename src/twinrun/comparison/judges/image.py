@@ -21,6 +21,8 @@ _AXES = re.compile(r"C?HN*T*W")
 """In alphabetical order."""
 _CHANNELS = (3, 4, 1)
 """The sizes of a channel axis, the likeliest first."""
+_WIDEST_USUAL_SPAN, _FAINT = 3, 0.05
+"""SSIM cannot see what is faint against the range. Within [-1, 1], nor can a viewer."""
 
 
 class ImageJudge(SimilarityJudge):
@@ -30,7 +32,7 @@ class ImageJudge(SimilarityJudge):
     def measure(self, old: Tensor, new: Tensor, rule: Rule, limits: Limits) -> Similarities:
         axes = self._axes(old, new, rule)
         ssim = import_extra("skimage.metrics", "image", "the image judge").structural_similarity
-        height, width, (black, span) = axes.index("H"), axes.index("W"), _levels(old)
+        height, width, (black, span, used) = axes.index("H"), axes.index("W"), _levels(old)
         outer = min(height, width)
         plane = (old.shape[height], old.shape[width])
 
@@ -55,6 +57,12 @@ class ImageJudge(SimilarityJudge):
             map_rows(old, new, math.prod(old.shape[outer:]), measure, merge),
             [size for _, size in others],
         )
+        if span > _WIDEST_USUAL_SPAN and used < _FAINT * span and np.any(scores < 1):
+            raise UnreadableError(
+                f"nearly all values of {old.path or 'the tensor'} lie within {used:.3g} of each "
+                f"other, in a range of {span:.3g}, so SSIM would pass any picture. Clip the "
+                "outliers or remove the offset, or give plain limits."
+            )
         frames = scores.mean(axis=tuple(at for at, (axis, _) in enumerate(others) if axis == "C"))
         return summarise(np.ravel(frames), limits, [size for size in frames.shape if size > 1])
 
@@ -97,16 +105,17 @@ def _likely_axes(shape: tuple[int, ...]) -> str:
     return "".join("C" if each == size > 1 else "N" for each in leading) + "HW"
 
 
-def _levels(tensor: Tensor) -> tuple[float, float]:
-    """Black, and how far white lies from it: for floats, by the range of the values and zero."""
+def _levels(tensor: Tensor) -> tuple[float, float, float]:
+    """Black, how far white lies from it, and how much of it is used, but for outliers and masks."""
     if tensor.dtype == "uint8":
-        return 0.0, 255.0
-    low = high = 0.0
+        return 0.0, 255.0, 255.0
+    low = high = used = 0.0
     for block in tensor.values.blocks(0, tensor.size, 1 << 18):
         values = block.astype(np.float64)
-        finite = np.isfinite(values)
-        low, high = values.min(initial=low, where=finite), values.max(initial=high, where=finite)
-    return float(low), float(high - low) or 1.0
+        if (values := values[np.isfinite(values)]).size:
+            low, high = values.min(initial=low), values.max(initial=high)
+            used = max(used, np.ptp(np.percentile(np.unique(values[::7]), [2, 98])))
+    return float(low), float(high - low) or 1.0, float(used)
 
 
 JUDGE = ImageJudge()
