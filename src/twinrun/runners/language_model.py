@@ -148,10 +148,7 @@ class ServedModel:
                 "rounding cannot be told from a fault. Serve the model with one that gives them, "
                 "such as vLLM, SGLang or llama-server."
             )
-        choice = body["choices"][0]
-        if answer.tokens and len(ids := choice.get("token_ids") or ()) == len(answer.tokens):
-            answer.tokens = [replace(t, id=n) for t, n in zip(answer.tokens, ids, strict=True)]
-        return answer, body.get("prompt_token_ids") or choice.get("prompt_token_ids")
+        return answer, body.get("prompt_token_ids") or body["choices"][0].get("prompt_token_ids")
 
     def _extras(self) -> dict[str, Any]:
         """No prompt cache and no penalty. Other servers may refuse a field that they lack."""

@@ -226,6 +226,8 @@ FAILED = {"custom_id": "prompt-1", "response": None, "error": {"message": "too l
         ('{"custom_id": "prompt-1", "response": {"status_code": 503}}', "error", "status 503"),
         (json.dumps(record(1, {"choices": []})), "error", "no choices"),
         (json.dumps(record(1, chat([step("a", shares=(9, 3))]))), "error", "are these logits"),
+        (json.dumps(record(1, chat([step("a", shares=(1, 1))]))), "error", "more than 1"),
+        (json.dumps(record(1, chat(steps("a b"), "abort"))), "error", "failed (finish_reason"),
         (RECORDS[0], "error", "occurs twice"),
         (RECORDS[1][:50], "error", "line 2 is cut short"),
     ],
@@ -263,3 +265,22 @@ def test_a_tensor_is_no_log():
 def test_a_saved_answer_reads_back():
     (answer,) = parse_response(chat([*OPENING, step("é") | {"id": 5, "bytes": [195, 169]}]))
     assert parse_response(json.loads(log_line("x", answer))["response"]["body"]) == [answer]
+
+
+@pytest.mark.parametrize(("old", "new"), [("  x", "x"), ("caf", "caf\ufffd"), ("", "</s>")])
+def test_without_logprobs_every_character_counts(judge, old, new):
+    assert judge(bare(old), bare(new)).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("logged_end", [[], [step("</s>")]])
+@pytest.mark.parametrize(
+    "tail",
+    [[step("</s>")] * 9, [step("</s>"), step(" user", "</s>", shares=TIE)], [step("\ufffd")] * 9],
+)
+def test_an_answer_that_runs_on_fails(judge, logged_end, tail):
+    old = chat([*OPENING, *logged_end], text=" the sky is")
+    assert judge(old, chat([*OPENING, *tail], finish="length")).verdict == "fail"
+
+
+def test_a_failure_is_not_excused(judge):
+    assert "honest" not in render_text(judge(*forked((0.6, 0.3, 0.05))))

@@ -5,6 +5,7 @@ hashed and compared exactly like any other.
 """
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from twinrun.base.errors import UnreadableError
 from twinrun.sources.entries import Entry, Refusal, Refused, damaged
@@ -144,6 +146,7 @@ class _Choice(Struct):
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
     forced: bool = False
+    token_ids: list[int] | None = None
 
 
 class _Response(Struct):
@@ -156,10 +159,7 @@ def parse_response(body: Any) -> list[Answer]:
         choices = sorted(msgspec.convert(body, _Response).choices, key=lambda choice: choice.index)
         if not choices:
             raise ValueError("it has no choices")
-        answers = [
-            Answer(_text(choice), _tokens(choice.logprobs), choice.finish_reason, choice.forced)
-            for choice in choices
-        ]
+        answers = [_answer(choice) for choice in choices]
         msgspec.json.encode(answers)  # Refuses half of a surrogate pair.
     except (msgspec.ValidationError, ValueError) as error:
         raise UnreadableError(
@@ -167,6 +167,15 @@ def parse_response(body: Any) -> list[Answer]:
             "Save each response whole, without streaming."
         ) from None
     return answers
+
+
+def _answer(choice: _Choice) -> Answer:
+    if (reason := choice.finish_reason) in ("abort", "error"):
+        raise UnreadableError(f"the request failed (finish_reason '{reason}'). Send it again.")
+    tokens = _tokens(choice.logprobs)
+    if tokens and len(ids := choice.token_ids or ()) == len(tokens):
+        tokens = [replace(token, id=number) for token, number in zip(tokens, ids, strict=True)]
+    return Answer(_text(choice), tokens, reason, choice.forced)
 
 
 def _text(choice: _Choice) -> str:
@@ -203,6 +212,9 @@ def _token(entry: _Logprob) -> Token:
         logprob = None if logprob != logprob else max(logprob, MASKED)
     top = [token for token in map(_token, entry.top_logprobs or ()) if token.logprob != MASKED]
     top.sort(key=lambda token: -(token.logprob or 0))
+    # Placeholders of 0 would make every fork a tie.
+    if sum(math.exp(token.logprob) for token in top if token.logprob is not None) > 1.5:
+        raise ValueError("the probabilities of one position add up to more than 1")
     spelled = _TOKEN_ID.fullmatch(entry.token)
     return Token(entry.token, logprob, int(spelled[1]) if spelled else entry.id, entry.bytes, top)
 

@@ -42,10 +42,13 @@ def measure_answers(old: Answer, new: Answer, tie: float) -> TokenFigures:
         sampled = not forced and (_is_beaten(before) or _is_beaten(after))
         return replace(figures, fork=replace(fork, at=steps[-1].widest), sampled=sampled)
     shorter, longer = (old, new.tokens) if shared == len(old.tokens) else (new, old.tokens)
-    if not any(_plain(token.text) for token in longer[shared:]):
-        return replace(figures, fork=None if forced else _fork_in_text(old.text, new.text))
+    if len(longer) <= shared + _is_end(longer[-1]):
+        texts = (_plain(answer.text).strip() for answer in (old, new))
+        return replace(figures, fork=None if forced else _fork_in_text(*texts))
     if shorter.finish_reason == "length":
         return replace(figures, fork=fork, lacks="equal_length")
+    if any(map(_is_end, longer[shared - 1 : shared + 1])):  # One side ran on past its end token.
+        return replace(figures, fork=fork)
     ending = _measure_ending(shared, longer[shared], shorter is old, tie)
     return replace(TokenFigures.pooled([figures, ending]), fork=replace(fork, at=ending.widest))
 
@@ -77,6 +80,10 @@ def _key_for(old: Sequence[Token], new: Sequence[Token]) -> _Key:
     return lambda token: _plain(token.text)
 
 
+def _is_end(token: Token) -> bool:
+    return bool(_END.fullmatch(token.text)) or not (token.text or token.bytes)
+
+
 def _plain(text: str) -> str:
     """Some servers spell the end of the text, and a part of a character, as nothing."""
     return "" if _END.fullmatch(text) else text.replace("\ufffd", "")
@@ -100,7 +107,7 @@ def _measure_position(at: int, before: Token, after: Token, key: _Key, tie: floa
 
 def _measure_ending(at: int, token: Token, baseline_ended: bool, tie: float) -> TokenFigures:
     """One side stopped without logging its end token, so only the other knows the margin."""
-    end = next((rival for rival in token.top if not _plain(rival.text)), None)
+    end = next(filter(_is_end, token.top), None)
     margin = abs((token.logprob or 0) - (end.logprob or 0)) if end else None
     leaders = ("", token.text) if baseline_ended else (token.text, "")
     tied = margin is not None and margin <= tie
@@ -153,7 +160,6 @@ def _spelled(tokens: Sequence[Token]) -> str:
 
 
 def _fork_in_text(old: str, new: str) -> Fork | None:
-    old, new = _plain(old).strip(), _plain(new).strip()
     shared = _common_length(old, new)
     return None if old == new else _fork(old[:shared], old[shared:], new[shared:])
 
