@@ -100,8 +100,9 @@ def runs_in_onnx_runtime(spec: EngineSpec) -> bool:
 
 
 def is_same_engine(first: EngineSpec, second: EngineSpec) -> bool:
-    """However the two are spelt, and through links."""
-    return _identity(first) == _identity(second)
+    """However the two are spelt, and through links. Only a sole model can go without #MODEL."""
+    one, other = sorted(map(_identity, (first, second)), key=lambda each: len(str(each)))
+    return one == other or (is_language_model(one) and str(other).startswith(f"{one}#"))
 
 
 def _identity(spec: EngineSpec) -> object:

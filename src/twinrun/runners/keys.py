@@ -41,5 +41,5 @@ def key_header(key: str | None) -> dict[str, str]:
 
 
 def without_key(text: str, key: str | None) -> str:
-    """A server's words, which may repeat the key that it was sent."""
-    return text.replace(key, "[key]") if key else text
+    """A server's words, which may repeat the key that it was sent, escaped as in JSON or not."""
+    return re.sub(r"\\*".join(map(re.escape, key)), "[key]", text) if key else text

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from twinrun.base.errors import TwinrunError
+from twinrun.sources.storage import without_secrets
 
 _MODEL = r"/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 _HTTP_PATH = re.compile(rf"(?P<prefix>.*)/v2/models{_MODEL}(?:/infer)?/?")
@@ -51,9 +52,9 @@ def parse_address(url: str) -> Address:
         sound and parts.scheme in _PATHS and (path := _PATHS[parts.scheme].fullmatch(parts.path))
     ):
         raise TwinrunError(
-            f"'{url}' is not the address of a model. Write http://HOST:PORT/v2/models/NAME or "
-            "grpc://HOST:PORT/NAME, and add /versions/N to pin a version. "
-            "A language model is http://HOST:PORT/v1."
+            f"'{without_secrets(url)}' is not the address of a model. "
+            "Write http://HOST:PORT/v2/models/NAME or grpc://HOST:PORT/NAME, and add /versions/N "
+            "to pin a version. A language model is http://HOST:PORT/v1. None takes a query."
         )
     return Address(
         url,

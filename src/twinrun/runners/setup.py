@@ -15,7 +15,7 @@ from twinrun.runners.feeding import Batching
 from twinrun.runners.inputs import Inputs, Preprocessing, open_inputs
 from twinrun.runners.keys import names_host
 from twinrun.runners.protocol import RuntimeOptions
-from twinrun.runners.server_address import is_language_model, refuse_credentials
+from twinrun.runners.server_address import is_language_model, parse_address, refuse_credentials
 from twinrun.sources import local_copy
 from twinrun.sources.storage import without_secrets
 from twinrun.tensors.dtypes import Array
@@ -44,6 +44,8 @@ class EngineSetup(RuntimeOptions):
         urls = [spec for spec in specs if isinstance(spec, str) and "://" in spec]
         for url in urls:
             refuse_credentials(url)
+            if not is_language_model(url):
+                parse_address(url)  # Before a slip in it is blamed on another option.
         if len(set(map(is_language_model, specs))) > 1:
             raise TwinrunError(
                 "a language model can only be compared with another. Keep its answers "

@@ -13,7 +13,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.render.text import render_text
 from twinrun.report.document import strict_json
 from twinrun.runners.inputs.prompts import prompt_of, read_prompts
-from twinrun.runners.keys import key_for
+from twinrun.runners.keys import key_for, without_key
 
 KEY = "sk-not-a-real-key"
 
@@ -108,6 +108,8 @@ def test_a_busy_server_is_asked_again(serve, ask):
         ((200, {"choices": [{"message": {"content": "hi"}}]}), "ignores the request for top log"),
         ((200, {"choices": [{"message": {"content": ""}}]}), "every output of the candidate was"),
         ((200, ["what"]), "cannot be read"),
+        ((200, {"choices": [{"text": "hi", "finish_reason": "abort"}]}), "the request failed"),
+        ((200, {"choices": [{"text": "hi", "token_ids": ["x"]}]}), "cannot be read"),
         ((400, {"message": "too long"}), "refused the prompt: too long (HTTP 400)"),
         ((401, {"error": "no key"}), "Give it its key with --api-key-env 127.0.0.1:"),
     ],
@@ -145,6 +147,27 @@ def test_a_key_goes_to_its_server_alone_and_is_never_shown(serve, ask, monkeypat
     assert {sent for *_, sent in old.requests} == {None}
     assert "[key] has expired" in report.errors[0]
     assert KEY.encode() not in strict_json(report)
+
+
+def test_a_key_is_hidden_when_escaped_too():
+    assert without_key(r'{"key": "a\/b\"c"}', 'a/b"c') == '{"key": "[key]"}'
+
+
+@pytest.mark.parametrize("path", ["", "/v1/chat/completions", f"/v1?key={KEY}"])
+def test_a_slip_in_the_address_is_named_as_such(ask, path):
+    with pytest.raises(TwinrunError, match="is not the address of a model") as error:
+        ask(f"http://127.0.0.1:1{path}")
+    assert KEY not in str(error.value)
+
+
+def test_a_sole_model_is_itself_under_its_name(serve, ask):
+    address = serve(ChatModel())
+    assert "compared with itself" in render_text(ask(f"{address}#m", baseline=address))
+
+
+def test_what_lacks_a_yardstick_is_not_called_noise(serve, ask):
+    report = ask(serve(ChatModel(tipped())), baseline=(old := serve(ChatModel())), reference=old)
+    assert "old against new: 4 cannot be decided" in render_text(report)
 
 
 def test_which_address_gets_which_key(monkeypatch):

@@ -26,12 +26,14 @@ def trials_summary(trials: Sequence[Trial]) -> str:
         return "identical, but not finite"
     if having("fail") == len(trials) > 1:
         return "all differ"
+    noisy = sum(trial.verdict == "inconclusive" and bool(trial.failing) for trial in trials)
     troubles = [
         f"{count:,} {one if count == 1 else several}"
         for count, one, several in (
             (having("fail"), "differs", "differ"),
             (having("error"), "could not be compared", "could not be compared"),
-            (having("inconclusive"), "differs like the noise", "differ like the noise"),
+            (noisy, "differs like the noise", "differ like the noise"),
+            (having("inconclusive") - noisy, "cannot be decided", "cannot be decided"),
         )
         if count
     ]
