@@ -114,3 +114,7 @@ class Meaning(Struct, frozen=True):
     """From the reference to the baseline."""
     factor: float | None = None
     """The `reference_factor` applied."""
+
+    @property
+    def forks(self) -> bool:
+        return isinstance(self.figures, TokenFigures) and self.figures.fork is not None

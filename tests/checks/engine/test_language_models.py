@@ -10,8 +10,10 @@ import twinrun
 from tests.checks.engine.engines import verdicts
 from tests.runners.chat_server import ChatModel, serving, table, tipped
 from twinrun.base.errors import TwinrunError
+from twinrun.render.html import render_html
 from twinrun.render.text import render_text
 from twinrun.report.document import strict_json
+from twinrun.report.pictures import Pictures
 from twinrun.runners.inputs.prompts import prompt_of, read_prompts
 from twinrun.runners.keys import key_for, without_key
 
@@ -51,6 +53,12 @@ def test_a_fork_at_a_near_tie_passes_and_is_shown(serve, ask, tmp_path):
     assert [(row.name, row.passed) for row in later.rows] == [
         (f"answers:prompt-{number}", True) for number in range(4)
     ]
+
+
+def test_the_page_shows_every_fork_and_says_that_the_rest_was_not_judged(serve, ask):
+    page = render_html(ask(serve(ChatModel(tipped())), baseline=serve(ChatModel())), Pictures())
+    assert "what follows a fork" in page
+    assert page.partition("Other forks: baseline")[2].count('class="fork"') == 3
 
 
 @pytest.mark.parametrize(("owner", "verdict"), [("llamacpp", "pass"), ("vllm", "fail")])

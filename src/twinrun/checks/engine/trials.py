@@ -16,7 +16,6 @@ from twinrun.comparison.mapping.apply import apply_maps
 from twinrun.contract import Contract, Criteria
 from twinrun.report.document import Report, amend
 from twinrun.report.engine import Trial
-from twinrun.report.meanings import TokenFigures
 from twinrun.report.rows import Row
 from twinrun.report.verdict import gravest
 from twinrun.sources import collect
@@ -155,17 +154,12 @@ def as_trial(name: str, frame: int, comparison: Report) -> Trial:
         exact_equal=all(row.exact_equal for row in comparison.rows),
         max_abs={row.name: row.max_abs for row in comparison.rows},
         failing=[r.name for r in comparison.rows if r.verdict == "fail" or r.name in as_objects],
-        fork=any(map(_forks, comparison.rows)),
+        fork=any(row.meaning.forks for row in comparison.rows if row.meaning),
         detections=[
             amend(image, name=name if len(images) == 1 else f"{name}:{image.name}")
             for image in images
         ],
     )
-
-
-def _forks(row: Row) -> bool:
-    figures = row.meaning and row.meaning.figures
-    return isinstance(figures, TokenFigures) and figures.fork is not None
 
 
 def for_output_names(criteria: Criteria) -> Criteria:

@@ -69,6 +69,10 @@ def _left_out(report: Report) -> Iterator[tuple[str, list[str]]]:
         ("not_judged", "raw values, shown only"),
     ):
         yield label, [row.name for row in report.rows if row.status == status]
+    yield (
+        "what follows a fork",
+        [row.name for row in report.rows if row.meaning and row.meaning.forks],
+    )
     if report.excluded:
         yield "left out by --include or --exclude", [counted(report.excluded, "tensor")]
     for item in sorted(report.skipped, key=lambda item: not item.differs):
@@ -84,6 +88,7 @@ def _gaps(report: Report) -> Iterator[tuple[str, list[str]]]:
         checks = report.engine.checks
         yield "no verdict", [name for name, check in checks.by_name().items() if not check.verdict]
         yield "not confirmed", checks.signature.unconfirmed
+        yield "samples left out of batches", list(map(str, checks.batch.left_out))
         yield "no batch axis", checks.batch.unbatched
         yield "batch sizes not run", [str(b.size) for b in checks.batch.batches if b.not_run]
     yield "detections", [i.name for i, _ in all_images(report) if i.verdict not in ("pass", "fail")]

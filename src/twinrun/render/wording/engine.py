@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from twinrun.render.blocks import Advice, Block, CheckResult, Fact, Facts, Paste, Subjects
+from twinrun.render.blocks import Advice, Block, CheckResult, Fact, Facts, PageOnly, Paste, Subjects
 from twinrun.render.wording.advice import advice_blocks
 from twinrun.render.wording.batches import batch_details, batch_summary, causes_text
 from twinrun.render.wording.detections import one_way_crossings
@@ -59,7 +59,7 @@ def _findings(report: Report) -> EngineFindings:
     return report.engine
 
 
-def _check_results(report: Report, findings: EngineFindings) -> Iterator[CheckResult]:
+def _check_results(report: Report, findings: EngineFindings) -> Iterator[Block]:
     texts = {
         "signature": (_signature_summary(findings), _signature_details(findings)),
         "repeat": (_repeat_summary(findings), _repeat_details(report, findings)),
@@ -69,7 +69,11 @@ def _check_results(report: Report, findings: EngineFindings) -> Iterator[CheckRe
     for name, check in findings.checks.by_name().items():
         summary, blocks = texts[name]
         summary += "" if check.finished else "; stopped by an error"
-        yield CheckResult(name, check.verdict, summary, list(blocks))
+        inside = list(blocks)
+        yield CheckResult(name, check.verdict, summary, inside)
+        for section in inside:  # The page looks for its sections at the top level.
+            if isinstance(section, PageOnly):
+                yield PageOnly(f"{section.title}: {name}", section.blocks, section.note)
 
 
 def what_was_judged(report: Report) -> str:
