@@ -14,6 +14,8 @@ def as_array(value: Any) -> Array:
     if isinstance(value, np.ndarray):
         return value
     items = [] if value is None else value if isinstance(value, list) else [value]
+    if len(items) == 1 and isinstance(items[0], list):  # How a stored optional sequence parses.
+        items = items[0]
     return np.fromiter(items, object, len(items))
 
 

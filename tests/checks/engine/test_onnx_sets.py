@@ -93,7 +93,8 @@ def test_a_baseline_takes_the_place_of_the_stored_results_openly(tmp_path):
     assert sum(item.name.endswith("output_0.pb") for item in report.skipped) == 3
 
 
-def test_sequences_go_in_and_come_out(tmp_path):
+@pytest.mark.parametrize("stored", [numpy_helper.from_list, numpy_helper.from_optional])
+def test_sequences_go_in_and_come_out(tmp_path, stored):
     graph = "g (seq(float) s, float[2] x) => (seq(float) y) { y = SequenceInsert (s, x) }"
     onnx.save(
         onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 18]>' + graph),
@@ -102,7 +103,7 @@ def test_sequences_go_in_and_come_out(tmp_path):
     folder = tmp_path / "test_data_set_0"
     folder.mkdir()
     first, second = np.float32([1, 2, 3]), np.float32([4, 5])
-    (folder / "input_0.pb").write_bytes(numpy_helper.from_list([first]).SerializeToString())
+    (folder / "input_0.pb").write_bytes(stored([first]).SerializeToString())
     onnx.save_tensor(numpy_helper.from_array(second), folder / "input_1.pb")
     for last, verdict in ((second, "pass"), (-second, "fail")):
         result = numpy_helper.from_list([first, last])
@@ -116,3 +117,23 @@ def test_sequences_go_in_and_come_out(tmp_path):
 def test_models_that_onnx_ships(name):
     report = twinrun.engine(SHIPPED / name / "model.onnx", inputs=SHIPPED / name, atol=1e-6)
     assert verdicts(report) == ("pass", "pass", "pass", None)
+
+
+@pytest.mark.parametrize(("label", "verdict"), [("cat", "pass"), ("dog", "fail")])
+def test_a_lone_string_is_judged_in_a_model_without_inputs(tmp_path, label, verdict):
+    nodes = 's = Constant <value_string = "cat"> () y = Constant <value_floats = [1.0]> ()'
+    model = write(tmp_path, f"g () => (float[1] y, string s) {{ {nodes} }}", {})
+    stored = numpy_helper.from_array(np.array(label, object), "s")
+    for folder in tmp_path.glob("test_data_set_*"):
+        onnx.save_tensor(stored, folder / "output_1.pb")
+    assert twinrun.engine(model, inputs=tmp_path).verdict == verdict
+
+
+def test_a_sequence_of_one_is_no_batch_of_one(tmp_path):
+    model = write(tmp_path, "g () => (float y) { y = Constant <value_float = 1.0> () }", {})
+    graph = "g (seq(float) s) => (seq(float) y) { y = Identity (s) }"
+    onnx.save(onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 18]>' + graph), model)
+    folder = tmp_path / "test_data_set_0"
+    for name in ("input_0.pb", "output_0.pb"):
+        (folder / name).write_bytes(numpy_helper.from_list([np.ones(2, "f4")]).SerializeToString())
+    assert verdicts(twinrun.engine(model, inputs=folder)) == ("pass", "pass", "pass", None)

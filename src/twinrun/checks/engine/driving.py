@@ -90,11 +90,13 @@ class TensorDriver(Driver):
 
     def takes_batches_of(self, sample: Sample) -> bool:
         """A stored request may hold a batch already, or weights among its inputs."""
-        if not sample.is_request:
-            return True
+        if not (sample.is_request and sample.arrays):
+            return not sample.is_request
         axes = self._batching.axes
         return not self._batching.unbatched_input(sample.arrays) and all(
-            not port.shape or port.shape[axes.get(port.name, 0)] is None
+            port.shape[axes.get(port.name, 0)] is None
+            if port.shape
+            else all(array.dtype != object for array in sample.arrays.values())  # A sequence.
             for port in self.signature.inputs
         )
 
@@ -117,7 +119,8 @@ def _without_sequences(response: Arrays) -> Arrays:
         if array.dtype != object:
             outputs[name] = array
         elif all(isinstance(item, str | bytes) for item in array.flat):
-            outputs[name] = np.array(array.tolist(), str).reshape(array.shape)
+            # A string with no axis would be taken for a note, and not judged.
+            outputs[name] = np.array(array.tolist(), str).reshape(array.shape or 1)
         else:
             outputs |= flat_arrays({name: list(array)})
     return outputs
