@@ -161,7 +161,7 @@ def main():
     parts = {"pairs": pairs, "hub": hub, "float": keep_in_float, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--seed", type=int, default=21, help="the rule has seen 0 to 2, and 11")
+    parser.add_argument("--seed", type=int, default=31, help="the rule has seen 0 to 2, 11 and 21")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the exported models")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
