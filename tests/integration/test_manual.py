@@ -82,7 +82,7 @@ def test_every_command_parses(page):
     for command in [*typed, *(command for command, _ in commands(page))]:
         if command.startswith("twinrun ") and "--help" not in command:
             words = shlex.split(command, comments=True)
-            name, *arguments = takewhile(lambda word: word not in ("|", ">", "&&"), words[1:])
+            name, *arguments = takewhile(lambda word: word not in ("|", ">", ">>", "&&"), words[1:])
             cli.twinrun.get_command(None, name).make_context(name, arguments)
 
 
