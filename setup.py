@@ -21,6 +21,7 @@ setup(
     ext_modules=[
         kernel("twinrun.comparison.metrics", "kernel", "kernel_loops.h"),
         kernel("twinrun.comparison.judges.logits", "divergence"),
+        kernel("twinrun.sources.storage", "reads"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -15,8 +15,11 @@ from twinrun.sources.formats.detection import format_of
 from twinrun.sources.formats.file import InputFile
 from twinrun.sources.formats.table import ON_REQUEST, Format
 from twinrun.sources.hints import FileHints, Hint
+from twinrun.sources.series import Series
 from twinrun.sources.storage import Listed, Storage
-from twinrun.sources.storage.records import os_refusal
+from twinrun.sources.storage.ahead import read_ahead
+from twinrun.sources.storage.folders import Folder
+from twinrun.sources.storage.records import File, os_refusal
 from twinrun.sources.storage.spool import Spool
 
 _REQUESTS_AT_ONCE = 16
@@ -26,11 +29,14 @@ class RunReader(Struct):
     hints: Sequence[Hint] = ()
     spool: Spool = field(default_factory=Spool)
     used_hints: set[str] = set()
+    series: Series = field(default_factory=Series)
 
     def read_all(self, storage: Storage, under: str = "", depth: int = 0) -> list[Contents]:
         """`under` goes before each name: the path of the archive that the storage is."""
         if storage.is_remote:
             files = list(self._read_side_by_side(storage, under))
+        elif isinstance(storage, Folder):
+            files = list(self._read_folder(storage, under))
         else:
             files = [self.read(storage, listed, under) for listed in storage.list_files()]
         return self.assemble(storage, files, under, depth)
@@ -78,6 +84,8 @@ class RunReader(Struct):
                 _parse(
                     InputFile(source, storage, relative, suffix, hints, self.spool), file, requested
                 )
+                if not self.hints:
+                    self.series.learn(source, suffix, file)
         except OSError as error:
             file.failure = str(os_refusal(error).naming(path))
         except Refusal as refusal:
@@ -90,6 +98,19 @@ class RunReader(Struct):
             else:
                 file.failure = f"cannot read {path}: {error}"
         return file
+
+    def _read_folder(self, folder: Folder, under: str) -> Iterator[Contents]:
+        listing = list(folder.list_files())
+        locations = [folder.location + each.relative if each.is_regular else "" for each in listing]
+        for listed, location, whole in zip(listing, locations, read_ahead(locations), strict=True):
+            if whole:
+                data, modified, device, inode = whole
+                path = folder.prefix + listed.relative
+                record = File(path, location, len(data), modified, device, inode)
+                if file := self.series.recall(record, listed.relative, data):
+                    yield file
+                    continue
+            yield self.read(folder, listed, under)
 
     def _read_side_by_side(self, storage: Storage, under: str) -> Iterator[Contents]:
         """Over a network, reading a header is mostly waiting."""

@@ -9,6 +9,7 @@ from twinrun.base.errors import UnreadableError
 from twinrun.base.threads import thread_pool
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Metrics, Tolerance, merge
+from twinrun.comparison.metrics.small_files import measure_small_files
 from twinrun.tensors.dtypes import numpy_dtype
 from twinrun.tensors.tensor import Tensor
 
@@ -42,16 +43,19 @@ def measure_all(tasks: Sequence[Task], progress: Progress | None = None) -> list
     pool = thread_pool()
     try:
         started = [_start(task, size, pool) for task, size in zip(tasks, sizes, strict=True)]
-        for task, size, spans in zip(tasks, sizes, started, strict=True):
+        small = measure_small_files(tasks, sizes)
+        for task, size, spans, metrics in zip(tasks, sizes, started, small, strict=True):
             try:
-                parts = [] if spans else [_measure_span(task, 0, size)]
-                for span in spans:
-                    parts.append(span.result())
-                    if progress:
-                        progress(done + size * len(parts) // len(spans), total)
-                task.baseline.values.verify()
-                task.candidate.values.verify()
-                outcomes.append(merge(parts))
+                if metrics is None:
+                    parts = [] if spans else [_measure_span(task, 0, size)]
+                    for span in spans:
+                        parts.append(span.result())
+                        if progress:
+                            progress(done + size * len(parts) // len(spans), total)
+                    task.baseline.values.verify()
+                    task.candidate.values.verify()
+                    metrics = merge(parts)
+                outcomes.append(metrics)
             except UnreadableError as error:
                 outcomes.append(error)
             done += size

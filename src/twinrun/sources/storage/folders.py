@@ -27,7 +27,8 @@ class Folder:
         except OSError:
             os.close(descriptor)
             raise
-        return Source(File(name, location, status), FileReader(name, descriptor), head)
+        stamp = status.st_size, status.st_mtime_ns, status.st_dev, status.st_ino
+        return Source(File(name, location, *stamp), FileReader(name, descriptor), head)
 
     def list_files(self) -> Iterator[Listed]:
         """Follows links, except those back to a folder that they lie in."""

@@ -13,6 +13,12 @@ from zlib_ng import zlib_ng
 
 from twinrun.sources.entries import Refusal, cut_short, damaged
 
+try:
+    from twinrun.sources.storage import _reads
+except ImportError:
+    _reads = None  # type: ignore[assignment]
+reads = _reads
+
 CHUNK = 256 << 10
 CHANGED = Refusal("it changed while it was being read. Wait until it is written, and try again.")
 _Span = tuple[int, int, int]
@@ -79,11 +85,13 @@ def os_refusal(error: OSError) -> Refusal:
 
 
 class File(Record):
-    __slots__ = ("inode", "location", "modified")
+    __slots__ = ("device", "inode", "location", "modified")
 
-    def __init__(self, name: str, location: str, status: os.stat_result) -> None:
-        self.name, self.size, self.seekable = name, status.st_size, True
-        self.modified, self.inode = status.st_mtime_ns, status.st_dev << 64 | status.st_ino
+    def __init__(
+        self, name: str, location: str, size: int, modified: int, device: int, inode: int
+    ) -> None:
+        self.name, self.size, self.seekable = name, size, True
+        self.modified, self.device, self.inode = modified, device, inode
         self.location = location
         """Absolute, so that the record outlives a change of folder."""
 
@@ -102,7 +110,7 @@ class File(Record):
             raise CHANGED.naming(self.name)
 
     def identity(self) -> Hashable:
-        return self.inode
+        return self.device, self.inode
 
 
 class FileReader:

@@ -8,11 +8,12 @@ from twinrun.sources.entries import Refusal, cut_short
 from twinrun.sources.storage.records import Reader, Record
 
 _HEAD = 4096
-_SMALL = 32 << 10  # Below this, one read of the whole file beats a second system call.
+SMALL = 32 << 10
+"""Up to this, one read of the whole file beats a second system call."""
 
 
 def head_size(size: int) -> int:
-    return size if size <= _SMALL else _HEAD
+    return size if size <= SMALL else _HEAD
 
 
 class Source:

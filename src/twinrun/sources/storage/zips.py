@@ -6,6 +6,7 @@ data lies, and takes longer to open a small archive than a whole comparison shou
 
 import struct
 
+from msgspec import Struct
 from zlib_ng import zlib_ng
 
 from twinrun.sources import limits
@@ -22,9 +23,22 @@ _LOCAL = struct.Struct("<4s22xHH")
 _SEE_ZIP64 = 0xFFFFFFFF
 _STORED, _DEFLATED = 0, 8
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_CRC_IN_CENTRAL = 16
 
-# Flags, method, CRC, stored size, size, the local header's offset, and the name's bytes.
-_Member = tuple[int, int, int, int, int, int, bytes]
+# Flags, method, CRC, stored size, size, the local header's offset, the name's bytes, and the
+# offset of its entry in the directory.
+_Member = tuple[int, int, int, int, int, int, bytes, int]
+
+
+class _Place(Struct):
+    """Where the parts of a member lie in the file."""
+
+    names: tuple[int, int]
+    crc: int
+    start: int
+    stop: int
+    next: int
+    """Where the next member, or the directory, begins."""
 
 
 class ZipDirectory:
@@ -48,7 +62,7 @@ class ZipDirectory:
         return self.members[name][1] != _STORED
 
     def record(self, name: str, *, checked: bool = True) -> Part:
-        _, method, crc, stored_size, size, _, _ = self.members[name]
+        _, method, crc, stored_size, size, _, _, _ = self.members[name]
         offset = self._data_offset(name)
         if method == _STORED:
             head = self.source.head
@@ -60,7 +74,7 @@ class ZipDirectory:
 
     def read(self, name: str) -> bytes:
         """A small member, verified unless its CRC is 0."""
-        _, method, crc, _, size, _, _ = self.members[name]
+        _, method, crc, _, size, _, _, _ = self.members[name]
         limits.HEADER_BYTES.check(size)
         if method == _STORED:
             data = self.source.read(self._data_offset(name), size)
@@ -70,8 +84,23 @@ class ZipDirectory:
             raise damaged(f"it is damaged: {name} does not match its CRC-32")
         return data
 
+    def places(self) -> dict[str, _Place]:
+        """Empty unless the members are sound, stored as they are, and one after another."""
+        places, following = {}, next(iter(self.members.values()))[7]
+        for name, (_, method, _, _, size, header, _, entry) in reversed(self.members.items()):
+            try:
+                start = self._data_offset(name)
+            except Refusal:
+                return {}
+            if method != _STORED or start + size > following:
+                return {}
+            names = header + _LOCAL.size, entry + _CENTRAL.size
+            places[name] = _Place(names, entry + _CRC_IN_CENTRAL, start, start + size, following)
+            following = header
+        return places
+
     def _data_offset(self, name: str) -> int:
-        flags, method, _, stored_size, size, offset, spelled = self.members[name]
+        flags, method, _, stored_size, size, offset, spelled, _ = self.members[name]
         if flags & _ENCRYPTED or method not in (_STORED, _DEFLATED):
             raise Refusal(
                 f"{name} is encrypted, or compressed by a method other than deflate. "
@@ -102,12 +131,12 @@ def _read_directory(source: Source) -> dict[str, _Member]:
         )
         if magic != b"PK\x01\x02":
             raise damaged("its zip directory is damaged")
-        at += fixed_size
+        entry, at = offset + at, at + fixed_size
         spelled = directory[at : (at := at + name_size)]
         if extra_size and _SEE_ZIP64 in (full, stored, start):
             full, stored, start = _widen(directory[at : at + extra_size], full, stored, start)
         name = spelled.decode() if flags & _UTF8_NAME else spelled.decode("latin-1")
-        members[name] = (flags, method, crc, stored, full, start, spelled)
+        members[name] = (flags, method, crc, stored, full, start, spelled, entry)
         at += extra_size + comment_size
         if method != _STORED:
             inflated += full

@@ -1,0 +1,97 @@
+"""The short cuts for small files give what the readers give, whatever is wrong with a file."""
+
+import os
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import twinrun
+from tests.sources.reading import outcome
+from twinrun.comparison.metrics.measure import Task, measure_all
+from twinrun.sources import collect, reading
+from twinrun.sources.storage import ahead, records
+
+SAVED = {
+    "bare.npy": lambda n: np.arange(6, dtype=">f4").reshape(2, 3) + n,
+    "bools.npy": lambda n: np.arange(5) > n % 5,
+    "bare.pt": lambda n: torch.arange(6.0) + n,
+    "keys.pt": lambda n: {"a": (torch.arange(9) + n)[2:], "b": torch.ones(2).bfloat16() * n},
+}
+
+
+def save(path, value):
+    np.save(path, value) if path.suffix == ".npy" else torch.save(value, path)
+
+
+def without_short_cuts():
+    return mock.patch.object(records, "reads", None)
+
+
+def found(folder):
+    arrays, errors = outcome(folder)
+    return {name: (a.dtype, a.shape, a.tobytes()) for name, a in arrays.items()}, errors
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_series_is_parsed_once_and_judged_as_ever(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(ahead, "_BATCH", 4)
+    for side, shift in (("a", 1), ("b", 2)):
+        (tmp_path / side).mkdir()
+        for step in range(10):
+            save(tmp_path / side / f"{step}{name}", SAVED[name](step * shift + 1))
+    with mock.patch.object(reading, "_parse", wraps=reading._parse) as parse:
+        rows = twinrun.compare(tmp_path / "a", tmp_path / "b", atol=3).rows
+    assert parse.call_count == 2
+    with without_short_cuts():
+        assert rows == twinrun.compare(tmp_path / "a", tmp_path / "b", atol=3).rows
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_damage_to_any_byte_reads_as_it_does_alone(tmp_path, name):
+    for first in "01":
+        save(tmp_path / f"{first}{name}", SAVED[name](int(first) + 1))
+    sound = (tmp_path / f"1{name}").read_bytes()
+    for at, byte in enumerate(sound):
+        (tmp_path / f"at{at}{name}").write_bytes(sound[:at] + bytes([byte ^ 1]) + sound[at + 1 :])
+    for number, folder in enumerate((b"/", b"\xff")):
+        (tmp_path / f"in{number}{name}").write_bytes(
+            sound.replace(f"1{name[:4]}".encode(), folder + name[:4].encode())
+        )
+    quick = found(tmp_path)
+    with without_short_cuts():
+        assert quick == found(tmp_path)
+
+
+def test_a_file_saved_without_its_data_is_refused_in_a_series(tmp_path):
+    torch.save(torch.ones(4), tmp_path / "0.pt")
+    with torch.serialization.skip_data():
+        torch.save(torch.ones(4), tmp_path / "1.pt")
+    assert "skip_data" in outcome(tmp_path)[1]["1"]
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (lambda path: os.utime(path, ns=(0, 0)), "changed"),
+        (lambda path: os.truncate(path, 130), "shrank"),
+        (os.remove, "No such file"),
+    ],
+)
+def test_a_small_file_that_changes_after_it_was_listed(tmp_path, harm, cause):
+    for name in "ab":
+        np.save(tmp_path / name, np.ones(4))
+    task = Task(*collect(tmp_path).tensors)
+    harm(tmp_path / "b.npy")
+    assert cause in str(measure_all([task])[0])
+
+
+def test_only_small_regular_files_are_read_ahead(tmp_path):
+    (tmp_path / "small\udcff").write_bytes(b"abc")
+    (tmp_path / "large").write_bytes(bytes(ahead.SMALL + 1))
+    os.mkfifo(tmp_path / "pipe")
+    paths = [str(tmp_path / name) for name in ("small\udcff", "large", "pipe", "gone", "")]
+    status = os.stat(paths[0])
+    small = b"abc", status.st_mtime_ns, status.st_dev, status.st_ino
+    assert list(ahead.read_ahead([*paths, ""])) == [small, *[None] * 5]
