@@ -22,7 +22,7 @@ def main() -> NoReturn:
 def _trim_overheads() -> None:
     """Process-wide settings, for the one command that runs no code of the user's."""
     # Modules and rows hold no garbage, and scanning them for it costs a fifth of a run.
-    gc.set_threshold(200_000)
+    gc.set_threshold(5_000_000)
     atexit.register(gc.freeze)
     # We bring our own threads. OpenBLAS's would spin on the same cores as soon as NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -108,16 +108,15 @@ def _proves_little(report: Report, baseline: Collection, candidate: Collection) 
 
 def _share_their_memory(baseline: Collection, candidate: Collection) -> bool:
     left, right = (
-        [
-            tensor.values.array.__array_interface__
-            if isinstance(tensor.values, ArrayValues)
-            else None
-            for tensor in side.tensors
-            if not tensor.is_number
-        ]
+        [tensor.values for tensor in side.tensors if not tensor.is_number]
         for side in (baseline, candidate)
     )
-    return bool(left) and left == right and None not in left
+    return 0 < len(left) == len(right) and all(
+        isinstance(old, ArrayValues)
+        and isinstance(new, ArrayValues)
+        and old.array.__array_interface__ == new.array.__array_interface__
+        for old, new in zip(left, right, strict=True)
+    )
 
 
 def _as_path(source: object) -> Path | None:

@@ -151,15 +151,13 @@ class Draft:
             status, message = "inconclusive", doubt
         else:
             status, message = "identical" if self.fields.get("exact_equal") else "within", None
-        return Row(
-            status=status,
-            message=message,
-            broken=broken,
-            judge=judge,
-            rule=self._index,
-            kind=self.rule.kind,
-            **(describe(pair) | self.fields | fields),
-        )
+        # One dict, changed in place: each merge of thirty keys would cost a tenth of the row.
+        row = describe(pair)
+        row["status"], row["message"], row["broken"] = status, message, broken
+        row["judge"], row["rule"], row["kind"] = judge, self._index, self.rule.kind
+        row |= self.fields
+        row |= fields
+        return Row(**row)
 
 
 def measured_drafts(
@@ -185,24 +183,32 @@ def like_noise(row: Row) -> Row:
 def describe(pair: Pair) -> dict[str, Any]:
     """The fields of a row that need no measuring."""
     step, series = pair.place_in_series()
-    fields: dict[str, Any] = {"name": pair.name, "step": step, "series": series}
-    # Keys are spelled out: Row finds literal keywords by identity, and built ones by search.
-    if old := pair.baseline:
-        fields["baseline_path"], fields["baseline_format"] = old.path, old.format
-        fields["baseline_shape"], fields["baseline_dtype"] = old.shape, old.dtype
-        fields["position"] = old.position
-    if new := pair.candidate:
-        fields["candidate_path"], fields["candidate_format"] = new.path, new.format
-        fields["candidate_shape"], fields["candidate_dtype"] = new.shape, new.dtype
-        if old and old.format == "snapshot":  # It keeps no order.
-            fields["position"] = new.position
+    old, new = pair.baseline, pair.candidate
     notes, is_number = pair.notes, not pair.errors
-    for tensor in filter(None, (old, new)):
-        is_number &= tensor.is_number
-        if tensor.label and tensor.label not in notes:
-            notes += (tensor.label,)
-    fields["notes"], fields["is_number"] = notes, is_number
-    return fields
+    for tensor in (old, new):
+        if tensor:
+            is_number &= tensor.is_number
+            if tensor.label and tensor.label not in notes:
+                notes += (tensor.label,)
+    # A snapshot keeps no order.
+    placed = new if old and new and old.format == "snapshot" else old
+    # Keys are spelled out: Row finds literal keywords by identity, and built ones by search.
+    return {
+        "name": pair.name,
+        "step": step,
+        "series": series,
+        "position": placed and placed.position,
+        "notes": notes,
+        "is_number": is_number,
+        "baseline_path": old and old.path,
+        "baseline_format": old and old.format,
+        "baseline_shape": old and old.shape,
+        "baseline_dtype": old and old.dtype,
+        "candidate_path": new and new.path,
+        "candidate_format": new and new.format,
+        "candidate_shape": new and new.shape,
+        "candidate_dtype": new and new.dtype,
+    }
 
 
 def raw_figures(metrics: Metrics, rule: Rule, task: Task) -> dict[str, Any]:
@@ -234,20 +240,16 @@ def _psnr(rmse: float, largest_baseline: float, rule: Rule, dtype: str) -> float
 
 
 def worst_at(spot: Spot, shape: tuple[int, ...]) -> Worst:
-    index, rest = [], spot.position
-    for length in reversed(shape):
-        rest, place = divmod(rest, length)
-        index.append(place)
-    return Worst(
-        tuple(reversed(index)),
-        _real(spot.baseline),
-        _real(spot.candidate),
-        *_told_apart(spot.baseline, spot.candidate),
-    )
+    rest, old, new = spot
+    index: tuple[int, ...] = ()
+    for length in shape[::-1]:
+        index, rest = (rest % length, *index), rest // length
+    old_text, new_text = _told_apart(old, new)
+    return Worst(index, _real(old), _real(new), old_text, new_text)
 
 
 def _real(value: complex) -> int | float | None:
-    if isinstance(value, int | float):
+    if isinstance(value, (float, int)):
         return value
     return float(value) if isinstance(value, np.floating) else None
 

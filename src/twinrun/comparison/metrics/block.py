@@ -21,14 +21,15 @@ def kernel_in_use() -> str:
 
 def measure_block(baseline: Array, candidate: Array, tolerance: Tolerance, start: int) -> Metrics:
     """Measure two flat blocks whose first elements lie at position `start` of their tensors."""
-    baseline, candidate = _plain(baseline), _plain(candidate)
     oddities: dict[Oddity, Found] = {}
     kept = None
+    figures = _by_kernel(baseline, candidate, tolerance)
+    if figures is None and not (_is_plain(baseline) and _is_plain(candidate)):
+        return measure_block(_plain(baseline), _plain(candidate), tolerance, start)
 
     def spot(index: int) -> Spot:
         return Spot(start + index, baseline.item(index), candidate.item(index))
 
-    figures = _by_kernel(baseline, candidate, tolerance)
     if figures is None:
         b, c = _native(baseline), _native(candidate)
         finite = np.isfinite(b) & np.isfinite(c)
@@ -43,20 +44,19 @@ def measure_block(baseline: Array, candidate: Array, tolerance: Tolerance, start
             figures = _by_kernel(b, c, tolerance)
         figures = figures or measure_finite(b, c, tolerance)
 
-    differing, outside, max_abs, largest, excess, furthest = figures[:6]
+    differing, outside, max_abs, largest, excess, furthest, peak, error, old, new, dot = figures
     if differing and kept is not None:
         largest, furthest = int(kept[largest]), int(kept[furthest])
+    worst = spot(largest) if differing else None
+    far = (worst if worst and furthest == largest else spot(furthest)) if excess else None
+    count = baseline.size if kept is None else kept.size
     return Metrics(
-        baseline.size if kept is None else kept.size,
-        differing,
-        outside,
-        max_abs,
-        spot(largest) if differing else None,
-        excess,
-        spot(furthest) if excess else None,
-        *figures[6:],
-        oddities,
+        count, differing, outside, max_abs, worst, excess, far, peak, error, old, new, dot, oddities
     )
+
+
+def _is_plain(block: Array) -> bool:
+    return dtype_name(block.dtype) in KERNEL_TYPES or block.itemsize >= 8
 
 
 def _plain(block: Array) -> Array:
@@ -64,7 +64,7 @@ def _plain(block: Array) -> Array:
     name = dtype_name(block.dtype)
     if name == "bool":
         return np.minimum(block.view(np.uint8), 1)
-    if name in KERNEL_TYPES or block.itemsize >= 8:
+    if _is_plain(block):
         return block
     return block.astype(np.complex64 if "complex" in name else np.float32)
 

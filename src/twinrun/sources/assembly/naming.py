@@ -51,14 +51,20 @@ def split_suffix(relative: str) -> tuple[str, str]:
 
 def fill(collection: Collection, files: Sequence[Contents]) -> Collection:
     held = _set_aside_files_without_tensors(collection, files)
-    stems = Counter([file.stem for file in held])
-    older_stems = Counter([file.stem for file in held if file.edition == 1])
+    stems = _repeated([file.stem for file in held])
+    older_stems = stems and _repeated([file.stem for file in held if file.edition == 1])
     for file in held:
         # `x.pt` beside `x.npy`: both keep their suffix. A newer format renames no older file.
-        sharing = (older_stems if file.edition == 1 else stems)[file.stem]
-        _add(collection, file, file.relative if sharing > 1 and not file.is_part else file.stem)
+        is_shared = file.stem in (older_stems if file.edition == 1 else stems)
+        _add(collection, file, file.relative if is_shared and not file.is_part else file.stem)
     _refuse_shared_names(collection)
     return collection
+
+
+def _repeated(names: list[str]) -> set[str]:
+    if len(set(names)) == len(names):
+        return set()
+    return {name for name, count in Counter(names).items() if count > 1}
 
 
 def _add(collection: Collection, file: Contents, stem: str) -> None:
@@ -70,7 +76,8 @@ def _add(collection: Collection, file: Contents, stem: str) -> None:
         if isinstance(entry, Tensor):
             entry.stem, entry.key, entry.path, entry.format = stem, key, file.path, file.format
             entry.position = position if file.keeps_order else None
-            entry.edition = max(entry.edition, file.edition)
+            if file.edition > entry.edition:
+                entry.edition = file.edition
             collection.tensors.append(entry)
         elif isinstance(entry, Refused):
             subject = f"{key} in {file.path}" if key and file.path else file.path or key
@@ -96,9 +103,10 @@ def _set_aside_files_without_tensors(
             collection.files[file.record.name] = file.record
         for part in file.parts.values():
             collection.files[part.name] = part
-        editions = [_edition(entry) for entry in file.entries if _is_tensor(entry)]
-        if editions or file.failure or file.path is None or (file.is_requested and file.entries):
-            file.edition = max(file.edition, min(editions)) if editions else file.edition
+        edition = _first_edition(file.entries)
+        if edition or file.failure or file.path is None or (file.is_requested and file.entries):
+            if edition > file.edition:
+                file.edition = edition
             held.append(file)
             continue
         collection.not_compared.append(printable(file.path))
@@ -118,14 +126,15 @@ def _set_aside_files_without_tensors(
     return held
 
 
-def _is_tensor(entry: Entry) -> bool:
-    if isinstance(entry, Tensor):
-        return not entry.is_number or entry.shape != ()
-    return isinstance(entry, Refused)
-
-
-def _edition(entry: Entry) -> int:
-    return entry.edition if isinstance(entry, Tensor) else 1
+def _first_edition(entries: list[Entry]) -> int:
+    """The earliest among the tensors, or 0 if there are none."""
+    least = 0
+    for entry in entries:
+        if isinstance(entry, Tensor) and (not entry.is_number or entry.shape != ()):
+            least = min(least, entry.edition) if least else entry.edition
+        elif isinstance(entry, Refused):
+            least = 1
+    return least
 
 
 def _some(names: list[str]) -> str:
@@ -135,12 +144,12 @@ def _some(names: list[str]) -> str:
 
 def _refuse_shared_names(collection: Collection) -> None:
     rows: list[Tensor | Unreadable] = [*collection.tensors, *collection.unreadable]
-    counts = Counter([row_name(row.stem, row.key) for row in rows])
-    if len(counts) == len(rows):
+    repeated = _repeated([row_name(row.stem, row.key) for row in rows])
+    if not repeated:
         return
     sharing: dict[str, list[Tensor | Unreadable]] = {}
     for row in rows:
-        if counts[row.name] > 1:
+        if row.name in repeated:
             sharing.setdefault(row.name, []).append(row)
     collection.tensors = [row for row in collection.tensors if row.name not in sharing]
     collection.unreadable = [row for row in collection.unreadable if row.name not in sharing]

@@ -31,7 +31,7 @@ class Storage(Protocol):
 
 
 def is_passed_over(name: str) -> bool:
-    return (
+    return name.startswith((".", "_")) and (
         name in _PASSED_OVER
         or name.startswith("._")
         or (name.startswith(".twinrun-") and name.endswith(".tmp"))
