@@ -24,6 +24,8 @@ def _trim_overheads() -> None:
     # Modules and rows hold no garbage, and scanning them for it costs a fifth of a run.
     gc.set_threshold(5_000_000)
     atexit.register(gc.freeze)
+    # After freeing a block this large, glibc reuses our buffers in place of faulting in new ones.
+    bytes(16 << 20)
     # We bring our own threads. OpenBLAS's would spin on the same cores as soon as NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

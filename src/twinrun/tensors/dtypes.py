@@ -42,6 +42,11 @@ def canonical(block: Array) -> Array:
     return block if block.flags.aligned else block.copy()
 
 
+def as_words(block: Array) -> Array:
+    """NumPy copies ml_dtypes' types one call at a time, and plain integers in bulk."""
+    return block.view(f"u{block.itemsize}") if block.dtype.isbuiltin == 2 else block
+
+
 def as_strings(items: Any) -> Array:
     """Strings or bytes, in an array or in lists, as an object array of str."""
     array = np.array(items, object, order="C")

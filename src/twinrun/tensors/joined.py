@@ -8,14 +8,14 @@ from itertools import accumulate
 import numpy as np
 from msgspec import Struct
 
-from twinrun.tensors.dtypes import Array
+from twinrun.tensors.dtypes import Array, as_words
 from twinrun.tensors.slabs import reblock
 from twinrun.tensors.tensor import Tensor
 
 Placed = tuple[Sequence[int], Tensor]
 """A shard, after the index of its first element in the whole."""
-_SLAB_BLOCKS = 4
-"""Short rows are gathered this many blocks at a time: enough to spread the cost of the calls."""
+_SLAB_BLOCKS = 2
+"""Short rows are gathered this many blocks at a time: more would fall out of the cache."""
 
 
 class Joined(Struct, frozen=True):
@@ -60,18 +60,13 @@ class Joined(Struct, frozen=True):
         for pieces in zip(*streams, strict=True):
             rows = pieces[0].size // filled[0][1]
             slab = np.empty((rows, sum(runs)), pieces[0].dtype) if slab is None else slab[:rows]
-            columns = [_words(piece).reshape(rows, -1) for piece in pieces]
-            np.concatenate(columns, axis=1, out=_words(slab))
+            columns = [as_words(piece).reshape(rows, -1) for piece in pieces]
+            np.concatenate(columns, axis=1, out=as_words(slab))
             yield slab.reshape(-1)
 
     def verify(self) -> None:
         for part in self.parts:
             part.values.verify()
-
-
-def _words(block: Array) -> Array:
-    """NumPy copies ml_dtypes' types one call at a time, and plain integers in bulk."""
-    return block.view(f"u{block.itemsize}") if block.dtype.isbuiltin == 2 else block
 
 
 def join(parts: Sequence[Tensor], axis: int) -> Tensor:

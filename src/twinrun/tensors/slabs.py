@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from twinrun.tensors.dtypes import Array
+from twinrun.tensors.dtypes import Array, as_words
 
 Box = tuple[slice, ...]
 
@@ -48,19 +48,23 @@ def slabs(shape: Sequence[int], most: int, start: int, stop: int) -> Iterator[tu
 
 def reblock(pieces: Iterable[Array], size: int) -> Iterator[Array]:
     """Flat pieces of any length as blocks of `size`. A piece may reuse the last one's memory."""
-    held: list[Array] = []
-    missing = size
+    held, filled = np.empty(0), 0
     for piece in pieces:
-        if held:
-            held.append(piece[:missing].copy())
-            piece, missing = piece[missing:], missing - held[-1].size
-            if missing:
+        if filled:
+            if held.size < size:  # Only now, as most tensors are one small piece.
+                first, held = held[:filled], np.empty(size, piece.dtype)
+                as_words(held)[:filled] = as_words(first)
+            count = min(size - filled, piece.size)
+            as_words(held)[filled : filled + count] = as_words(piece[:count])
+            piece, filled = piece[count:], filled + count
+            if filled < size:
                 continue
-            yield np.concatenate(held)
-        whole = piece.size - piece.size % size
-        for first in range(0, whole, size):
-            yield piece[first : first + size]
-        held = [piece[whole:].copy()] if whole < piece.size else []
-        missing = size - (piece.size - whole)
-    if held:
-        yield np.concatenate(held)
+            yield held
+        filled = piece.size % size
+        for start in range(0, piece.size - filled, size):
+            yield piece[start : start + size]
+        if filled:
+            held = held if held.size >= filled else np.empty(filled, piece.dtype)
+            as_words(held)[:filled] = as_words(piece[-filled:])
+    if filled:
+        yield held[:filled]
