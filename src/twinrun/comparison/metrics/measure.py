@@ -74,10 +74,15 @@ def _start(task: Task, size: int, pool: ThreadPoolExecutor) -> Sequence[Future[M
     place = None
     if not _is_splittable(task):
         from twinrun.comparison.metrics.stored_order import in_stored_order
+        from twinrun.sources.values.strided import TiledValues
 
         if reordered := in_stored_order(task.baseline, task.candidate):
             baseline, candidate, place = reordered
             task = Task(baseline, candidate, task.tolerance)
+            if isinstance(baseline.values, TiledValues):
+                # Tiles give no CRC, so that pass starts now. Damage shows in the last `verify`.
+                pool.submit(baseline.values.verify)
+                pool.submit(candidate.values.verify)
     span = SPAN_BLOCKS * (BLOCK_BYTES // item_size) if _is_splittable(task) else size
     return [
         pool.submit(_measure_span, task, start, min(start + span, size), place)

@@ -81,23 +81,23 @@ static PyObject *runs(PyObject *module, PyObject *args) {
     (void)module;
     int descriptor;
     Py_buffer out, offsets;
-    if (!PyArg_ParseTuple(args, "iw*y*", &descriptor, &out, &offsets)) return NULL;
-    Py_ssize_t count = offsets.len / sizeof(int64_t), run = count ? out.len / count : 0, done = 0;
+    Py_ssize_t run, done = 0;
+    if (!PyArg_ParseTuple(args, "iw*y*n", &descriptor, &out, &offsets, &run)) return NULL;
+    Py_ssize_t count = offsets.len / sizeof(int64_t), pitch = count ? out.len / count : 0;
     Py_BEGIN_ALLOW_THREADS
-    for (int64_t offset; done < count; done++) {
+    for (int64_t offset; done < count && 0 <= run && run <= pitch; done++) {
         memcpy(&offset, (char *)offsets.buf + done * sizeof offset, sizeof offset);
-        if (pread(descriptor, (char *)out.buf + done * run, run, offset) != run) break;
+        if (pread(descriptor, (char *)out.buf + done * pitch, run, offset) != run) break;
     }
     Py_END_ALLOW_THREADS
-    int filled = done * run == out.len;
     PyBuffer_Release(&out);
     PyBuffer_Release(&offsets);
-    return PyBool_FromLong(filled);
+    return PyBool_FromLong(done == count);
 }
 
 static PyMethodDef METHODS[] = {
     {"small_files", small_files, METH_VARARGS, "The bytes, time, device and inode of each."},
-    {"runs", runs, METH_VARARGS, "Fill a buffer with runs of one length. False if it cannot."},
+    {"runs", runs, METH_VARARGS, "Read a run into each row of a buffer. False if it cannot."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -12,6 +12,7 @@ from typing import Protocol
 from zlib_ng import zlib_ng
 
 from twinrun.sources.entries import Refusal, cut_short, damaged
+from twinrun.tensors.dtypes import Array
 
 try:
     from twinrun.sources.storage import _reads
@@ -131,6 +132,25 @@ class FileReader:
 
     def close(self) -> None:
         os.close(self.descriptor)
+
+
+def is_local(record: Record) -> bool:
+    """Whether it is a plain range of a file on this machine, where small reads are cheap."""
+    return is_local(record.parent) if isinstance(record, Part) else isinstance(record, File)
+
+
+def fill_runs(reader: Reader, buffer: memoryview, offsets: Array, run: int) -> None:
+    """The buffer has a row for each offset (int64), and each row gets `run` bytes from there."""
+    if reads and len(offsets) > 1:
+        inner, skip = reader, 0
+        while isinstance(inner, _PartReader):  # Its `verify` reads what it did not see.
+            skip += inner.part.offset
+            inner = inner.inner
+        if type(inner) is FileReader and reads.runs(inner.descriptor, buffer, offsets + skip, run):
+            return
+    pitch = len(buffer) // len(offsets)
+    for index, offset in enumerate(offsets.tolist()):
+        reader.fill(buffer[index * pitch : index * pitch + run], offset)
 
 
 class MemoryRecord(Record):

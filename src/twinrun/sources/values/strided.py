@@ -6,19 +6,22 @@ file in C order, by tiles that make long runs on both sides.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from twinrun.sources.storage.records import Reader, Record
+from twinrun.sources.storage.records import Reader, Record, fill_runs
 from twinrun.sources.storage.scratch import Scratch, seekable
 from twinrun.tensors.dtypes import Array, canonical
 from twinrun.tensors.slabs import Box, boxes, reblock, slab_extents, slabs
 
 SLAB_BYTES = 8 << 20
+TILE_BYTES = 2 << 20
 READ_BYTES = 1 << 20
 CALL_BYTES = 4096
 """A system call costs about as much as copying this many bytes, so smaller gaps are read."""
@@ -97,9 +100,50 @@ class StridedValues(Struct):
             outer = max((a for a, size in enumerate(tile.shape) if size < self.shape[a]), default=0)
             corner = sum(axis.start * step for axis, step in zip(box, steps, strict=True))
             data, run = tile.reshape(-1).view(np.uint8).data, math.prod(tile.shape[outer:]) * width
-            for index, offset in enumerate(_offsets(corner, tile.shape[:outer], steps[:outer])):
+            offsets = _offsets(corner, tile.shape[:outer], steps[:outer])
+            for index, offset in enumerate(offsets.tolist()):
                 ordered.write(data[index * run : (index + 1) * run], offset)
         return ordered
+
+
+class TiledValues(Struct):
+    """A view's elements tile by tile, and in C order within each: not the order of a tensor."""
+
+    view: StridedValues
+    tiles: list[Box]
+    starts: list[int]
+    """The position of each tile's first element, and then the number of all."""
+    splittable: bool = True
+
+    def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
+        return reblock(map(canonical, self._pieces(start, stop)), size)
+
+    def verify(self) -> None:
+        self.view.verify()
+
+    def _pieces(self, start: int, stop: int) -> Iterator[Array]:
+        buffer = np.empty(self.starts[1], self.view.dtype)
+        with closing(self.view.record.open()) as reader:
+            for at in range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop)):
+                tile, first = self.view._gather(reader, self.tiles[at], buffer), self.starts[at]
+                yield tile.reshape(-1)[max(start - first, 0) : stop - first]
+
+    def place(self, position: int) -> int:
+        """From a position in this order to that in C order."""
+        at = bisect_right(self.starts, position) - 1
+        tile = self.tiles[at]
+        inside = np.unravel_index(position - self.starts[at], [a.stop - a.start for a in tile])
+        index = [axis.start + each for axis, each in zip(tile, inside, strict=True)]
+        return int(np.ravel_multi_index(index, self.view.shape))
+
+
+def tiled_alike(view: StridedValues, other: StridedValues) -> tuple[TiledValues, TiledValues]:
+    """In tiles that make long runs in the view's record, and in one that is in C order."""
+    most = TILE_BYTES // max(view.dtype.itemsize, other.dtype.itemsize)
+    tiles = list(boxes(view.shape, view._tile(most)))
+    sizes = (math.prod(axis.stop - axis.start for axis in tile) for tile in tiles)
+    starts = [0, *accumulate(sizes)]
+    return TiledValues(view, tiles, starts), TiledValues(other, tiles, starts)
 
 
 def _runs(sizes: Sequence[int], strides: Sequence[int], width: int) -> tuple[int, int]:
@@ -111,10 +155,10 @@ def _runs(sizes: Sequence[int], strides: Sequence[int], width: int) -> tuple[int
     return outer, run
 
 
-def _offsets(corner: int, sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
-    offsets = [corner]
+def _offsets(corner: int, sizes: Sequence[int], strides: Sequence[int]) -> Array:
+    offsets = np.array([corner], np.int64)
     for size, stride in zip(sizes, strides, strict=True):
-        offsets = [offset + index * stride for offset in offsets for index in range(size)]
+        offsets = (offsets[:, None] + np.arange(size) * stride).ravel()
     return offsets
 
 
@@ -122,15 +166,19 @@ def _fill(reader: Reader, out: Array, offset: int, strides: Sequence[int]) -> No
     """Read a box whose axes are in order of falling stride."""
     outer, run = _runs(out.shape, strides, out.itemsize)
     count = math.prod(out.shape[:outer])
+    if out.flags.c_contiguous and out.strides[outer:] == tuple(strides[outer:]):
+        offsets = _offsets(offset, out.shape[:outer], strides[:outer])
+        fill_runs(reader, out.reshape(-1).view(np.uint8).data, offsets, run)
+        return
     if count * run > READ_BYTES and out.size > 1:
         axis = next(axis for axis, size in enumerate(out.shape) if size > 1)
         first, second = np.array_split(out, 2, axis)
         _fill(reader, first, offset, strides)
         _fill(reader, second, offset + first.shape[axis] * strides[axis], strides)
         return
-    raw = np.empty(count * run, np.uint8)
-    data = raw.data
-    for index, start in enumerate(_offsets(offset, out.shape[:outer], strides[:outer])):
-        reader.fill(data[index * run : (index + 1) * run], start)
-    packed = [run * math.prod(out.shape[axis + 1 : outer]) for axis in range(outer)]
+    # Rows a power of two apart would evict one another from the cache, at four times the cost.
+    pitch = run + 64 if run % 256 == 0 else run
+    raw = np.empty(count * pitch, np.uint8)
+    fill_runs(reader, raw.data, _offsets(offset, out.shape[:outer], strides[:outer]), run)
+    packed = [pitch * math.prod(out.shape[axis + 1 : outer]) for axis in range(outer)]
     out[...] = np.ndarray(out.shape, out.dtype, raw, strides=(*packed, *strides[outer:]))
