@@ -50,15 +50,13 @@ def test_a_series_is_parsed_once_and_judged_as_ever(tmp_path, monkeypatch, name)
 
 @pytest.mark.parametrize("name", SAVED)
 def test_damage_to_any_byte_reads_as_it_does_alone(tmp_path, name):
-    for first in "01":
-        save(tmp_path / f"{first}{name}", SAVED[name](int(first) + 1))
-    sound = (tmp_path / f"1{name}").read_bytes()
-    for at, byte in enumerate(sound):
-        (tmp_path / f"at{at}{name}").write_bytes(sound[:at] + bytes([byte ^ 1]) + sound[at + 1 :])
-    for number, folder in enumerate((b"/", b"\xff")):
-        (tmp_path / f"in{number}{name}").write_bytes(
-            sound.replace(f"1{name[:4]}".encode(), folder + name[:4].encode())
-        )
+    save(tmp_path / f"0000{name}", SAVED[name](1))
+    save(tmp_path / f"0001{name}", SAVED[name](2))
+    sound = (tmp_path / f"0001{name}").read_bytes()
+    harmed = [sound[:at] + bytes([byte ^ 1]) + sound[at + 1 :] for at, byte in enumerate(sound)]
+    harmed += [sound.replace(b"0001", folder) for folder in (b"00/1", b"00\xff1")]
+    for number, data in enumerate(harmed, 2):
+        (tmp_path / f"{number:04}{name}").write_bytes(data)
     quick = found(tmp_path)
     with without_short_cuts():
         assert quick == found(tmp_path)

@@ -33,7 +33,7 @@ class _Form(Struct):
 
 class _ZipForm(Struct):
     frame: Unpacker
-    """Takes all but the folder's name, the storages and their CRCs."""
+    """Takes all but the folder's name, the serialization id, the storages and their CRCs."""
     expected: tuple[bytes, ...]
     folders: Unpacker
     storages: list[tuple[int, int, int]]
@@ -46,19 +46,21 @@ class _ZipForm(Struct):
             # A CRC of 0 can mean that no data was saved, which the reader must look into.
             if not 0 < crc32(data[start:stop]) == int.from_bytes(data[at : at + 4], "little"):
                 return False
-        folder, *others = set(self.folders.unpack_from(data))
-        return not others and folder.isascii() and b"/" not in folder
+        names = self.folders.unpack_from(data)
+        return names.count(names[0]) == len(names) and names[0].isascii() and b"/" not in names[0]
 
 
 class Series:
     """The forms of the npy and torch files seen so far. What fits none goes to its reader."""
 
     def __init__(self) -> None:
-        self._forms: dict[tuple[str, int], list[_Form]] = {}
+        self._forms: dict[tuple[str, int, int], list[_Form]] = {}
+        """By suffix, size and length of name, since torch writes the name into the file."""
 
     def recall(self, record: File, relative: str, data: bytes) -> Contents | None:
         stem, _, suffix = relative.rpartition(".")
-        for form in self._forms.get((suffix, record.size), ()) if stem[-1:] not in "/" else ():
+        forms = self._forms.get((suffix, record.size, len(relative)), ())
+        for form in forms if stem[-1:] not in "/" else ():
             if data.startswith(form.mark, form.mark_at) and (not form.zip or form.zip.fits(data)):
                 entries: list[Entry] = []
                 for dtype, shape, key, offset, stored in form.tensors:
@@ -71,7 +73,7 @@ class Series:
         is_whole = type(source.record) is File and len(source.head) == source.size
         if not is_whole or suffix not in _SUFFIXES or file.format not in ("npy", "torch"):
             return
-        forms = self._forms.setdefault((suffix[1:], source.size), [])
+        forms = self._forms.setdefault((suffix[1:], source.size, len(file.relative)), [])
         if len(forms) < _MOST_OF_A_SIZE and (form := _form(source, file.format, file.entries)):
             forms.append(form)
 
@@ -106,18 +108,18 @@ def _zip_form(source: Source) -> tuple[bytes, int, _ZipForm] | None:
     if not places or not folder.isascii() or any(not n.startswith(f"{folder}/") for n in places):
         return None
     names = [(at, at + len(folder)) for place in places.values() for at in place.names]
-    varying = [
-        place
+    serial = f"{folder}/.data/serialization_id"
+    varying = {
+        name: place
         for name, place in places.items()
-        if name.startswith((f"{folder}/data/", f"{folder}/.data/serialization_id"))
-        and place.start < place.stop
-    ]
-    holes = [span for p in varying for span in ((p.start, p.next), (p.crc, p.crc + 4))]
+        if (name == serial or name.startswith(f"{folder}/data/")) and place.start < place.stop
+    }
+    holes = [span for p in varying.values() for span in ((p.start, p.next), (p.crc, p.crc + 4))]
     edges = [0, *(edge for span in sorted(names + holes) for edge in span), len(head)]
     if edges != sorted(edges):
         return None
     frame = _unpacker(list(zip(edges[::2], edges[1::2], strict=True)))
-    storages = [(place.start, place.stop, place.crc) for place in varying]
+    storages = [(p.start, p.stop, p.crc) for name, p in varying.items() if name != serial]
     pickle = places[f"{folder}/data.pkl"]
     form = _ZipForm(frame, frame.unpack(head), _unpacker(sorted(names)), storages)
     return head[pickle.start : pickle.stop], pickle.start, form

@@ -23,7 +23,7 @@ from twinrun.sources.storage.source import Source
 from twinrun.sources.storage.zips import ZipDirectory
 from twinrun.sources.values.arrays import checked_code, is_untyped, stored_entries, torch_values
 from twinrun.sources.values.stored import ViewLayout, bytes_of, fortran_strides
-from twinrun.tensors.dtypes import numpy_dtype
+from twinrun.tensors.dtypes import dtype_name, numpy_dtype
 from twinrun.tensors.tensor import Skipped, Tensor
 
 MAGIC = b"\x93NUMPY"
@@ -40,7 +40,28 @@ class _NpyHeader(Struct, frozen=True):
 
 
 def read(file: InputFile) -> list[Entry]:
-    return read_npy(file.source, file.hints)
+    source = file.source
+    if not file.hints.hints and (
+        plain := _plain_array(source.head[: source.head.find(b"\n") + 1], source.size)
+    ):
+        dtype, shape, layout = plain
+        return [Tensor(dtype, shape, layout.values(source.record))]
+    return read_npy(source, file.hints)
+
+
+@lru_cache(maxsize=1024)
+def _plain_array(line: bytes, size: int) -> tuple[str, tuple[int, ...], ViewLayout] | None:
+    """A short cut for a series of small files, which share the line that is their header."""
+    if line[6:10] != b"\1\0" + (len(line) - 10).to_bytes(2, "little", signed=True):
+        return None
+    header = _parse_header(line[10:], 1)
+    layout = ViewLayout(len(line), header.dtype, header.shape)
+    is_plain = header.dtype.kind in "biuf" and not (header.fortran or header.is_complex32)
+    return (
+        (dtype_name(header.dtype), header.shape, layout)
+        if is_plain and layout.end == size
+        else None
+    )
 
 
 def read_npy(source: Source, hints: FileHints, key: str = "") -> list[Entry]:
