@@ -127,7 +127,7 @@ def _judge_all(pairs: Sequence[Pair], last: Judge, context: Context) -> Judgemen
     rows: dict[str, Row] = {}
     whole = Judgement([])
     for judge in (*judges, last):
-        left = [pair for pair in pairs if pair.name not in rows]
+        left = [pair for pair in pairs if pair.name not in rows] if rows else pairs
         part = judge.judge(left if judge is last else judge.claim(left, context.criteria), context)
         rows.update((row.name, row) for row in part.rows)
         whole.warnings += part.warnings
@@ -140,7 +140,9 @@ def _judge_all(pairs: Sequence[Pair], last: Judge, context: Context) -> Judgemen
 
 
 def _did_not_pair(row: Row) -> bool:
-    return row.status == "missing" or any(broken.limit == "shape" for broken in row.broken)
+    return not row.passed and (
+        row.status == "missing" or any(broken.limit == "shape" for broken in row.broken)
+    )
 
 
 def _is_about_values(row: Row) -> bool:
@@ -191,6 +193,6 @@ def _warnings(rows: Sequence[Row], criteria: Criteria) -> Iterator[str]:
         for glob in criteria.exclude
         if matches(row.name, glob)
     )
-    with_nans = [row.name for row in rows if row.passed and row.baseline_nans]
+    with_nans = [row.name for row in rows if row.baseline_nans and row.passed]
     if with_nans and criteria.warn_of_nans:
         yield f"NaNs in the same places were taken as equal, in {first_of(with_nans)}"

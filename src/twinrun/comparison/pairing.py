@@ -44,8 +44,10 @@ class Pair:
 def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
     """Every name on either side, in the order of execution if known, else in natural order."""
     left, right = _with_shared_stem(baseline, candidate)
-    _match_headings(left, right)
-    notes = _unwrap_lone_tensors(left, right)
+    notes = {}
+    if left.keys() != right.keys():
+        _match_headings(left, right)
+        notes = _unwrap_lone_tensors(left, right)
     pairs: dict[str, Pair] = {}
     for side, items in (("baseline", left), ("candidate", right)):
         for name, item in items.items():
@@ -58,7 +60,8 @@ def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
         pairs[name].notes = (note,)
 
     # What an unreadable file may hold is not missing: the file's error row stands for it.
-    lost_left, lost_right = _unreadable_files(left), _unreadable_files(right)
+    lost_left = _unreadable_files(left) if baseline.unreadable else set()
+    lost_right = _unreadable_files(right) if candidate.unreadable else set()
 
     def is_hidden(pair: Pair) -> bool:
         return pair.stem in (lost_left if pair.baseline is None else lost_right)

@@ -107,6 +107,8 @@ def _proves_little(report: Report, baseline: Collection, candidate: Collection) 
 
 
 def _share_their_memory(baseline: Collection, candidate: Collection) -> bool:
+    if baseline.files and candidate.files:
+        return False
     left, right = (
         [tensor.values for tensor in side.tensors if not tensor.is_number]
         for side in (baseline, candidate)

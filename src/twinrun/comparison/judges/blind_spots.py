@@ -45,9 +45,9 @@ def without_mask(task: Task, peak: float) -> Metrics | None:
 def cautions(pairs: Sequence[Pair], rows: Sequence[Row], contract: Contract) -> Iterator[Caution]:
     """Of the rows that differ, and pass by their limits."""
     passed = [
-        (pair, row, contract.rule_at(row.rule))
+        (pair, row, rule)
         for pair, row in zip(pairs, rows, strict=True)
-        if row.status == "within"
+        if row.status == "within" and _may_be_blind(row, rule := contract.rule_at(row.rule))
     ]
     if names := [row.name for _, row, _ in passed if row.unmasked]:
         yield Caution.of(
@@ -66,6 +66,11 @@ def cautions(pairs: Sequence[Pair], rows: Sequence[Row], contract: Contract) -> 
         )
     if lost := _find_lost_slices(passed):
         yield lost
+
+
+def _may_be_blind(row: Row, rule: Rule) -> bool:
+    """Floats that are each held to an atol leave nothing to warn of."""
+    return bool(row.unmasked) or not (rule.elementwise and "float" in (row.baseline_dtype or ""))
 
 
 def _is_tolerance(rule: Rule) -> bool:
