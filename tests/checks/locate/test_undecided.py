@@ -135,3 +135,23 @@ def test_other_inputs_are_blamed_before_any_layer():
     report = tally.report(Criteria())
     assert [fault.place.cause for fault in report.locate.faults] == ["outside_input"]
     assert report.verdict == "fail"
+
+
+@pytest.mark.parametrize("last", ["Identity", "Neg"])
+def test_data_that_looks_like_a_mask(locate, tmp_path, candidate, last):
+    for path, first in [(tmp_path / "b.onnx", -1e4), (candidate, -2e4)]:
+        network = Network()
+        moved = network.op("Add", "moved", "x", np.r_[first, np.zeros(WIDTH - 1)])
+        network.save(path, network.op(last, "y", moved))
+    report = locate(candidate, baseline=tmp_path / "b.onnx")
+    assert report.verdict == "inconclusive"
+    assert report.locate.gaps[0].startswith("'moved' differs in values below -5,000")
+
+
+def test_a_masked_output_that_the_narrower_type_cannot_hold(locate, tmp_path, candidate):
+    for path, dtype in [(tmp_path / "b.onnx", "float32"), (candidate, "float16")]:
+        network = Network(dtype)
+        mask = np.r_[float(np.finfo(dtype).min), np.zeros(WIDTH - 1)]
+        masked = network.op("Add", "masked", network.cast("enter", "x", dtype), mask)
+        network.save(path, network.cast("y", masked, "float32"))
+    assert locate(candidate, baseline=tmp_path / "b.onnx").verdict == "pass"

@@ -65,6 +65,20 @@ def masks(array: Array) -> Array:
     return np.asarray(low if beside_small else np.isneginf(array) | _at_least_value(array))
 
 
+def masked_error(candidate: Array, baseline: Array) -> float:
+    """Of what `relative_error` leaves out. The least values of all types are alike."""
+    if candidate.size != baseline.size or not all(is_float(a.dtype) for a in (candidate, baseline)):
+        return 0.0
+    low = candidate.ravel() < MASKED
+    if not (low.any() and (low := low & masks(widened(baseline))).any()):
+        return 0.0
+    ours, theirs = (widened(each.ravel()[low]) for each in (candidate, baseline))
+    with np.errstate(invalid="ignore"):
+        apart = 1 - np.maximum(ours, theirs) / np.minimum(ours, theirs)
+    apart[_at_least_value(ours) & _at_least_value(theirs)] = 0
+    return _norm(apart) / math.sqrt(ours.size)
+
+
 def _at_least_value(array: Array) -> Array:
     """At float16's least value, give or take a score, or near that of a wider type."""
     return np.asarray((np.abs(array + 65504) < 1e3) | (array <= -1e9))

@@ -10,7 +10,7 @@ import numpy as np
 from twinrun.base.errors import TwinrunError
 from twinrun.checks.locate.causes import LayerSides, SuspectLayer, explain, other_weights, place_of
 from twinrun.checks.locate.ends import pair_names
-from twinrun.checks.locate.errors import finite_or_none, is_float, relative_error
+from twinrun.checks.locate.errors import finite_or_none, is_float, masked_error, relative_error
 from twinrun.checks.locate.healing import heal
 from twinrun.checks.locate.overflow import all_finite, find_clipping, find_overflow
 from twinrun.checks.locate.pairing import PairedLayers, pair_layers
@@ -80,10 +80,30 @@ def judge_sample(
     )
     _judge_inputs(baseline, candidate, inputs, result)
     _judge_layers(paired, result)
+    masked = max(masked_error(theirs[names[name]], ours[name]) for name in names)
+    if key := _other_masks(paired, max(masked, result.output_error)):
+        result.gaps.append(
+            f"'{key}' differs in values below -5,000, which are taken for masks, "
+            "and the output differs by more than all the layers' rounding."
+        )
     if weigh:
         with suppress(ReplayError):  # An error may push an index out of range.
             result.costliest = costliest_layers(paired)
     return result
+
+
+def _other_masks(paired: PairedLayers, output_error: float) -> str | None:
+    """Masks may differ only while the output does not show it. Otherwise they may be data."""
+    cuts, scores = paired.cuts, paired.scores
+    allowed = {key: HARMLESS * score.rounding for key, score in scores.items()}
+    if all(score.harmless for score in scores.values()) and output_error > sum(allowed.values()):
+        for key, limit in allowed.items():
+            if (
+                masked_error(cuts.partners[key].read(cuts.candidate), cuts.baseline.values[key])
+                > limit
+            ):
+                return key
+    return None
 
 
 def _output_flaw(ours: Array, theirs: Array | None) -> str | None:
