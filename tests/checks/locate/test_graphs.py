@@ -112,3 +112,33 @@ def test_polygraphy_shows_a_candidates_tensors(locate, candidate, monkeypatch):
     assert locate(f"tensorrt:{transformer(candidate, 'float16')}").verdict == "pass"
     report = locate(f"tensorrt:{transformer(candidate, 'float16', WRONG)}")
     assert report.first_divergence.node == "1.softmax"
+
+
+def with_output(path, kind, result, **attributes):
+    network = Network()
+    model = onnx.load(network.save(path, network.op(kind, "y", "x", **attributes)))
+    model.graph.output[0].type.CopyFrom(result)
+    onnx.save(model, path)
+    return path
+
+
+def test_a_sequence_as_an_output_is_refused_by_name(locate, candidate):
+    floats = helper.make_sequence_type_proto(helper.make_tensor_type_proto(TensorProto.FLOAT, None))
+    with_output(candidate, "SplitToSequence", floats, axis=2)
+    with pytest.raises(TwinrunError, match="the output 'y' is a sequence or a map"):
+        locate(candidate, baseline=candidate)
+
+
+def test_saved_strings_load_without_pickle(locate, tmp_path, candidate):
+    text = helper.make_tensor_type_proto(TensorProto.STRING, None)
+    with_output(candidate, "Cast", text, to=TensorProto.STRING)
+    model = onnx.load(candidate)
+    model.graph.node[0].input[0] = "negated"
+    model.graph.node.insert(0, helper.make_node("Neg", ["x"], ["negated"]))
+    onnx.save(model, tmp_path / "b.onnx")
+    locate(candidate, baseline=tmp_path / "b.onnx", save=tmp_path / "saved")
+    actual, expected = (
+        np.load(tmp_path / f"saved/layer_1/{name}.npz")["y"].astype(float)
+        for name in ("actual", "expected")
+    )
+    assert np.array_equal(actual, -expected)

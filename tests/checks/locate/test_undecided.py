@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from tests.checks.locate.networks import WIDTH, Network, transformer, with_attributes, with_weight
+from tests.checks.locate.networks import (
+    WIDTH,
+    Network,
+    transformer,
+    with_attributes,
+    with_weight,
+    write_samples,
+)
 from twinrun import TwinrunError
 from twinrun.checks.locate.findings import Tally
 from twinrun.checks.locate.recording import Op, Recording, ReplayError
@@ -155,3 +162,15 @@ def test_a_masked_output_that_the_narrower_type_cannot_hold(locate, tmp_path, ca
         masked = network.op("Add", "masked", network.cast("enter", "x", dtype), mask)
         network.save(path, network.cast("y", masked, "float32"))
     assert locate(candidate, baseline=tmp_path / "b.onnx").verdict == "pass"
+
+
+def test_outputs_that_are_empty_on_every_sample(locate, tmp_path, candidate):
+    samples = write_samples(tmp_path / "empty", shape=(1, 0, WIDTH))
+    for path, kind in [(tmp_path / "b.onnx", "Tanh"), (candidate, "Sigmoid")]:
+        network = Network()
+        network.save(path, network.op(kind, "y", "x"))
+    report = locate(candidate, baseline=tmp_path / "b.onnx", inputs=samples)
+    assert report.verdict == "inconclusive"
+    assert "Every output is empty" in report.locate.gaps[0]
+    np.save(samples / "1.npy", np.ones((1, 2, WIDTH), np.float32))
+    assert locate(candidate, baseline=candidate, inputs=samples).verdict == "pass"

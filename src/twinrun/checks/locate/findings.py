@@ -58,7 +58,7 @@ class Tally:
         self._changed: dict[BuildSide, float] = {}
         self._unseen: dict[str, None] = {}
         self._gaps: dict[str, None] = {}
-        self._too_little = self._hidden = False
+        self._too_little = self._hidden = self._any_values = False
 
     def add(
         self,
@@ -80,6 +80,7 @@ class Tally:
             self._worst = sample, result
         self._count += 1
         self._too_little |= result.too_little_paired
+        self._any_values |= result.any_values
         self._unseen |= dict.fromkeys([*baseline.unseen, *candidate.unseen])
         self._gaps |= dict.fromkeys(result.gaps)
         error = result.output_error
@@ -149,7 +150,7 @@ class Tally:
             return "doubtful"
         if self._hidden:
             return "hidden_by_recording"
-        if self._gaps or not self._count or "unchecked" in layers:
+        if self._gaps or not self._any_values or "unchecked" in layers:
             return "unchecked"
         return "rounding" if self._output_error or self._worst[1].first_difference else "identical"
 
@@ -165,6 +166,8 @@ class Tally:
     ) -> Report:
         """`outputs` is the comparison of the two builds' outputs, if limits were given."""
         sample, worst = self._worst
+        if worst.layers and not self._any_values:
+            self.gap("Every output is empty, which proves nothing. Check the inputs.")
         faults = self._ordered_faults() if baseline_repeats else []
         findings = LocateFindings(
             outcome=self.outcome if baseline_repeats else "baseline_varies",

@@ -46,6 +46,14 @@ class PlainRuns:
     def run(self, runner: Runner, samples: Inputs, *, twice: bool = False) -> None:
         for sample in samples:
             outputs = runner.run(self.feed(sample))
+            for name, array in outputs.items():
+                if array.dtype == object and not all(
+                    isinstance(each, str | bytes) for each in array.flat
+                ):
+                    raise TwinrunError(
+                        f"the output '{name}' is a sequence or a map, and layers end in tensors. "
+                        "Compare the outputs with twinrun engine."
+                    )
             if (
                 twice
                 and not self.varies_on

@@ -41,6 +41,8 @@ class SampleResult:
     visible: dict[str, list[float]] = field(default_factory=dict)
     """By precision, the own error that each layer could have had and still passed."""
     too_little_paired: bool = False
+    any_values: bool = False
+    """In its outputs. A detector's may be empty on some samples."""
     paired: int = 0
     baseline_tensors: int = 0
     candidate_tensors: int = 0
@@ -65,6 +67,7 @@ def judge_sample(
         result.too_little_paired, result.output_error = True, math.nan
         return result
     result.output_error = max(relative_error(theirs[names[name]], ours[name]) for name in names)
+    result.any_values = any(ours[name].size for name in names)
     inputs = pair_names(*(_named(each, each.inputs) for each in (baseline, candidate)))
     paired = pair_layers(
         baseline,

@@ -48,6 +48,7 @@ def _npz(arrays: Mapping[str, Array]) -> bytes:
         for name, array in arrays.items():
             # The format has no bfloat16 or fp8, and float32 holds them exactly.
             foreign = is_float(array.dtype) and not issubclass(array.dtype.type, np.floating)
+            array = array.astype(str) if array.dtype == object else array  # No pickles.
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.save(file, array.astype(np.float32) if foreign else array)
     return content.getvalue()
