@@ -174,3 +174,13 @@ def test_outputs_that_are_empty_on_every_sample(locate, tmp_path, candidate):
     assert "Every output is empty" in report.locate.gaps[0]
     np.save(samples / "1.npy", np.ones((1, 2, WIDTH), np.float32))
     assert locate(candidate, baseline=candidate, inputs=samples).verdict == "pass"
+
+
+def test_a_baseline_that_varies_only_when_recorded(locate, tmp_path, candidate):
+    def dropping(network, kind, name, x):
+        return network.op("Dropout", "drop", network.op(kind, name, x), 0.1, True)
+
+    baseline = transformer(tmp_path / "training.onnx", change={"1.gelu": dropping})
+    report = locate(transformer(candidate), baseline=baseline)
+    assert (report.locate.outcome, report.first_divergence) == ("baseline_varies", None)
+    assert report.locate.varying_op.node == "drop"

@@ -108,6 +108,11 @@ class Tally:
     def worst_sample(self) -> str:
         return self._worst[0]
 
+    @property
+    def doubts_baseline(self) -> bool:
+        """Recording moved the baseline about as far as the builds differ, and found a fault."""
+        return bool(self._faults) and self._changed.get("baseline", 0) > self._output_error / 2
+
     def weigh(self, baseline: Recording, candidate: Recording) -> None:
         """Find the layers that cost most at the output, from new recordings of the worst sample."""
         weighed = judge_sample(baseline, candidate, self._wanted, weigh=True)

@@ -113,9 +113,12 @@ def locate_engines(
                     tally.weigh(ours, theirs)
             return tally
 
-        if sample := runs[0].varies_on:
+        def varying_op(sample: Sample) -> LayerOp | None:
             with _recorded([(baseline, builds[0], runs[0])] * 2, sample, max_memory) as twice:
-                op = _varying_op(*twice)
+                return _varying_op(*twice)
+
+        if sample := runs[0].varies_on:
+            op = varying_op(sample)
             report = Tally().report(criteria, baseline_repeats=False, varying_op=op, **fields)
         else:
             if criteria.contract.has_limits or setup.reference is not None:
@@ -125,7 +128,9 @@ def locate_engines(
             if tally.outcome == "hidden_by_recording" and builds[1].kind == "onnx":
                 with suppress(TwinrunError), _optimised(builds[1]) as optimised:
                     tally, fields["optimised"] = search(optimised, weigh=sensitivity), True
-            report = tally.report(criteria, **fields)
+            # The runtime may drop a random op, such as a Dropout, that recording then runs.
+            op = varying_op(next(iter(samples))) if tally.doubts_baseline else None
+            report = tally.report(criteria, baseline_repeats=not op, varying_op=op, **fields)
     assert report.locate is not None
     report.locate.next_command = next_command(setup, criteria, report.locate, frames)
     return report
