@@ -4,11 +4,19 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnx import TensorProto, helper
 from onnxruntime import quantization
 from torch import nn
 
 import twinrun
-from tests.checks.locate.networks import transformer, with_attributes, write_samples
+from tests.checks.locate.networks import (
+    TOKENS,
+    WIDTH,
+    Network,
+    transformer,
+    with_attributes,
+    write_samples,
+)
 
 
 class ContextPooling(nn.Module):
@@ -88,3 +96,19 @@ def test_dynamic_int8_in_each_runtime(tmp_path, prefix):
         report = twinrun.locate(f"{prefix}{path}", **sides)
         verdicts.append([fault.place.node for fault in report.locate.faults] or report.verdict)
     assert verdicts == ["pass", ["1.softmax"]]
+
+
+def test_an_if_that_openvino_keeps_shut_is_named(tmp_path):
+    def branch(kind):
+        result = helper.make_tensor_value_info(kind, TensorProto.FLOAT, None)
+        return helper.make_graph([helper.make_node(kind, ["x"], [kind])], kind, [], [result])
+
+    for name, kind in [("b.onnx", "Tanh"), ("c.onnx", "Sigmoid")]:
+        network = Network()
+        holds = network.op("Greater", "holds", network.op("ReduceMax", "top", "x", keepdims=0), 0.0)
+        network.op("If", "choice", holds, then_branch=branch(kind), else_branch=branch("Relu"))
+        network.save(tmp_path / name, network.op("Neg", "y", "choice"), shape=(1, TOKENS, WIDTH))
+    sides = {"baseline": tmp_path / "b.onnx", "inputs": write_samples(tmp_path / "in")}
+    report = twinrun.locate(f"openvino:{tmp_path / 'c.onnx'}", **sides)
+    assert report.first_divergence.node == "choice"
+    assert report.locate.unseen == ["The If node 'choice' counts as one op."]

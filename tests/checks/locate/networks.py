@@ -27,9 +27,9 @@ class Network:
     def cast(self, name, x, dtype):
         return self.op("Cast", name, x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def save(self, path, *outputs, opset=21, **options):
+    def save(self, path, *outputs, opset=21, shape=None, **options):
         def declared(name):
-            return helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+            return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
 
         weights = [numpy_helper.from_array(array, name) for name, array in self.weights.items()]
         graph = helper.make_graph(

@@ -182,3 +182,11 @@ def test_one_mistake_in_every_block_is_one_fault(locate, candidate):
     report = locate(transformer(candidate, change=change | {"2.v": with_weight(np.transpose)}))
     assert blamed(report) == [("0.norm", "operation"), ("2.v", "weights")]
     assert report.locate.faults[0].repeats == 2
+
+
+def test_a_stray_transpose_is_named_and_not_its_reader(locate, candidate):
+    def transposing(network, kind, name, x):
+        return network.op("Transpose", "stray", network.op(kind, name, x), perm=[0, 2, 1])
+
+    report = locate(transformer(candidate, change={"1.softmax": transposing}))
+    assert blamed(report) == [("stray", "operation")]

@@ -66,7 +66,8 @@ def explain(suspect: SuspectLayer) -> Fault:
     sides, layer, score, overflow, narrowed = suspect
     baseline, candidate = sides.cuts.baseline, sides.cuts.candidate
     ours, theirs = _work(baseline, sides.baseline), _work(candidate, sides.candidate)
-    extra = _unmatched(theirs, ours)
+    # An If that could not be opened comes first: the ops of its condition only look extra.
+    extra = sorted(_unmatched(theirs, ours), key=lambda op: op.kind != "If")
     fault = Fault(
         layer=layer,
         place=place_of(next(iter(extra), sides.last_op), layer.name, "operation"),
@@ -110,7 +111,23 @@ def explain(suspect: SuspectLayer) -> Fault:
     if not extra and (changes := [*_changed_attributes(ours, theirs, score)]):
         fault.attributes = [change for _, change in changes]
         return caused_by(changes[0][0], "operation")
+    if not extra and (stray := _stray_transpose(sides)):
+        fault.ops = _shown(sides.candidate, [stray])
+        return caused_by(stray, "operation")
     return fault
+
+
+def _stray_transpose(sides: LayerSides) -> Op | None:
+    """The candidate's alone, in a layer that is otherwise alike and keeps its layout."""
+    cuts = sides.cuts
+    relaid = any(cuts.partners[key].axes for key in (sides.key, *cuts.starts(sides.key)))
+    ours, theirs = (
+        [op for op in ops if family(op) in ("transpose", "permute", "t")]
+        for ops in (sides.baseline, sides.candidate)
+    )
+    if relaid or ours or len(theirs) != 1 or _unmatched(sides.baseline, sides.candidate):
+        return None
+    return theirs[0] if theirs[0].outputs[0] in cuts.candidate.activations else None
 
 
 def other_weights(sides: LayerSides, score: Score, *, fused: bool) -> list[ChangedWeight]:

@@ -21,6 +21,7 @@ from twinrun.tensors.dtypes import Array, numpy_dtype
 _MOVES = """Broadcast Convert ConvertLike DepthToSpace Reshape Slice SpaceToDepth Split Squeeze
 StridedSlice Tile Transpose Unsqueeze VariadicSplit"""
 _ROLES = dict.fromkeys(_MOVES.split(), OpRole.MOVE) | {"ShapeOf": OpRole.SHAPE}
+_WITH_BODY = ("If", "Loop", "TensorIterator")
 _READABLE = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64", "bool")
 
 
@@ -85,7 +86,7 @@ class OpenVinoBuild:
             tuple(map(self._key, node.outputs())),
             _ROLES.get(kind, OpRole.COMPUTE),
             {}
-            if kind in ("If", "Loop", "TensorIterator")
+            if kind in _WITH_BODY
             else {name: str(value) for name, value in node.get_attributes().items()},
             node.friendly_name,
             module_of(node.friendly_name, scopes),
@@ -116,7 +117,12 @@ class OpenVinoBuild:
             values.add(
                 key, tensor.data.view(numpy_dtype(element_dtype(tensor.element_type))).copy()
             )
-        return Recording(self._ops, values, self._inputs, self._outputs)
+        unseen = [
+            f"The {op.kind} node '{op.node}' counts as one op."
+            for op in self._ops
+            if op.kind in _WITH_BODY
+        ]
+        return Recording(self._ops, values, self._inputs, self._outputs, unseen=unseen)
 
 
 def _is_shown(node: Any, port: Any) -> bool:
