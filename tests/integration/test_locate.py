@@ -91,7 +91,8 @@ def test_dynamic_int8_in_each_runtime(tmp_path, prefix):
     sides = {"baseline": transformer(tmp_path / "b.onnx"), "inputs": write_samples(tmp_path / "in")}
     verdicts = []
     for change in ({}, {"1.softmax": with_attributes(axis=1)}):
-        path = transformer(tmp_path / "c.onnx", change=change)
+        # OpenVINO refuses this model without a rank, and crashes on it with a fixed shape.
+        path = transformer(tmp_path / "c.onnx", change=change, shape=(None, None, WIDTH))
         quantization.quantize_dynamic(path, path, op_types_to_quantize=["MatMul"])
         report = twinrun.locate(f"{prefix}{path}", **sides)
         verdicts.append([fault.place.node for fault in report.locate.faults] or report.verdict)
