@@ -184,3 +184,8 @@ def test_a_baseline_that_varies_only_when_recorded(locate, tmp_path, candidate):
     report = locate(transformer(candidate), baseline=baseline)
     assert (report.locate.outcome, report.first_divergence) == ("baseline_varies", None)
     assert report.locate.varying_op.node == "drop"
+
+
+def test_a_mistyped_include_is_refused(locate, candidate):
+    with pytest.raises(TwinrunError, match="--include 'z' fits none"):
+        locate(transformer(candidate), include=["y", "z"])

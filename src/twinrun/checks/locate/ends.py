@@ -1,10 +1,19 @@
 """Pairing the inputs and the outputs of two builds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from twinrun.base.errors import TwinrunError
 from twinrun.checks.locate.errors import relative_error
 from twinrun.checks.locate.likeness import UNLIKE
+from twinrun.contract import Criteria, matches
 from twinrun.tensors.dtypes import Array
+
+
+def require_includes(criteria: Criteria, outputs: Collection[str]) -> None:
+    """A mistyped one would leave its output out, and pass."""
+    for glob in criteria.include:
+        if not any(matches(name, glob) for name in outputs):
+            raise TwinrunError(f"--include '{glob}' fits none of the baseline's outputs. Fix it.")
 
 
 def pair_names(baseline: Mapping[str, Array], candidate: Mapping[str, Array]) -> dict[str, str]:

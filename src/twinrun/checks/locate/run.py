@@ -11,7 +11,7 @@ from twinrun.base.errors import TwinrunError
 from twinrun.checks.engine.trials import Case, Trials, for_output_names, mapped
 from twinrun.checks.locate.builds import Build
 from twinrun.checks.locate.causes import shown_op
-from twinrun.checks.locate.ends import pair_names
+from twinrun.checks.locate.ends import pair_names, require_includes
 from twinrun.checks.locate.errors import relative_error
 from twinrun.checks.locate.findings import Tally, output_error
 from twinrun.checks.locate.next_step import next_command
@@ -84,6 +84,7 @@ def locate_engines(
     selecting = for_output_names(criteria)
     with closing(Spill(0)) as disk:
         samples, runs = _run_plainly(setup, builds, disk)
+        require_includes(selecting, {name for each in runs[0].outputs.values() for name in each})
         fields: dict[str, Any] = {
             "baseline": builds[0].name,
             "candidate": builds[1].name,

@@ -136,3 +136,9 @@ def test_a_newer_or_a_cut_tape_is_refused(tape):
     tape.write_text(json.dumps({"version": 2}))
     with pytest.raises(TwinrunError, match="Upgrade twinrun"):
         StoredTape(tape, {})
+
+
+def test_a_mistyped_include_is_refused(tmp_path):
+    job = command(tmp_path / "job.py", WRITER)
+    with pytest.raises(TwinrunError, match="--include 'z' fits none"):
+        twinrun.locate(job, baseline=job, include=["y", "z"], dir=tmp_path / "runs")

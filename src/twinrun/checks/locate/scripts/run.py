@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from twinrun.checks.locate.ends import require_includes
 from twinrun.checks.locate.findings import Tally, output_error
 from twinrun.checks.locate.next_step import unused_folder
 from twinrun.checks.locate.scripts.judging import SavedArrays, ScriptRun, judge_scripts
@@ -126,6 +127,7 @@ def _search(
 ) -> dict[str, Any]:
     """Fills the tally, and returns the other arguments of its report."""
     plain = {side: launcher.launch(spec) for side, spec in specs.items()}
+    require_includes(criteria, SavedArrays(plain["baseline"], criteria, options))
     fields: dict[str, Any] = {
         "setting_changes": setting_changes(*(launch.place.folder for launch in plain.values()))
     }
