@@ -80,6 +80,11 @@ class Taping:
             op.call = {"op": OVERLAY, "layouts": [layout[:3] for layout in layouts]}
         op.outputs = [self.storages.add(tensor)]
         self._append(op, position)
+        # A slice written to the wrong place is the fault of the line that wrote, not the reader's.
+        op.attributes = {"offsets": str([each.start - layouts[0].start for each in layouts[1:]])}
+        last = writes[-1][0]
+        writer = next((each for each in reversed(self.tape.ops) if last in each.outputs), op)
+        op.module, op.file, op.line = writer.module, writer.file, writer.line
         return op.outputs[0]
 
     def _unseen_op(self, inputs: list[int], result: TorchTensor, position: OpPosition) -> int:

@@ -284,3 +284,16 @@ def test_a_region_that_writes_to_its_input_does_so_once(locate):
 
     report = locate(step(torch.compile(doubling, backend="eager")), step(doubling))
     assert (report.locate.outcome, report.locate.recording_changed) == ("identical", {})
+
+
+def test_a_slice_written_to_the_wrong_place_is_blamed_on_its_line(locate):
+    def clearing(token):
+        def clear(x):
+            x[:, token] = 0
+            return x
+
+        return Step(clear)
+
+    (fault,) = locate(clearing(4), clearing(3)).locate.faults
+    assert source_of(fault.place) == "x[:, token] = 0"
+    assert [(each.baseline, each.candidate) for each in fault.attributes] == [("[48]", "[64]")]
