@@ -190,3 +190,11 @@ def test_a_stray_transpose_is_named_and_not_its_reader(locate, candidate):
 
     report = locate(transformer(candidate, change={"1.softmax": transposing}))
     assert blamed(report) == [("stray", "operation")]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_mask_of_minus_infinity_raises_no_warning(locate, tmp_path, candidate):
+    causal = {"1.mask": with_weight(lambda mask: np.where(mask < 0, -np.inf, 0))}
+    baseline = transformer(tmp_path / "b.onnx", change=causal)
+    transformer(candidate, change={"1.mask": left_out})
+    assert locate(candidate, baseline=baseline).verdict == "fail"

@@ -144,8 +144,8 @@ class RoundingNoise:
     def weight(self, array: Array) -> Array:
         if not (self._in_weights and is_float(array.dtype) and array.size >= SMALL):
             return array
-        step = self._precision.weight_step * _deviation(array) if array.ndim > 1 else 0
-        return self._shaken(array, step)
+        step = self._precision.weight_step if array.ndim > 1 else 0
+        return self._shaken(array, step and step * _deviation(array))
 
     def activation(self, array: Array, *, into_product: bool = False) -> Array:
         if not (is_float(array.dtype) and array.size):
