@@ -144,9 +144,9 @@ def test_other_inputs_are_blamed_before_any_layer():
     assert report.verdict == "fail"
 
 
-@pytest.mark.parametrize("last", ["Identity", "Neg"])
-def test_data_that_looks_like_a_mask(locate, tmp_path, candidate, last):
-    for path, first in [(tmp_path / "b.onnx", -1e4), (candidate, -2e4)]:
+@pytest.mark.parametrize(("last", "low"), [("Identity", -1e4), ("Neg", -1e4), ("Identity", -1e10)])
+def test_data_that_looks_like_a_mask(locate, tmp_path, candidate, last, low):
+    for path, first in [(tmp_path / "b.onnx", low), (candidate, 2 * low)]:
         network = Network()
         moved = network.op("Add", "moved", "x", np.r_[first, np.zeros(WIDTH - 1)])
         network.save(path, network.op(last, "y", moved))

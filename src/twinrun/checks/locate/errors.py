@@ -75,7 +75,8 @@ def masked_error(candidate: Array, baseline: Array) -> float:
     ours, theirs = (widened(each.ravel()[low]) for each in (candidate, baseline))
     with np.errstate(invalid="ignore"):
         apart = 1 - np.maximum(ours, theirs) / np.minimum(ours, theirs)
-    apart[_at_least_value(ours) & _at_least_value(theirs)] = 0
+    has_room = [(each > -1e38) & (each <= -1e9) for each in (ours, theirs)]
+    apart[_at_least_value(ours) & _at_least_value(theirs) & ~(has_room[0] & has_room[1])] = 0
     return _norm(apart) / math.sqrt(ours.size)
 
 
