@@ -249,18 +249,18 @@ def cost(folder, runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=["pairs", "hub", "cost"])
+    parser.add_argument("part", nargs="?", choices=["pairs", "hub", "cost"], help="default: all")
     parser.add_argument("chosen", nargs="*", help="seeds, or kinds of model")
     parser.add_argument("--seed", type=int, default=11, help="chooses the layer of each hub bug")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        if args.part == "pairs":
+        if args.part in (None, "pairs"):
             pairs(Path(folder), args.chosen)
-        elif args.part == "hub":
+        if args.part in (None, "hub"):
             hub(Path(folder), args.chosen, args.seed)
-        else:
+        if args.part in (None, "cost"):
             cost(Path(folder), args.runs)
 
 
