@@ -298,3 +298,12 @@ def test_two_runs_of_text_alone_are_not_taken_for_one():
         os.remove(f"{run}/mean.npy")
     write("answer.dat", "Paris", "Paris")
     assert twinrun.compare("a", "b", all_files=True).caveats == []
+
+
+@pytest.mark.parametrize("new", ["ok", "ok, after a retry"])
+def test_a_log_that_is_only_shown_may_have_any_length(new):
+    write("run.log", "ok, done", new)
+    contract = {"rule": [{"match": "run*", "gate": False}]}
+    report = twinrun.compare("a", "b", all_files=True, contract=contract)
+    assert [row.status for row in report.rows] == ["identical", "not_judged"]
+    assert report.passed

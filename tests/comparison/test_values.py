@@ -258,3 +258,10 @@ def test_nans_are_counted_on_each_side_and_the_caller_may_take_them_as_equal():
     sides = collect(old), collect(old.copy())
     assert compare_collections(*sides, Criteria()).verdict == "fail"
     assert compare_collections(*sides, Criteria(equal_nan=True)).verdict == "pass"
+
+
+def test_a_row_says_once_how_its_tensors_were_stored(tmp_path):
+    for name in "ab":
+        torch.save(torch.eye(3).to_sparse(), tmp_path / f"{name}.pt")
+    (row,) = twinrun.compare(tmp_path / "a.pt", tmp_path / "b.pt").rows
+    assert (row.status, row.notes) == ("identical", ("stored as sparse_coo",))

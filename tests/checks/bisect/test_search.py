@@ -70,6 +70,14 @@ def test_crashes_at_the_end_call_for_one_launch_without_controls():
     assert next_step(question, history | {step.trial: Tally(1, 0, "broke")}).reason == "broken"
 
 
+def test_crashes_call_for_no_launch_in_a_plan_or_of_a_job_that_never_ran():
+    planned = stage("A", "x")
+    history = {planned: Tally(2, 1, "differed")}
+    assert next_step(Question(3, 150, stages=(planned,)), history, ("A_r1",)).reason == "no_cure"
+    history = {BARE: Tally(1, 0, "broke")}
+    assert next_step(Question(3, 150, candidates=("a",)), history, ("r0",)).reason == "broken"
+
+
 def test_a_stand_in_is_not_tried_for_a_control_that_only_did_not_apply():
     job = Job([{"c"}], overrides={"b"})
     assert search(job, candidates=LETTERS, stand_ins={"c": "b"}).cure is None

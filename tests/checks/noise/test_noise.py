@@ -4,6 +4,8 @@ import pytest
 
 import twinrun
 from tests.checks.noise.trials import NOISES, STEADY_NOISES, noise_trial
+from twinrun.checks.noise.gaps import MANY, Gaps
+from twinrun.checks.noise.statistics import Noise, Usual
 from twinrun.render.text import render_text
 from twinrun.report.document import read_report, strict_json
 
@@ -116,6 +118,22 @@ def test_chaos_never_passes(launch, scale, verdict):
     report = judge([launch(calm=1e-6, wild=1) for _ in range(4)], launch(calm=1e-6, wild=scale))
     assert (report.verdict, report.rows[0].status) == (verdict, "within")
     assert ("as large as the signal" in render_text(report)) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(0.15, "pass"), (0.25, "inconclusive")])
+def test_chaos_starts_where_noise_is_a_quarter_of_the_signal(launch, scale, verdict):
+    assert judge([launch(x=scale) for _ in range(4)], launch(x=scale)).verdict == verdict
+
+
+def test_other_rows_unevenness_counts_for_more_where_many_elements_differ():
+    points = np.random.default_rng(0).standard_normal((4, 20))
+    l2 = np.linalg.norm(points[:, None] - points, axis=-1)
+
+    def limit(differing):
+        gaps = Gaps(l2, l2 / 10, np.where(l2 > 0, differing, 0))
+        return Noise(gaps, SIZE).limit(0.002, Usual(median=0.25, high=0.25))
+
+    assert limit(MANY) > 1.25 * limit(MANY - 1)
 
 
 def test_a_scalar_far_outside_one_noise_run_does_not_pass():

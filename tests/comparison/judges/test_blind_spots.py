@@ -55,6 +55,14 @@ def test_a_slice_far_outside_the_limit_is_named(batch, limit):
     assert judged(head, head.astype("f2").astype("f4"), **limit).caveats == []
 
 
+def test_among_many_tensors_those_that_differ_most_are_searched():
+    table = np.random.default_rng(0).random((300, 5)) * [640, 640, 640, 640, 1]
+    old = {f"x{i}": table for i in range(100)}
+    new = dict.fromkeys(old, table * (1 + 1e-6)) | {"x99": table * [1, 1, 1, 1, 0]}
+    report = twinrun.compare(old, new, relative_l2=0.01)
+    assert report.caveats == ["x99 is far outside the limit on axis 1, index 4"]
+
+
 def test_a_tolerance_on_ids_is_warned_of_and_never_suggested():
     ids = np.arange(20000, 20128)
     assert judged(ids, ids + 50, rtol=0.01).caveats == [

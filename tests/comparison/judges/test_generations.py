@@ -107,6 +107,13 @@ def test_without_logprobs_only_equal_text_passes(judge):
     assert "top_logprobs" in render_text(other)
 
 
+@pytest.mark.parametrize(("old", "new"), [("", ""), ("yes", ""), ("", "yes")])
+def test_one_empty_answer_is_not_called_two(judge, old, new):
+    report = judge(bare(old), bare(new))
+    assert report.verdict == "inconclusive"
+    assert (report.rows[0].message == "both answers are empty") == (old == new)
+
+
 def test_a_fork_without_rivals_cannot_pass(judge):
     old, new = (chat([step(token, shares=(0.45,))]) for token in "ab")
     assert not judge(old, new).passed

@@ -39,6 +39,14 @@ def test_masks_follow_their_objects(stored):
     assert report.verdict == "fail"
 
 
+def test_outputs_that_differ_only_in_a_mask_are_not_equal():
+    old, new = instances(), instances()
+    assert judge(old, new, masks="masks", **DECODED).detections[0].exact_equal
+    new["masks"][0, 2, 2] = False
+    report = judge(old, new, masks="masks", **DECODED)
+    assert (report.verdict, report.detections[0].exact_equal) == ("pass", False)
+
+
 def test_an_image_without_objects_may_have_no_masks():
     none = {name: values[:0] for name, values in instances().items()}
     assert judge(instances(), none, masks="masks", **DECODED).detections[0].lost == 2
