@@ -300,10 +300,24 @@ def test_two_runs_of_text_alone_are_not_taken_for_one():
     assert twinrun.compare("a", "b", all_files=True).caveats == []
 
 
-@pytest.mark.parametrize("new", ["ok", "ok, after a retry"])
+@pytest.mark.parametrize("new", [b"\0ok", b"\0ok, after a retry"])
 def test_a_log_that_is_only_shown_may_have_any_length(new):
-    write("run.log", "ok, done", new)
+    write("run.trace", b"\0ok, done", new)
     contract = {"rule": [{"match": "run*", "gate": False}]}
     report = twinrun.compare("a", "b", all_files=True, contract=contract)
     assert [row.status for row in report.rows] == ["identical", "not_judged"]
     assert report.passed
+
+
+def test_a_rescale_leaves_the_strings_among_its_rows_alone():
+    run = {"labels": np.array(["bird", "cat"]), "x": np.arange(3, dtype="u1")}
+    rule = {"rescale": {"from": [0, 255], "to": [-1, 1]}, "atol": 0.01}
+    assert twinrun.compare(run, run, contract={"rule": [rule]}).passed
+
+
+def test_rows_of_one_side_beside_changed_text_and_values():
+    old, new = {"x": np.ones(2), "tag": "a"}, {"x": np.zeros(2), "tag": "b", "extra": np.ones(2)}
+    write("out.pkl", pickle.dumps(old), pickle.dumps(new))
+    _, extra, x = twinrun.compare("a", "b").rows
+    assert (extra.status, x.status) == ("missing", "differs")
+    assert x.notes == ("text beside it differs, and is not judged: tag",)

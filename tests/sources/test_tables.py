@@ -222,3 +222,7 @@ def test_a_large_number_does_not_hide_a_small_one_unremarked(loss, hidden):
     report = compared(".txt", *texts, relative_l2=1e-3)
     assert report.passed
     assert ("larger numbers hide" in render_text(report).splitlines()[0]) == hidden
+
+
+def test_a_whole_number_beyond_float64_goes_by_no_limit():
+    assert compared(".json", f'{{"n": {2**53 + 1}}}', '{"n": 0.5}', atol=1e30).verdict == "fail"

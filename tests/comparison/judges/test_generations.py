@@ -116,7 +116,9 @@ def test_one_empty_answer_is_not_called_two(judge, old, new):
 
 def test_a_fork_without_rivals_cannot_pass(judge):
     old, new = (chat([step(token, shares=(0.45,))]) for token in "ab")
-    assert not judge(old, new).passed
+    report = judge(old, new)
+    assert not report.passed
+    assert report.rows[0].meaning.figures.lacks == "top_logprobs"
 
 
 def test_a_sampled_fork_fails_and_says_why(judge):

@@ -47,8 +47,10 @@ def test_outputs_that_differ_only_in_a_mask_are_not_equal():
     assert (report.verdict, report.detections[0].exact_equal) == ("pass", False)
 
 
-def test_an_image_without_objects_may_have_no_masks():
+@pytest.mark.parametrize("shape", [(0, 61, 63), (1, 0, 61, 63)])
+def test_an_image_without_objects_may_have_no_masks(shape):
     none = {name: values[:0] for name, values in instances().items()}
+    none["masks"] = none["masks"].reshape(shape)
     assert judge(instances(), none, masks="masks", **DECODED).detections[0].lost == 2
 
 
@@ -64,6 +66,13 @@ def test_masks_that_cannot_be_compared(stored, verdict, words):
     report = judge(instances(lambda m: m * 1.0), instances(stored), masks="masks", **DECODED)
     assert report.verdict == verdict
     assert words in render_text(report)
+
+
+def test_a_candidate_whose_logits_look_like_probabilities_fails():
+    """Only the baseline can show that the table is wrong."""
+    squashed = scene() | {"labels": 1 / (1 + np.exp(-scene()["labels"]))}
+    assert judge(scene(), squashed, **TABLE).verdict == "fail"
+    assert judge(squashed, scene(), **TABLE).verdict == "error"
 
 
 def with_background(column, moved=0.0):
@@ -129,3 +138,14 @@ def test_a_reference_loosens_only_the_default_limits():
 
     assert (verdict(0.86), verdict(0.7)) == ("pass", "fail")
     assert verdict(0.86, max_score_delta=0.06) == "fail"
+
+
+def test_a_reference_loosens_the_default_overlap():
+    def verdict(shift, **limits):
+        exact = instances()
+        old, new = (exact | {"boxes": exact["boxes"] + by} for by in (0.6, shift))
+        table = {"detections": DECODED | limits}
+        return twinrun.compare(old, new, contract=table, reference=exact, exclude="masks").verdict
+
+    assert (verdict(-0.6), verdict(-6.0)) == ("pass", "fail")
+    assert verdict(-0.6, min_iou=0.85) == "fail"
