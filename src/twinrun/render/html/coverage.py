@@ -14,11 +14,6 @@ from twinrun.report.ranking import STATUSES, all_images
 _SKIPPED = {True: "; not the same on both sides", False: "; equal bytes", None: ""}
 
 
-def sample_noun(report: Report) -> str:
-    samples = report.engine.frames if report.engine else []
-    return "frame" if any(each.source_time is not None for each in samples) else "sample"
-
-
 def status_counts(report: Report) -> list[tuple[str, int]]:
     count = Counter[str](row.status for row in report.rows)
     return [(status, count[status]) for status in STATUSES if count[status]]
@@ -41,7 +36,7 @@ def _judged(report: Report) -> Iterator[tuple[str, str]]:
     if report.engine:
         checks = report.engine.checks.by_name()
         if names := [name for name, check in checks.items() if check.verdict]:
-            yield counted(len(report.engine.frames), sample_noun(report)), ", ".join(names)
+            yield counted(len(report.engine.frames), report.engine.noun), ", ".join(names)
     if stages := [stage for stage in report.stages if stage.repeatable is not None]:
         launches = counted(sum(len(stage.runs) for stage in stages), "launch", "launches")
         yield (
