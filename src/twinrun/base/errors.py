@@ -24,8 +24,8 @@ def import_extra(module: str, extra: str, needed_for: str) -> ModuleType:
         ) from None
 
 
-def first_of(names: Sequence[str]) -> str:
-    return names[0] + (f" and {len(names) - 1:,} more" if names[1:] else "")
+def first_of(names: Sequence[str], most: int = 1) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from posixpath import splitext
 
-from twinrun.base.errors import UnreadableError
+from twinrun.base.errors import UnreadableError, first_of
 from twinrun.base.ordering import natural_key
 from twinrun.comparison.judges.text import BYTES, differences
 from twinrun.comparison.pairing import Pair
@@ -144,8 +144,7 @@ def unjudged_caveats(items: Sequence[SkippedItem], criteria: Criteria) -> Iterat
         # Logs always differ, so they go last.
         names = sorted((item.name for item in counted if item.differs is differs), key=_is_log)
         if names:
-            rest = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-            yield f"{', '.join(names[:_MOST_NAMED])}{rest} {several if names[1:] else one}"
+            yield f"{first_of(names, _MOST_NAMED)} {several if names[1:] else one}"
 
 
 def _is_log(name: str) -> bool:

@@ -20,13 +20,13 @@ from twinrun.contract.globs import matches as matches
 from twinrun.contract.globs import may_match_inside as may_match_inside
 from twinrun.contract.maps import MapEntry
 from twinrun.contract.rules import Rule as Rule
-from twinrun.contract.table import Table
+from twinrun.contract.table import ContractTable
 
 _FEW_RULES = 8
 """Up to so many are quicker to try in turn than to look up."""
 
 
-class Contract(Table, frozen=True, dict=True):
+class Contract(ContractTable, frozen=True, dict=True):
     version: Literal[1] = 1
     scope: str | None = None
     rules: tuple[Rule, ...] = msgspec.field(default=(), name="rule")

@@ -4,23 +4,23 @@ from typing import Any
 
 import msgspec
 
-from twinrun.contract.table import Limit, Table
+from twinrun.contract.table import ContractTable, Limit
 
 SECTIONS = ("latent", "pixels_normalized_minus1_plus1")
 
 
-class _ClassicLatent(Table, frozen=True):
+class _ClassicLatent(ContractTable, frozen=True):
     atol: Limit
     rtol: Limit
     relative_l2: Limit = msgspec.field(name="relative_l2_max")
 
 
-class _ClassicPixels(Table, frozen=True):
+class _ClassicPixels(ContractTable, frozen=True):
     max_abs: Limit
     rmse: Limit
 
 
-class ClassicContract(Table, frozen=True):
+class ClassicContract(ContractTable, frozen=True):
     latent: _ClassicLatent
     pixels: _ClassicPixels = msgspec.field(name="pixels_normalized_minus1_plus1")
     scope: str | None = None

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from twinrun.contract.table import Share, Table
+from twinrun.contract.table import ContractTable, Share
 
 MIN_IOU, MAX_SCORE_DELTA = 0.9, 0.05
 _SEPARATE_KEYS = ("boxes", "box_format", "logits", "activation", "scores", "classes")
 
 
-class DetectionRule(Table, frozen=True):
+class DetectionRule(ContractTable, frozen=True):
     boxes: str | None = None
     box_format: Literal["cxcywh", "xyxy", "xywh"] | None = None
     logits: str | None = None

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from twinrun.base.errors import suggestion
-from twinrun.contract.table import Limit, Share, Table
+from twinrun.contract.table import ContractTable, Limit, Share
 
 _TOKEN_KEYS = ("mean_kl_max", "kl_max", "top1_min", "tie_margin")
 JUDGES = {
@@ -36,7 +36,7 @@ _NEVER_BROKEN = {
 _Similarity = Annotated[float, Meta(ge=-1, le=1)]
 
 
-class Rescale(Table, frozen=True):
+class Rescale(ContractTable, frozen=True):
     source: tuple[float, float] = msgspec.field(name="from")
     to: tuple[float, float]
     floats: bool | Literal["as-is"] = False
@@ -60,7 +60,7 @@ class Rescale(Table, frozen=True):
         return low % 1 == high % 1 == 0 and high - low > 2
 
 
-class Rule(Table, frozen=True, dict=True):
+class Rule(ContractTable, frozen=True, dict=True):
     match: str = "*"
     kind: str | None = None
     atol: Limit | None = None

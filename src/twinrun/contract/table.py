@@ -8,5 +8,5 @@ Limit = Annotated[float, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ContractTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Defaults are left out when encoded, so a key added later changes no stored digest."""

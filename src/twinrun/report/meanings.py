@@ -72,7 +72,7 @@ class TokenFigures(Struct, frozen=True, tag="tokens", tag_field="kind"):
         )
 
 
-class Part(Struct, frozen=True):
+class ScoredPart(Struct, frozen=True):
     """A class of a mask, a vector or a frame."""
 
     index: tuple[int, ...]
@@ -88,7 +88,7 @@ class Similarities(Struct, frozen=True, tag="similarities", tag_field="kind"):
     parts: int = 0
     below: int = 0
     """Parts under the limit."""
-    worst: tuple[Part, ...] = ()
+    worst: tuple[ScoredPart, ...] = ()
     """The few least similar parts, the least first."""
 
     @property

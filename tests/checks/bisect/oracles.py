@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, field, replace
 
 from twinrun.checks.bisect.history import BARE, BARE_AGAIN, Tally
-from twinrun.checks.bisect.question import Answer, Question
+from twinrun.checks.bisect.question import Question, SearchAnswer
 from twinrun.checks.bisect.search import next_step
 from twinrun.launching.controls import catalogue
 
@@ -34,7 +34,7 @@ class Job:
 
 @dataclass
 class Outcome:
-    answer: Answer
+    answer: SearchAnswer
     history: dict
 
     @property
@@ -49,7 +49,7 @@ class Outcome:
 def search(job, **question):
     question = Question(**{"launches": 3, "budget": 150, "candidates": EVERY_CANDIDATE, **question})
     history, results = {}, {}
-    while not isinstance(step := next_step(question, history), Answer):
+    while not isinstance(step := next_step(question, history), SearchAnswer):
         seen = results.setdefault(step.trial, [])
         assert step.launches > len(seen), "the search asked for nothing new"
         tally = _extend(job, set(step.trial.controls), seen, step.launches)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.checks.bisect.oracles import EVERY_CANDIDATE, Job, flaky_searches, search
 from twinrun.checks.bisect.history import BARE, BARE_AGAIN, Flakiness, SearchTrial, Tally
-from twinrun.checks.bisect.question import Question, Step
+from twinrun.checks.bisect.question import MoreLaunches, Question
 from twinrun.checks.bisect.search import next_step
 
 LETTERS = tuple("abcdef")
@@ -51,7 +51,7 @@ def test_a_cured_result_that_came_before_shows_that_the_job_may_agree_by_luck():
     suspect, question = SearchTrial(("a",), "confirm"), Question(3, 150, LETTERS, suspects=("a",))
     assert next_step(question, history | {suspect: Tally(6, 6)}).winner == suspect
     step = next_step(question, history | {suspect: Tally(6, 6, same_as=frozenset([BARE]))})
-    assert step == Step(suspect, 12)
+    assert step == MoreLaunches(suspect, 12)
 
 
 def test_the_first_edition_asks_for_the_stages_that_it_always_did():
@@ -184,7 +184,7 @@ def test_a_refuted_agreement_is_not_believed_again():
         SearchTrial(("a",), "confirm"): differed,
     }
     step = next_step(Question(3, 150, candidates=("a", "b")), history)
-    assert isinstance(step, Step)
+    assert isinstance(step, MoreLaunches)
     assert step.trial == SearchTrial(("b",), "confirm")
 
 

@@ -12,7 +12,7 @@ from tests.checks.locate.networks import (
     write_samples,
 )
 from twinrun import TwinrunError
-from twinrun.checks.locate.findings import Tally
+from twinrun.checks.locate.findings import SampleTally
 from twinrun.checks.locate.recording import Op, Recording, ReplayError
 from twinrun.checks.locate.store import Spill, TensorStore
 from twinrun.contract import Criteria
@@ -103,7 +103,7 @@ def chain(steps, last_factor=1.0, *, shown=True, replay=True):
 
 
 def outcome(baseline, candidate, plain=None):
-    tally = Tally()
+    tally = SampleTally()
     tally.add("0", baseline, candidate, plain)
     report = tally.report(Criteria())
     return report.verdict, report.locate.outcome
@@ -130,14 +130,14 @@ def test_a_difference_that_recording_hides():
 
 
 def test_no_samples():
-    assert Tally().report(Criteria()).verdict == "inconclusive"
+    assert SampleTally().report(Criteria()).verdict == "inconclusive"
 
 
 def test_other_inputs_are_blamed_before_any_layer():
     baseline, candidate = chain(3), chain(3)
     for key in list(candidate.values):
         candidate.values.add(key, candidate.values[key] * np.float32(2))
-    tally = Tally()
+    tally = SampleTally()
     tally.add("0", baseline, candidate)
     report = tally.report(Criteria())
     assert [fault.place.cause for fault in report.locate.faults] == ["outside_input"]

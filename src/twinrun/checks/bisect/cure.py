@@ -5,7 +5,7 @@ from statistics import median
 
 from twinrun.checks.bisect.history import Flakiness, SearchTrial
 from twinrun.checks.bisect.search import CONFIRMING_LUCK
-from twinrun.checks.bisect.trials import Trials
+from twinrun.checks.bisect.trials import LaunchedTrials
 from twinrun.launching.controls.paste import python_lines, shell_lines
 from twinrun.launching.controls.receipts import sites_of
 from twinrun.launching.launch import Launch
@@ -15,7 +15,7 @@ from twinrun.report.document import Report
 _MOST_RESULTS_COMPARED = 4
 
 
-def describe_cure(trials: Trials, winner: SearchTrial) -> Cure:
+def describe_cure(trials: LaunchedTrials, winner: SearchTrial) -> Cure:
     result = trials.results[winner]
     spec = result.spec
     receipts = result.receipts
@@ -47,7 +47,7 @@ def describe_cure(trials: Trials, winner: SearchTrial) -> Cure:
     return cure
 
 
-def _launches_like(trials: Trials, reference: SearchTrial) -> list[Launch]:
+def _launches_like(trials: LaunchedTrials, reference: SearchTrial) -> list[Launch]:
     return [
         launch
         for trial, result in trials.results.items()
@@ -57,7 +57,7 @@ def _launches_like(trials: Trials, reference: SearchTrial) -> list[Launch]:
     ]
 
 
-def _movement(trials: Trials, reference: SearchTrial, cured: Launch) -> Movement:
+def _movement(trials: LaunchedTrials, reference: SearchTrial, cured: Launch) -> Movement:
     result = trials.results[reference]
     numbers = [run.result for run in result.stage.runs]
     distinct = [result.launches[numbers.index(number)] for number in range(result.stage.distinct)]

@@ -1,8 +1,8 @@
 """What is left to try when no control helps."""
 
 from twinrun.checks.bisect.history import BARE
-from twinrun.checks.bisect.question import Answer
-from twinrun.checks.bisect.trials import Trials
+from twinrun.checks.bisect.question import SearchAnswer
+from twinrun.checks.bisect.trials import LaunchedTrials
 from twinrun.launching.controls import catalogue
 from twinrun.launching.controls.receipts import saw_the_job, sites_of
 from twinrun.probe.clues import UNORDERED
@@ -11,7 +11,7 @@ from twinrun.report.bisect import SetAside
 _UNINITIALISED = "It fills torch.empty with NaN, so the job may read memory that it never wrote"
 
 
-def set_aside(trials: Trials, answer: Answer) -> list[SetAside]:
+def set_aside(trials: LaunchedTrials, answer: SearchAnswer) -> list[SetAside]:
     found = []
     for name, trial in answer.breakers.items():
         result = trials.results[trial]
@@ -29,7 +29,7 @@ def set_aside(trials: Trials, answer: Answer) -> list[SetAside]:
     return found
 
 
-def leads(trials: Trials) -> list[str]:
+def leads(trials: LaunchedTrials) -> list[str]:
     widest = trials.widest_failure()
     bare = trials.results[BARE].receipts if BARE in trials.results else []
     found = [

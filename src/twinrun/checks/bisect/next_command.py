@@ -3,8 +3,8 @@
 import dataclasses
 
 from twinrun.checks.bisect.plans import Plan
-from twinrun.checks.bisect.question import Answer
-from twinrun.checks.bisect.trials import Trials
+from twinrun.checks.bisect.question import SearchAnswer
+from twinrun.checks.bisect.trials import LaunchedTrials
 from twinrun.launching.arguments import as_arguments, try_again
 from twinrun.launching.controls import catalogue
 from twinrun.launching.controls.injection import control_variables
@@ -17,7 +17,7 @@ _LAST_RESORTS = ("urandom", "listing-order")
 """Opt-in controls that can cure a job without torch."""
 
 
-def trace_command(trials: Trials) -> list[str] | None:
+def trace_command(trials: LaunchedTrials) -> list[str] | None:
     """Under the most controls that were tried, so that the trace meets only the cause left."""
     widest = trials.widest_failure()
     if not may_use_torch(widest.receipts):
@@ -41,7 +41,7 @@ def _without_plan(plan: Plan, spec: StageSpec) -> list[str]:
     return [*contract, *_launches(plan), *arguments]
 
 
-def next_command(trials: Trials, answer: Answer, budget: int) -> NextCommand | None:
+def next_command(trials: LaunchedTrials, answer: SearchAnswer, budget: int) -> NextCommand | None:
     """Another search. Where it can, it goes on in the same folder."""
     plan, folder = trials.plan, trials.session.root
     resume = [*_BISECT, "--dir", str(folder)]

@@ -28,7 +28,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Step:
+class MoreLaunches:
     """Bring the trial up to so many launches, stopping at a disagreement or a fault."""
 
     trial: SearchTrial
@@ -36,7 +36,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Answer:
+class SearchAnswer:
     reason: Literal["repeatable", "no_cure", "broken", "budget"]
     winner: SearchTrial | None = None
     """The trial whose agreement shows the cure, or that none is needed."""

@@ -1,11 +1,11 @@
 """Going through a history again: what every search does, and the search of a plan's stages."""
 
 from twinrun.checks.bisect.history import Controls, History, SearchTrial, Tally
-from twinrun.checks.bisect.question import Answer, Question, Step
+from twinrun.checks.bisect.question import MoreLaunches, Question, SearchAnswer
 
 
 class Unanswered(Exception):
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: MoreLaunches) -> None:
         self.step = step
 
 
@@ -22,7 +22,7 @@ class Replay:
     def run(self, trial: SearchTrial, launches: int) -> Tally:
         tally = self.history.get(trial, Tally())
         if tally.state == "agreeing" and tally.launches < launches:
-            raise Unanswered(Step(trial, launches))
+            raise Unanswered(MoreLaunches(trial, launches))
         return tally
 
     def rule_out_outage(self, crashes: tuple[str, ...]) -> None:
@@ -62,15 +62,15 @@ class Replay:
 class PlanReplay(Replay):
     """The stages in order, and then the first repeatable one without each of its controls."""
 
-    def answer(self) -> Answer:
+    def answer(self) -> SearchAnswer:
         for stage in self.question.stages:
             state = self.run(stage, self.question.launches).state
             if state == "agreeing":
-                return Answer("repeatable", self.drop_each(stage, within=()), self.breakers)
+                return SearchAnswer("repeatable", self.drop_each(stage, within=()), self.breakers)
             if state == "broke" and not stage.controls:
-                return Answer("broken")
+                return SearchAnswer("broken")
         differed = any(tally.state == "differed" for tally in self.history.values())
-        return Answer("no_cure" if differed else "broken", breakers=self.breakers)
+        return SearchAnswer("no_cure" if differed else "broken", breakers=self.breakers)
 
     def prove(self, controls: Controls) -> SearchTrial | None:
         trial = SearchTrial(controls, "drop")

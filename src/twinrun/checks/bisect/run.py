@@ -11,10 +11,10 @@ from twinrun.checks.bisect.history import BARE
 from twinrun.checks.bisect.leads import leads, set_aside
 from twinrun.checks.bisect.next_command import next_command, trace_command
 from twinrun.checks.bisect.plans import Plan
-from twinrun.checks.bisect.question import Answer, Question
+from twinrun.checks.bisect.question import Question, SearchAnswer
 from twinrun.checks.bisect.search import next_step
 from twinrun.checks.bisect.suspects import choose_suspects
-from twinrun.checks.bisect.trials import Trials
+from twinrun.checks.bisect.trials import LaunchedTrials
 from twinrun.launching.options import DEFAULT_LAUNCHES
 from twinrun.launching.session import open_session
 from twinrun.report.bisect import BisectFindings, BisectStatus
@@ -35,8 +35,10 @@ def bisect_plan(plan: Plan, max_launches: int | None = None) -> Report:
         "bisect", plan.command, plan.criteria, plan.options, frozen={"vars": plan.vars}
     ) as session:
         question = Question(launches, budget, stages=plan.stages, edition=session.edition)
-        trials = Trials(session, plan)
-        while not isinstance(step := next_step(question, trials.history, trials.crashes), Answer):
+        trials = LaunchedTrials(session, plan)
+        while not isinstance(
+            step := next_step(question, trials.history, trials.crashes), SearchAnswer
+        ):
             trials.launch(step.trial, step.launches)
             if step.trial == BARE:
                 question, skipped = _with_evidence(question, trials)
@@ -57,7 +59,7 @@ def bisect_plan(plan: Plan, max_launches: int | None = None) -> Report:
     return _report(trials, step, findings, session.warnings)
 
 
-def _with_evidence(question: Question, trials: Trials) -> tuple[Question, dict[str, str]]:
+def _with_evidence(question: Question, trials: LaunchedTrials) -> tuple[Question, dict[str, str]]:
     """What the launches without controls say is worth trying, and why the rest is not."""
     plan = trials.plan
     candidates, skipped = choose_candidates(
@@ -73,7 +75,9 @@ def _with_evidence(question: Question, trials: Trials) -> tuple[Question, dict[s
     return question, skipped
 
 
-def _report(trials: Trials, answer: Answer, findings: BisectFindings, resumed: list[str]) -> Report:
+def _report(
+    trials: LaunchedTrials, answer: SearchAnswer, findings: BisectFindings, resumed: list[str]
+) -> Report:
     shown = trials.results[answer.winner or next(iter(trials.results))]
     # What is doubtful about a control matters only if the answer rests on it.
     relevant = [shown] if answer.winner else trials.results.values()
@@ -96,7 +100,7 @@ def _report(trials: Trials, answer: Answer, findings: BisectFindings, resumed: l
     )
 
 
-def _status(trials: Trials, answer: Answer) -> BisectStatus | None:
+def _status(trials: LaunchedTrials, answer: SearchAnswer) -> BisectStatus | None:
     if answer.winner:
         return "repeatable_stage_found" if answer.winner.controls else "already_repeatable"
     if answer.reason == "broken":

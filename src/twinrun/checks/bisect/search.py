@@ -17,7 +17,7 @@ from twinrun.checks.bisect.history import (
     SearchTrial,
     Tally,
 )
-from twinrun.checks.bisect.question import Answer, Question, Step
+from twinrun.checks.bisect.question import MoreLaunches, Question, SearchAnswer
 from twinrun.checks.bisect.replay import JobBroke, PlanReplay, Replay, Unanswered, without
 
 CONFIRMING_LUCK = 0.02
@@ -44,7 +44,9 @@ _SPLIT_BY_ONES = 0.6
 """Where agreement takes one launch and disagreement two, the longer list is the cheaper guess."""
 
 
-def next_step(question: Question, history: History, crashes: tuple[str, ...] = ()) -> Step | Answer:
+def next_step(
+    question: Question, history: History, crashes: tuple[str, ...] = ()
+) -> MoreLaunches | SearchAnswer:
     """`crashes` names the launches that crashed or timed out since the last one that did not."""
     replay = (PlanReplay if question.stages else CatalogueReplay)(question, history)
     try:
@@ -53,14 +55,14 @@ def next_step(question: Question, history: History, crashes: tuple[str, ...] = (
             replay.rule_out_outage(crashes)
         return answer
     except JobBroke:
-        return Answer("broken")
+        return SearchAnswer("broken")
     except Unanswered as unanswered:
         trial, wanted = unanswered.step.trial, unanswered.step.launches
     left = question.budget - sum(tally.launches for tally in history.values())
     affordable = history.get(trial, Tally()).launches + left
     if left <= 0 or affordable < min(wanted, 2):
-        return Answer("budget", breakers=replay.breakers)
-    return Step(trial, min(wanted, affordable))
+        return SearchAnswer("budget", breakers=replay.breakers)
+    return MoreLaunches(trial, min(wanted, affordable))
 
 
 class CatalogueReplay(Replay):
@@ -70,16 +72,20 @@ class CatalogueReplay(Replay):
         super().__init__(question, history)
         self.flakiness = Flakiness.of(history, question.own)
 
-    def answer(self) -> Answer:
+    def answer(self) -> SearchAnswer:
         bare = self.run(BARE, self.question.launches)
         if bare.state != "differed":
-            return Answer("repeatable", BARE) if bare.state == "agreeing" else Answer("broken")
+            return (
+                SearchAnswer("repeatable", BARE)
+                if bare.state == "agreeing"
+                else SearchAnswer("broken")
+            )
         for name in self.question.suspects:
             # No launch chose it, so its first two count towards its proof.
             if self.run(SearchTrial((name,), "confirm"), 2).state == "agreeing":
                 self.measure_rate()
                 if winner := self.prove((name,)):
-                    return Answer("repeatable", winner, self.breakers)
+                    return SearchAnswer("repeatable", winner, self.breakers)
         for wanted in self.bundles():
             bundle = self.working_bundle(wanted)
             if (
@@ -87,8 +93,8 @@ class CatalogueReplay(Replay):
                 and self.run(SearchTrial(bundle), 2).agreed > 1
             ):
                 self.measure_rate()
-                return Answer("repeatable", self.narrow(bundle), self.breakers)
-        return Answer("no_cure", breakers=self.breakers)
+                return SearchAnswer("repeatable", self.narrow(bundle), self.breakers)
+        return SearchAnswer("no_cure", breakers=self.breakers)
 
     def measure_rate(self) -> None:
         """One differing pair does not tell a job that always differs from one that seldom does."""
@@ -177,8 +183,8 @@ class CatalogueReplay(Replay):
         trial = SearchTrial(starts[min(places, key=lambda i: abs(shares[i] - split))])
         launches = self.history.get(trial, Tally()).launches
         if self.flakiness.agreements:
-            raise Unanswered(Step(trial, max(launches, 1) + 3))
-        raise Unanswered(Step(trial, max(launches + 1, 1 if by_ones else 2)))
+            raise Unanswered(MoreLaunches(trial, max(launches, 1) + 3))
+        raise Unanswered(MoreLaunches(trial, max(launches + 1, 1 if by_ones else 2)))
 
     def likelihoods(self, suspects: list[str | None], bundle: Controls) -> list[float]:
         """If a control is needed, each agreement without it was luck. None stands for no cure."""

@@ -45,7 +45,7 @@ def _with_problem(result: StageResult, problem: str, has_nans: bool = False) -> 
     return dataclasses.replace(result, stage=stage, has_nans=has_nans)
 
 
-class Trials:
+class LaunchedTrials:
     """Runs trials, and keeps each one's result and its tally for the search."""
 
     def __init__(self, session: Session, plan: Plan) -> None:

@@ -1,11 +1,7 @@
 """Keeping the engines' outputs for a later `twinrun compare`."""
 
-import io
-import zipfile
 from collections import defaultdict
 from pathlib import Path
-
-import numpy as np
 
 from twinrun.base.atomic import write_atomically
 from twinrun.base.errors import TwinrunError
@@ -13,6 +9,7 @@ from twinrun.checks.engine.prompting import ANSWER
 from twinrun.checks.engine.slots import Arrays
 from twinrun.sources.entries import Refusal
 from twinrun.sources.formats.generations import log_line, unpack
+from twinrun.sources.formats.npy import npz_bytes
 from twinrun.sources.formats.safetensors import safetensors_bytes
 from twinrun.tensors.tensor import Tensor
 
@@ -37,22 +34,12 @@ class Saver:
         elif any(array.dtype.isbuiltin == 2 for array in outputs.values()):
             write_atomically(folder / f"{sample}.safetensors", _as_safetensors(outputs))
         else:
-            write_atomically(folder / f"{sample}.npz", _as_npz(outputs))
+            write_atomically(folder / f"{sample}.npz", npz_bytes(outputs))
         self.has_saved = True
 
     def finish(self) -> None:
         for path, lines in self._logs.items():
             write_atomically(path, b"".join(lines))
-
-
-def _as_npz(outputs: Arrays) -> bytes:
-    # Not np.savez, whose own keywords an output's name could collide with.
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, array in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
-    return buffer.getvalue()
 
 
 def _as_safetensors(outputs: Arrays) -> bytes:

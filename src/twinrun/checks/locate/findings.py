@@ -40,7 +40,7 @@ class _KnownFault:
     route: Route
 
 
-class Tally:
+class SampleTally:
     """Keeps the worst sample's layers and each fault once, so it does not grow with the samples."""
 
     def __init__(

@@ -13,7 +13,7 @@ from twinrun.checks.locate.builds import Build
 from twinrun.checks.locate.causes import shown_op
 from twinrun.checks.locate.ends import pair_names, require_includes
 from twinrun.checks.locate.errors import relative_error
-from twinrun.checks.locate.findings import Tally, output_error
+from twinrun.checks.locate.findings import SampleTally, output_error
 from twinrun.checks.locate.next_step import next_command
 from twinrun.checks.locate.recording import Recordable, Recording
 from twinrun.checks.locate.saving import require_empty
@@ -98,8 +98,8 @@ def locate_engines(
         baseline = _open(builds[0], runs[0])
         frames: dict[str, int] = {}
 
-        def search(candidate: Build, *, weigh: bool) -> Tally:
-            tally = Tally(save, selecting.selects)
+        def search(candidate: Build, *, weigh: bool) -> SampleTally:
+            tally = SampleTally(save, selecting.selects)
             sides = [*zip((baseline, _open(candidate, runs[1])), builds, runs, strict=False)]
             for done, sample in enumerate(samples):
                 if progress:
@@ -120,7 +120,7 @@ def locate_engines(
 
         if sample := runs[0].varies_on:
             op = varying_op(sample)
-            report = Tally().report(criteria, baseline_repeats=False, varying_op=op, **fields)
+            report = SampleTally().report(criteria, baseline_repeats=False, varying_op=op, **fields)
         else:
             if criteria.contract.has_limits or setup.reference is not None:
                 fields["outputs"] = _judge_outputs(samples, runs, criteria)

@@ -14,13 +14,13 @@ from twinrun.comparison.judges.meanings.streaming import index_of, leading_rows,
 from twinrun.comparison.judges.meanings.suggesting import rule_for
 from twinrun.comparison.pairing import Pair
 from twinrun.contract import Rule
-from twinrun.report.meanings import WORST_PARTS, Part, Similarities
+from twinrun.report.meanings import WORST_PARTS, ScoredPart, Similarities
 from twinrun.tensors.dtypes import Array, is_integer
 from twinrun.tensors.tensor import Tensor
 
 _Counts = Counter[tuple[str, int]]
 """Pixels, by side (or `both`) and class."""
-_Tally = tuple[_Counts, list[Part]]
+_Tally = tuple[_Counts, list[ScoredPart]]
 """The whole tensor's counts, and each class at its worst in a single image."""
 _PIXELS_TO_JUDGE_ALONE = 1000
 """In one image of many, a smaller region would fail for a ragged border."""
@@ -95,16 +95,16 @@ def _count(before: Array, after: Array) -> _Counts:
     return counts
 
 
-def _ious(counts: _Counts, image: tuple[int, ...] = (), fewest: int = 0) -> Iterator[Part]:
+def _ious(counts: _Counts, image: tuple[int, ...] = (), fewest: int = 0) -> Iterator[ScoredPart]:
     for number in sorted({number for _, number in counts}):
         pixels, both = (counts["old", number], counts["new", number]), counts["both", number]
         if max(pixels) >= fewest:
-            yield Part((*image, number), both / (sum(pixels) - both), pixels)
+            yield ScoredPart((*image, number), both / (sum(pixels) - both), pixels)
 
 
-def _worst_of_each_class(parts: Iterable[Part]) -> list[Part]:
+def _worst_of_each_class(parts: Iterable[ScoredPart]) -> list[ScoredPart]:
     """The least similar first."""
-    worst: dict[int, Part] = {}
+    worst: dict[int, ScoredPart] = {}
     for part in sorted(parts, key=lambda part: part.similarity):
         worst.setdefault(part.index[-1], part)
     return list(worst.values())

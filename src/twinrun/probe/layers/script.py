@@ -14,7 +14,7 @@ from ..imports import when_imported
 from ..process import at_exit, rank_and_world_size
 from .mode import TapeMode
 from .regions import watch_compiler
-from .storages import Storages
+from .storages import TapedStorages
 from .tape import BLOCKS_SUFFIX, TAPE_SUFFIX, VERSION, Tape, TapeFile
 from .taping import Taping
 
@@ -26,7 +26,9 @@ def record_script(folder: str, *, from_start: bool) -> None:
     """From the first call of a module, which leaves out the making and loading of weights."""
     tape = Tape()
     files = _Files(os.path.join(folder, f"{os.uname().nodename}-{os.getpid()}"))
-    mode = TapeMode(Taping(tape, Storages(tape, files.keep, None), None), waiting=not from_start)
+    mode = TapeMode(
+        Taping(tape, TapedStorages(tape, files.keep, None), None), waiting=not from_start
+    )
     mode.start()
     mode.follow_threads()
     when_imported("torch._dynamo.output_graph", watch_compiler)

@@ -66,7 +66,7 @@ def dtype_name(tensor: TorchTensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-class StorageState:
+class StorageContents:
     def __init__(self, storage: Any) -> None:
         self.alive = StorageWeakRef(storage)  # Keeps its address from being used again.
         self.numbers: dict[Geometry, tuple[int, int, bytes]] = {}
@@ -75,21 +75,21 @@ class StorageState:
         self.borrowed: list[tuple[int, TorchTensor]] = []
 
 
-class Storages:
+class TapedStorages:
     """With `borrow`, weights are not copied unless an op is about to change them."""
 
     def __init__(
         self, tape: Tape, keep: Keep, borrow: Callable[[Callable[[], memoryview]], Any] | None
     ) -> None:
         self._tape, self._keep, self._borrow = tape, keep, borrow
-        self._states: dict[int, StorageState] = {}
+        self._states: dict[int, StorageContents] = {}
         self._ranges: dict[int, tuple[int, range]] = {}
         """For each block, the storage and the bytes of it that were kept."""
 
-    def state(self, tensor: TorchTensor) -> StorageState:
+    def state(self, tensor: TorchTensor) -> StorageContents:
         storage = tensor.untyped_storage()
         if storage._cdata not in self._states:
-            self._states[storage._cdata] = StorageState(storage)
+            self._states[storage._cdata] = StorageContents(storage)
         return self._states[storage._cdata]
 
     def find(self, tensor: TorchTensor) -> tuple[int | None, list[tuple[int, Geometry]]]:

@@ -15,7 +15,7 @@ from .describing import describe
 from .exits import Exits
 from .replay import OVERLAY, results_of, schema_of
 from .stack import ModuleNames, OpPosition, argument_name, is_inductor_code
-from .storages import Geometry, Storages, identity, is_readable
+from .storages import Geometry, TapedStorages, identity, is_readable
 from .tape import OUTSIDE_TORCH, Tape, TapeOp
 
 MOST_OPS = 50_000
@@ -27,7 +27,7 @@ class _Stop(Exception):
 
 
 class Taping:
-    def __init__(self, tape: Tape, storages: Storages, boundary: FrameType | None) -> None:
+    def __init__(self, tape: Tape, storages: TapedStorages, boundary: FrameType | None) -> None:
         self.tape, self.storages = tape, storages
         # However a weight was made, the model's layers start from its value.
         self.names = ModuleNames(boundary, on_weight=storages.forget)

@@ -13,7 +13,7 @@ from .calls import OpCall, as_text, tensors_in
 from .collectives import Collectives, inner_collective, is_distributed, sequence_numbers
 from .digests import TorchTensor, is_plain, is_strided, number_digest, tensor_digest
 from .memory import NO_WRITER, OperandFields, Storages, owner_of
-from .saving import Saver
+from .saving import OpSaver
 from .sites import KnownSite, Sites
 from .writer import Writer
 
@@ -35,7 +35,7 @@ class Recorder:
         self.collectives = Collectives()
         self.loaders: WeakKeyDictionary[Any, KnownSite] = WeakKeyDictionary()
         """Where each DataLoader with `in_order=False` was made, by loader and by iterator."""
-        self._saver = Saver(self._save, self.writer.path) if self._save else None
+        self._saver = OpSaver(self._save, self.writer.path) if self._save else None
 
     def attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         try:

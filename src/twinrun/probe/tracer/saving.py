@@ -16,7 +16,7 @@ from .writer import OPERANDS_SUFFIX
 VERSION = 1
 
 
-class Saver:
+class OpSaver:
     """`wanted` holds a site's `key`, how many runs of it to `skip`, and the `rank` or None."""
 
     def __init__(self, wanted: dict[str, Any], trace_path: str) -> None:

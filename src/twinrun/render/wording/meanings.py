@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from twinrun.render.blocks import Advice, Block, Fact, Facts, More, PageOnly, SideBySide
 from twinrun.render.wording.phrases import counted, figure, figure_beside
-from twinrun.report.meanings import Meaning, Part, Position, Similarities, TokenFigures
+from twinrun.report.meanings import Meaning, Position, ScoredPart, Similarities, TokenFigures
 from twinrun.report.ranking import in_order_of_saving
 from twinrun.report.rows import Broken, Row
 
@@ -221,7 +221,7 @@ def _broken_text(broken: Broken, words: _Words, figures: TokenFigures | Similari
     return f"{_TOKEN_LIMITS[broken.limit]} {measured} > {allowed}"
 
 
-def _part_text(part: Part, words: _Words) -> str:
+def _part_text(part: ScoredPart, words: _Words) -> str:
     measured = f"{words.measure} {_near_one(part.similarity)}"
     if part.pixels is None:
         return f"{words.part} {_index_text(part.index)}: {measured}"

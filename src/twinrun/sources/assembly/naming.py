@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
+from twinrun.base.errors import first_of
 from twinrun.sources.entries import Entry, Refused, Text
 from twinrun.sources.storage.archives import Archive
 from twinrun.sources.storage.records import Record
@@ -120,8 +121,8 @@ def _set_aside_files_without_tensors(
         collection.skipped.append(Skipped(name, "", file.path, file.why_skipped, content))
     if with_numbers:
         collection.warnings.append(
-            f"Python numbers with no tensor beside them are not compared: {_some(with_numbers)}. "
-            "Save them as tensors to have them judged."
+            "Python numbers with no tensor beside them are not compared: "
+            f"{first_of(with_numbers, 3)}. Save them as tensors to have them judged."
         )
     return held
 
@@ -137,11 +138,6 @@ def _first_edition(entries: list[Entry]) -> int:
     return least
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
-
-
 def _refuse_shared_names(collection: Collection) -> None:
     rows: list[Tensor | Unreadable] = [*collection.tensors, *collection.unreadable]
     repeated = _repeated([row_name(row.stem, row.key) for row in rows])
@@ -154,7 +150,7 @@ def _refuse_shared_names(collection: Collection) -> None:
     collection.tensors = [row for row in collection.tensors if row.name not in sharing]
     collection.unreadable = [row for row in collection.unreadable if row.name not in sharing]
     for name, group in sharing.items():
-        places = _some(sorted({printable(row.path or "memory") for row in group}))
+        places = first_of(sorted({printable(row.path or "memory") for row in group}), 3)
         message = f"{len(group)} tensors in {places} would all be named {name}. Rename them."
         collection.unreadable.append(
             Unreadable(group[0].stem, group[0].key, group[0].path, message)

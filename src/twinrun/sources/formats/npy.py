@@ -1,10 +1,12 @@
 """NumPy's npy and npz files."""
 
 import ast
+import io
 import math
 import os
 import re
 import warnings
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -23,7 +25,7 @@ from twinrun.sources.storage.source import Source
 from twinrun.sources.storage.zips import ZipDirectory
 from twinrun.sources.values.arrays import checked_code, is_untyped, stored_entries, torch_values
 from twinrun.sources.values.stored import ViewLayout, bytes_of, fortran_strides
-from twinrun.tensors.dtypes import dtype_name, numpy_dtype
+from twinrun.tensors.dtypes import Array, dtype_name, numpy_dtype
 from twinrun.tensors.tensor import Skipped, Tensor
 
 MAGIC = b"\x93NUMPY"
@@ -174,3 +176,21 @@ def _parse_header(text: bytes, version: int) -> _NpyHeader:
     if not isinstance(fortran, bool) or dtype.shape:
         raise damaged("its npy header is damaged")
     return _NpyHeader(dtype, limits.checked_shape(shape), fortran, descr == _COMPLEX32)
+
+
+def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+    """Not `np.savez`, which keeps some names for its own arguments."""
+    import zipfile
+
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            if array.dtype == object:
+                array = array.astype(str)
+            elif "float" in dtype_name(array.dtype) and not issubclass(
+                array.dtype.type, np.floating
+            ):
+                array = array.astype(np.float32)  # The format has no bfloat16 or fp8.
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+    return content.getvalue()

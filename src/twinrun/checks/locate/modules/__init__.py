@@ -46,11 +46,11 @@ class _TorchBuild:
             raise self._no_torch
         from twinrun.probe.layers import replay
         from twinrun.probe.layers.mode import TapeMode
-        from twinrun.probe.layers.storages import Storages
+        from twinrun.probe.layers.storages import TapedStorages
         from twinrun.probe.layers.taping import Taping
 
         tape = Tape()
-        storages = Storages(
+        storages = TapedStorages(
             tape, keep=lambda data: values.spill.keep(np.array(data)), borrow=lambda read: read
         )
         mode = TapeMode(Taping(tape, storages, boundary=sys._getframe()), waiting=False)

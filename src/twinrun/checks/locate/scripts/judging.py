@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from twinrun.checks.locate.ends import pair_names
 from twinrun.checks.locate.errors import relative_error
-from twinrun.checks.locate.findings import Tally
+from twinrun.checks.locate.findings import SampleTally
 from twinrun.checks.locate.rounding import unit_of
 from twinrun.checks.locate.scoring import HARMLESS
 from twinrun.checks.locate.scripts.tapes import StoredTape, tape_paths
@@ -50,7 +50,7 @@ class SavedArrays(Mapping[str, Array]):
 
 
 def judge_scripts(
-    baseline: ScriptRun, candidate: ScriptRun, tally: Tally, options: LaunchOptions
+    baseline: ScriptRun, candidate: ScriptRun, tally: SampleTally, options: LaunchOptions
 ) -> None:
     """Each process that ran a model is one sample."""
     ours, theirs = (_tapes(run, options) for run in (baseline, candidate))
@@ -117,7 +117,7 @@ def _find_ends(
     return ends
 
 
-def _model_results(first: StoredTape, second: StoredTape, tally: Tally) -> Ends:
+def _model_results(first: StoredTape, second: StoredTape, tally: SampleTally) -> Ends:
     """Call by call, or by value where one script calls its model more often."""
     ours, theirs = first.file.tape.results, second.file.tape.results
     if len(ours) == len(theirs):

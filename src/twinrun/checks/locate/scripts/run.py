@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from twinrun.checks.locate.ends import require_includes
-from twinrun.checks.locate.findings import Tally, output_error
+from twinrun.checks.locate.findings import SampleTally, output_error
 from twinrun.checks.locate.next_step import unused_folder
 from twinrun.checks.locate.scripts.judging import SavedArrays, ScriptRun, judge_scripts
 from twinrun.checks.locate.scripts.tapes import tape_paths
@@ -72,7 +72,7 @@ def locate_scripts(
         "candidate": StageSpec("candidate", as_command(candidate), chosen),
     }
     both = (*specs["baseline"].command, "--", *specs["candidate"].command)
-    tally, warnings = Tally(save), list[str]()
+    tally, warnings = SampleTally(save), list[str]()
     fields: dict[str, Any] = {side: as_text(spec.command) for side, spec in specs.items()}
     if specs["baseline"].command == specs["candidate"].command:
         warnings.append("the two commands are the same. To ask whether one repeats, use repeat")
@@ -120,7 +120,7 @@ def _next_command(
 def _search(
     launcher: _Launcher,
     specs: dict[BuildSide, StageSpec],
-    tally: Tally,
+    tally: SampleTally,
     criteria: Criteria,
     options: LaunchOptions,
     warnings: list[str],

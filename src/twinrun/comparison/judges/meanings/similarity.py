@@ -8,7 +8,7 @@ from twinrun.comparison.judges.drafts import NO_YARDSTICK
 from twinrun.comparison.judges.meanings import TOO_FAR, Limits, MeaningJudge
 from twinrun.comparison.judges.meanings.streaming import index_of
 from twinrun.contract import Rule
-from twinrun.report.meanings import WORST_PARTS, Part, Similarities
+from twinrun.report.meanings import WORST_PARTS, ScoredPart, Similarities
 from twinrun.report.rows import Broken
 from twinrun.tensors.dtypes import Array
 
@@ -38,6 +38,8 @@ def summarise(scores: Array, limits: Limits, shape: Sequence[int], first: int = 
     """`scores` are those of the parts from number `first` on, in a grid of `shape`."""
     scores = np.nan_to_num(scores, nan=0.0)
     least = np.argsort(scores, kind="stable")[:WORST_PARTS]
-    worst = tuple(Part(index_of(first + at, shape), float(scores[at])) for at in least.tolist())
+    worst = tuple(
+        ScoredPart(index_of(first + at, shape), float(scores[at])) for at in least.tolist()
+    )
     below = sum(int(np.count_nonzero(scores < limit)) for limit in limits.values())
     return Similarities(len(scores), below, worst)
