@@ -65,7 +65,7 @@ def chunks(folder):
     }
     if earlier := os.environ.get("EARLIER_TWINRUN"):
         commands["the earlier program"] = [earlier, *arguments, "base", "near"]
-    costs = interleaved_costs(commands, cwd=folder, env=KIND_TO_MALLOC)
+    costs = interleaved_costs(commands, runs=21, cwd=folder, env=KIND_TO_MALLOC)
     print_costs(costs)
     ours, script, large, cats, *_ = (cost.wall for cost in costs.values())
     peak = max(cost.peak_mib for name, cost in costs.items() if name.startswith("twinrun"))

@@ -45,7 +45,7 @@ def count(tally, name, report, guilty):
 
 def pairs(folder, seeds):
     tally = Counter()
-    for seed in map(int, seeds or (11, 12)):
+    for seed in map(int, seeds or (31, 32)):
         for pair in (each for each in locate_pairs.PAIRS if each.kind == "torch"):
             guilty = locate_pairs.write_pair(folder, pair, seed).get("guilty")
             baseline, candidate = (
@@ -251,7 +251,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", nargs="?", choices=["pairs", "hub", "cost"], help="default: all")
     parser.add_argument("chosen", nargs="*", help="seeds, or kinds of model")
-    parser.add_argument("--seed", type=int, default=11, help="chooses the layer of each hub bug")
+    parser.add_argument("--seed", type=int, default=31, help="chooses the layer of each hub bug")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
