@@ -86,7 +86,7 @@ def engine():
 def located():
     """Half precision throughout, and a wrong setting in the third block."""
     runpy.run_path(str(files("twinrun.demo") / "layers.py"), run_name="__main__")
-    return twinrun.locate("fp16.onnx", baseline="fp32.onnx", inputs="samples")
+    return twinrun.locate("fp16.onnx", baseline="fp32.onnx", inputs="images")
 
 
 def forked():
