@@ -14,9 +14,8 @@ def next_command(
     setup: EngineSetup, criteria: Criteria, found: LocateFindings, frames: dict[str, int]
 ) -> list[str] | None:
     """`frames` gives each sample's number. None if an argument is a Python object."""
-    if saved := found.faults and found.faults[0].saved:
-        folder = Path(saved[0]).parent
-        return ["twinrun", "compare", str(folder / "expected.npz"), str(folder / "actual.npz")]
+    if command := compare_saved_layer(found):
+        return command
     setup = replace(setup, reference=None)
     if found.outcome == "baseline_varies":
         assert setup.baseline is not None
@@ -37,6 +36,13 @@ def next_command(
     if setup.frames:
         words += ["--frames", ",".join(map(str, setup.frames))]
     return None if words[0].startswith("tensorrt:") else ["twinrun", "engine", *words]
+
+
+def compare_saved_layer(found: LocateFindings) -> list[str] | None:
+    if saved := found.faults and found.faults[0].saved:
+        folder = Path(saved[0]).parent
+        return ["twinrun", "compare", str(folder / "expected.npz"), str(folder / "actual.npz")]
+    return None
 
 
 def unused_folder() -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from twinrun.checks.locate.ends import require_includes
 from twinrun.checks.locate.findings import SampleTally, output_error
-from twinrun.checks.locate.next_step import unused_folder
+from twinrun.checks.locate.next_step import compare_saved_layer, unused_folder
 from twinrun.checks.locate.scripts.judging import SavedArrays, ScriptRun, judge_scripts
 from twinrun.checks.locate.scripts.tapes import tape_paths
 from twinrun.comparison.compare import compare_collections
@@ -102,9 +102,8 @@ def _next_command(
     criteria: Criteria,
     options: LaunchOptions,
 ) -> list[str]:
-    if saved := found.faults and found.faults[0].saved:
-        folder = Path(saved[0]).parent
-        return ["twinrun", "compare", str(folder / "expected.npz"), str(folder / "actual.npz")]
+    if command := compare_saved_layer(found):
+        return command
     old, new = (spec.command for spec in specs.values())
     results = [launcher.results[side] for side in specs]
     if found.outcome == "baseline_varies":
