@@ -19,7 +19,7 @@ def kernel(package: str, name: str, *headers: str) -> Extension:
 
 setup(
     ext_modules=[
-        kernel("twinrun.comparison.metrics", "kernel", "kernel_loops.h"),
+        kernel("twinrun.comparison.metrics", "kernel", "kernel_loops.h", "kernel_files.h"),
         kernel("twinrun.comparison.judges.logits", "divergence"),
         kernel("twinrun.sources.storage", "reads"),
     ],

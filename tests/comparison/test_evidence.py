@@ -215,9 +215,9 @@ def test_a_slip_is_in_the_first_line(options, words):
 
 def test_a_file_rewritten_after_it_was_read_does_not_pass_under_its_new_hash():
     def measure_then_rewrite(tasks, progress):
-        outcomes = measure_all(tasks, progress)
+        outcomes = list(measure_all(tasks, progress))
         np.save("b/mean.npy", np.zeros(300))
-        return outcomes
+        yield from outcomes
 
     sides = collect("a"), collect("b")
     report = compare_collections(*sides, Criteria(), hash_files=True, measure=measure_then_rewrite)

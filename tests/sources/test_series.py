@@ -9,8 +9,7 @@ import torch
 
 import twinrun
 from tests.sources.reading import outcome
-from twinrun.comparison.metrics.measure import Task, measure_all
-from twinrun.sources import collect, reading
+from twinrun.sources import reading
 from twinrun.sources.storage import ahead, records
 
 SAVED = {
@@ -67,22 +66,6 @@ def test_a_file_saved_without_its_data_is_refused_in_a_series(tmp_path):
     with torch.serialization.skip_data():
         torch.save(torch.ones(4), tmp_path / "1.pt")
     assert "skip_data" in outcome(tmp_path)[1]["1"]
-
-
-@pytest.mark.parametrize(
-    ("harm", "cause"),
-    [
-        (lambda path: os.utime(path, ns=(0, 0)), "changed"),
-        (lambda path: os.truncate(path, 130), "shrank"),
-        (os.remove, "No such file"),
-    ],
-)
-def test_a_small_file_that_changes_after_it_was_listed(tmp_path, harm, cause):
-    for name in "ab":
-        np.save(tmp_path / name, np.ones(4))
-    task = Task(*collect(tmp_path).tensors)
-    harm(tmp_path / "b.npy")
-    assert cause in str(measure_all([task])[0])
 
 
 def test_only_small_regular_files_are_read_ahead(tmp_path):

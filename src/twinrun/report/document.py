@@ -3,6 +3,9 @@
 import platform
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -125,8 +128,6 @@ class Report(Struct, kw_only=True):
 
 def new_report(command: Command, criteria: Criteria, **findings: Any) -> Report:
     """A report stamped with the criteria and with where and when it was made."""
-    import numpy
-
     return Report(
         command=command,
         scope=criteria.contract.scope,
@@ -137,13 +138,22 @@ def new_report(command: Command, criteria: Criteria, **findings: Any) -> Report:
         versions={
             "twinrun": VERSION,
             "python": platform.python_version(),
-            "numpy": numpy.__version__,
+            "numpy": _numpy_version(),
         },
         host=platform.node(),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         working_directory=working_folder() or "",
         **findings,
     )
+
+
+@cache
+def _numpy_version() -> str:
+    """From `numpy/version.py` alone: NumPy, or importlib.metadata, would take far longer."""
+    package: Any = find_spec("numpy")
+    spec: Any = PathFinder.find_spec("version", package.submodule_search_locations)
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return str(module.version)
 
 
 def has_only_errors(report: Report) -> bool:

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-import numpy as np
 from msgspec import Struct
 from zlib_ng import zlib_ng
 
 from twinrun.sources import limits
 from twinrun.sources.entries import Entry, Text
 from twinrun.tensors.dtypes import Array
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Skipped, Tensor
 
 SHORT_BYTES = 64

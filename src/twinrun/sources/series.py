@@ -2,9 +2,7 @@
 
 import math
 from struct import Struct as Unpacker
-from typing import Any
 
-import numpy as np
 from msgspec import Struct
 from zlib_ng.zlib_ng import crc32
 
@@ -13,6 +11,7 @@ from twinrun.sources.entries import Entry
 from twinrun.sources.storage.records import File
 from twinrun.sources.storage.source import Source
 from twinrun.sources.values.stored import ContiguousValues
+from twinrun.tensors.dtypes import ElementType, item_size
 from twinrun.tensors.tensor import Tensor
 
 _SUFFIXES = (".npy", ".pt", ".pth", ".bin", ".ckpt")
@@ -28,7 +27,7 @@ class _Form(Struct):
     mark_at: int
     zip: "_ZipForm | None"
     format: str
-    tensors: list[tuple[str, tuple[int, ...], str, int, np.dtype[Any]]]
+    tensors: list[tuple[str, tuple[int, ...], str, int, ElementType]]
 
 
 class _ZipForm(Struct):
@@ -91,7 +90,7 @@ def _form(source: Source, format: str, entries: list[Entry]) -> _Form | None:
     head = source.head
     if format == "npy" and len(tensors) == 1:
         _, shape, key, offset, stored = tensors[0]
-        is_bare = not key and offset + math.prod(shape) * stored.itemsize == len(head)
+        is_bare = not key and offset + math.prod(shape) * item_size(stored) == len(head)
         return _Form(head[:offset], 0, None, format, tensors) if is_bare else None
     if head.startswith(b"PK") and (found := _zip_form(source)):
         return _Form(*found, format, tensors)

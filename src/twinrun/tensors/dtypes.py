@@ -1,19 +1,38 @@
 """Element types, by the names that NumPy, ml_dtypes and torch share."""
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
+from twinrun.tensors.lazy import np
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+    DType = np.dtype[Any]
+else:
+    Array = DType = Any
+
+ElementType = str | DType
+"""A name means that type in native byte order. Readers prefer it, since it needs no NumPy."""
 STRING = "string"
 """The dtype of text. Its blocks are object arrays of str, which are only equal or not."""
+PLAIN_CODES = {
+    **{f"u{size}": f"uint{8 * size}" for size in (1, 2, 4, 8)},
+    **{f"i{size}": f"int{8 * size}" for size in (1, 2, 4, 8)},
+    **{f"f{size}": f"float{8 * size}" for size in (2, 4, 8)},
+}
+"""The names of the usual types, by NumPy's code."""
+_PLAIN_SIZES = {name: int(code[1]) for code, name in PLAIN_CODES.items()} | {"bfloat16": 2}
+
+
+def numpy_dtype(dtype: ElementType) -> DType:
+    """Raises TypeError for an unknown name."""
+    return _named(dtype) if isinstance(dtype, str) else dtype
 
 
 @cache
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The native-endian dtype of that name. Raises TypeError for an unknown one."""
+def _named(name: str) -> DType:
     try:
         return np.dtype(object if name == STRING else name)
     except TypeError:
@@ -23,9 +42,13 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 @cache
-def dtype_name(dtype: np.dtype[Any]) -> str:
+def dtype_name(dtype: DType) -> str:
     """`dtype.name`, which NumPy computes anew, slowly, on every access."""
     return dtype.name
+
+
+def item_size(dtype: ElementType) -> int:
+    return (isinstance(dtype, str) and _PLAIN_SIZES.get(dtype)) or numpy_dtype(dtype).itemsize
 
 
 def is_integer(name: str) -> bool:

@@ -4,9 +4,8 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-
 from twinrun.tensors.dtypes import Array, as_words
+from twinrun.tensors.lazy import np
 
 Box = tuple[slice, ...]
 

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import numpy as np
 from msgspec import Struct
 
 from twinrun.tensors.dtypes import STRING, Array, as_strings, canonical, dtype_name, numpy_dtype
+from twinrun.tensors.lazy import np
 from twinrun.tensors.slabs import reblock, slabs
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.comparison.metrics.exact import ALL_DTYPES, array_pairs, close, fractions, tolerances
 from twinrun.base.threads import thread_limit
 from twinrun.comparison.metrics import block, measure
-from twinrun.comparison.metrics.figures import Tolerance
+from twinrun.comparison.metrics.figures import Spot, Tolerance
 from twinrun.tensors.tensor import ArrayValues, Tensor
 
 
@@ -19,7 +19,8 @@ def measured(baseline, candidate, tolerance, *, block_bytes=1 << 18, jobs=1, ker
         mock.patch.object(block, "kernel", block.kernel if kernel else None),
         thread_limit(jobs),
     ):
-        return measure.measure_all([task])[0]
+        (outcome,) = measure.measure_all([task])
+    return outcome
 
 
 @settings(max_examples=500)
@@ -79,10 +80,10 @@ def test_values_that_are_not_finite_are_counted_apart(dtype, block_bytes, kernel
         "same_infinity": (1, 3),
         "other_infinity": (2, 4),
     }
-    assert (metrics.count, metrics.max_abs, metrics.largest) == (2, 2, (8, 2, 4))
+    assert (metrics.count, metrics.max_abs, metrics.largest) == (2, 2, Spot(8, 2, 4))
 
 
 def test_a_reader_that_ends_early_is_not_agreement():
     short = Tensor("uint8", (1 << 20,), ArrayValues(np.zeros(1 << 19, np.uint8)))
     with pytest.raises(ValueError, match="elements"):
-        measure.measure_all([measure.Task(short, short)])
+        list(measure.measure_all([measure.Task(short, short)]))

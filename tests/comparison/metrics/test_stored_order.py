@@ -76,4 +76,4 @@ def test_one_transposed_side_is_read_in_tiles_and_damage_shows(tmp_path, monkeyp
     assert "CRC-32" in twinrun.compare(*paths, atol=10).rows[0].message
     task = measure.Task(*(collect(path).tensors[0] for path in paths))
     os.truncate(paths[harmed], len(data) // 2)
-    assert "shrank" in str(measure.measure_all([task])[0])
+    assert "shrank" in str(*measure.measure_all([task]))

@@ -8,7 +8,14 @@ from typing import Any
 from twinrun.base.errors import TwinrunError
 from twinrun.base.threads import thread_limit
 from twinrun.base.version import VERSION
-from twinrun.comparison.metrics.measure import Measure, Outcome, Progress, Task, measure_all
+from twinrun.comparison.metrics.measure import (
+    Measure,
+    Outcome,
+    Outcomes,
+    Progress,
+    Task,
+    measure_all,
+)
 from twinrun.launching.backends.ray_cluster import (
     Stamps,
     check_nodes,
@@ -29,9 +36,7 @@ def measure_on_ray(address: str | None) -> Measure:
     return partial(_measure, address)
 
 
-def _measure(
-    address: str | None, tasks: Sequence[Task], progress: Progress | None
-) -> list[Outcome]:
+def _measure(address: str | None, tasks: Sequence[Task], progress: Progress | None) -> Outcomes:
     far = {index: task for index, task in enumerate(tasks) if _is_in_files(task)}
     near = {index: task for index, task in enumerate(tasks) if index not in far}
     with connected(address) as ray:
@@ -43,7 +48,7 @@ def _measure(
         cores = int(sum(node["Resources"]["CPU"] for node in nodes))
         outcomes = dict(zip(near, measure_all(list(near.values())), strict=True))
         outcomes.update(_on_workers(ray, far, cores, progress))
-    return [outcomes[index] for index in range(len(tasks))]
+    yield from (outcomes[index] for index in range(len(tasks)))
 
 
 def _is_in_files(task: Task) -> bool:
@@ -101,4 +106,4 @@ def measure_batch(
 ) -> list[Outcome] | str:
     """The task. Another file under the same path must not be measured in place of ours."""
     with thread_limit(1):
-        return difference_here(version, folder, files) or measure_all(tasks)
+        return difference_here(version, folder, files) or list(measure_all(tasks))

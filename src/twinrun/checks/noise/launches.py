@@ -109,7 +109,7 @@ def measure_launches(
         for first, second in combinations(row.tensors, 2):
             places.append((row, first, second))
             tasks.append(Task(row.tensors[first], row.tensors[second], tolerance))
-    outcomes = context.measure(tasks, context.progress)
+    outcomes = list(context.measure(tasks, context.progress))
     for (row, first, second), outcome in zip(places, outcomes, strict=True):
         row.record(first, second, labels[second], outcome)
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from twinrun.base.errors import UnreadableError, first_of
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Metrics, merge
@@ -15,6 +13,7 @@ from twinrun.comparison.pairing import Pair
 from twinrun.contract import Caution, Contract, Rule
 from twinrun.report.rows import Row
 from twinrun.tensors.dtypes import Array
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Tensor
 
 RELATIVE_LIMITS = frozenset({"relative_l2", "cosine_min", "psnr_min"})
@@ -111,7 +110,8 @@ def _find_lost_slices(passed: Sequence[tuple[Pair, Row, Rule]]) -> Caution | Non
             continue
         budget -= min(old.size, _ELEMENTS_EACH)
         try:
-            found = _lost_slices(old, new, row, rule)
+            with np.errstate(all="ignore"):
+                found = _lost_slices(old, new, row, rule)
         except UnreadableError:  # It changed since it was judged, and this is only a warning.
             continue
         if found:
@@ -126,7 +126,6 @@ def _find_lost_slices(passed: Sequence[tuple[Pair, Row, Rule]]) -> Caution | Non
     return None
 
 
-@np.errstate(all="ignore")
 def _lost_slices(old: Tensor, new: Tensor, row: Row, rule: Rule) -> _Slices | None:
     """In the leading indices around the worst element, as many as the budget allows."""
     shape, corner, start = list(old.shape), [0] * len(old.shape), 0

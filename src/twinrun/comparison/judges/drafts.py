@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
-
-import numpy as np
 
 from twinrun.base.errors import UnreadableError
 from twinrun.comparison.judges import Context
@@ -16,6 +15,7 @@ from twinrun.contract import Criteria, Rule
 from twinrun.report.document import amend
 from twinrun.report.rows import Broken, Row, Status, Worst
 from twinrun.tensors.dtypes import STRING, is_integer
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Tensor
 
 NO_YARDSTICK = (
@@ -166,13 +166,13 @@ def measured_drafts(
     """A draft of each pair, in order, measured element by element where that can be done."""
     drafts = [Draft(pair, context.criteria, forgiven) for pair in pairs]
     tasks = [draft.task for draft in drafts if draft.task]
-    outcomes = iter(context.measure(tasks, context.progress))
     drafts.reverse()
-    while drafts:  # Popped, so that only one draft at a time holds its figures.
-        draft = drafts.pop()
-        if draft.task:
-            draft.take(next(outcomes))
-        yield draft
+    with closing(context.measure(tasks, context.progress)) as outcomes:
+        while drafts:  # Popped, so that only one draft at a time holds its figures.
+            draft = drafts.pop()
+            if draft.task:
+                draft.take(next(outcomes))
+            yield draft
 
 
 def like_noise(row: Row) -> Row:
@@ -240,7 +240,7 @@ def _psnr(rmse: float, largest_baseline: float, rule: Rule, dtype: str) -> float
 
 
 def worst_at(spot: Spot, shape: tuple[int, ...]) -> Worst:
-    rest, old, new = spot
+    rest, old, new = spot.position, spot.baseline, spot.candidate
     index: tuple[int, ...] = ()
     for length in shape[::-1]:
         index, rest = (rest % length, *index), rest // length

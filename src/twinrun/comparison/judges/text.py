@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-import numpy as np
-
 from twinrun.base.errors import UnreadableError
 from twinrun.comparison.judges import Context, Judge, Judgement
 from twinrun.comparison.judges.blind_spots import PLAINLY_DIFFERENT, RELATIVE_LIMITS
@@ -20,6 +18,7 @@ from twinrun.contract import Caution, Criteria
 from twinrun.report.rows import Broken, Row
 from twinrun.sources.formats.tables.cells import Cell, Cells
 from twinrun.tensors.dtypes import STRING
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Tensor
 
 BYTES = "bytes"
@@ -86,7 +85,7 @@ class TextJudge(Judge):
             numbers.reference = _floats(reference, fractions)
         draft = Draft(numbers, context.criteria)
         if draft.task:
-            draft.take(context.measure([draft.task], None)[0])
+            draft.take(*context.measure([draft.task], None))
         if worst := draft.fields.pop("worst", None):
             change = _cell_change(old, new, fractions[worst.index[0]])
             draft.fields["findings"] = (f"{'worst' if draft.metrics else 'first'} {change}",)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from twinrun.contract.maps import Join
 from twinrun.sources.storage.scratch import Scratch
 from twinrun.sources.values.stored import ContiguousValues, ViewLayout
-from twinrun.tensors.dtypes import STRING, Array, is_integer
+from twinrun.tensors.dtypes import STRING, Array, is_integer, item_size
 from twinrun.tensors.joined import Joined, join, require_alike, tile
 from twinrun.tensors.tensor import ArrayValues, Tensor, Values
 
@@ -68,7 +68,7 @@ class Permuted(_View):
             return ArrayValues(tensor.values.array.transpose(order))
         stored = tensor.values if isinstance(tensor.values, ContiguousValues) else _staged(tensor)
         shape = [tensor.shape[axis] for axis in order]
-        strides = [stored.dtype.itemsize * math.prod(tensor.shape[axis + 1 :]) for axis in order]
+        strides = [item_size(stored.dtype) * math.prod(tensor.shape[axis + 1 :]) for axis in order]
         return ViewLayout(stored.offset, stored.dtype, shape, strides).values(stored.record)
 
 

@@ -1,4 +1,6 @@
-from twinrun.comparison.metrics.figures import BlockFigures, Tolerance
+from typing import Any
+
+from twinrun.comparison.metrics.figures import BlockFigures, Metrics, Spot, Tolerance
 from twinrun.tensors.dtypes import Array
 
 def measure(
@@ -11,4 +13,8 @@ def measure(
     portable: bool = False,
     /,
 ) -> BlockFigures | None: ...
+def measure_files(
+    spans: list[Any], metrics: type[Metrics], spot: type[Spot], /
+) -> list[tuple[list[Metrics], int, int] | None]: ...
+def borrow_crc32(library: str, /) -> None: ...
 def instruction_set() -> str: ...

@@ -1,15 +1,14 @@
 """Measuring one pair of blocks: by the kernel where it can, else by the NumPy reference."""
 
-import numpy as np
-
 from twinrun.comparison.metrics.figures import BlockFigures, Found, Metrics, Oddity, Spot, Tolerance
-from twinrun.comparison.metrics.reference import measure_finite
 from twinrun.tensors.dtypes import Array, dtype_name
+from twinrun.tensors.lazy import np
 
 try:
-    from twinrun.comparison.metrics import _kernel as kernel
+    from twinrun.comparison.metrics import _kernel
 except ImportError:
-    kernel = None  # type: ignore[assignment]
+    _kernel = None  # type: ignore[assignment]
+kernel = _kernel
 
 _NAMES = "uint8 int8 uint16 int16 uint32 int32 float16 bfloat16 float32 float64"
 KERNEL_TYPES = {name: code for code, name in enumerate(_NAMES.split())}
@@ -31,6 +30,8 @@ def measure_block(baseline: Array, candidate: Array, tolerance: Tolerance, start
         return Spot(start + index, baseline.item(index), candidate.item(index))
 
     if figures is None:
+        from twinrun.comparison.metrics.reference import measure_finite
+
         b, c = _native(baseline), _native(candidate)
         finite = np.isfinite(b) & np.isfinite(c)
         if not finite.all():

@@ -29,7 +29,7 @@ class Tolerance(NamedTuple):
     """Whether to take the two extra sums that a cosine needs."""
 
 
-class Spot(NamedTuple):
+class Spot(Struct, frozen=True, gc=False):
     """One element: its flat position, and its values as stored."""
 
     position: int
@@ -43,7 +43,10 @@ class Found(NamedTuple):
 
 
 class Metrics(Struct, gc=False):
-    """Figures over the `count` places where both sides are finite. The rest are `oddities`."""
+    """Figures over the `count` places where both sides are finite. The rest are `oddities`.
+
+    kernel_files.h gives the fields by position.
+    """
 
     count: int = 0
     differing: int = 0
@@ -92,7 +95,7 @@ class Metrics(Struct, gc=False):
         """The same figures, of elements that were read in another order than their own."""
 
         def move(spot: Spot) -> Spot:
-            return spot._replace(position=place(spot.position))
+            return replace(spot, position=place(spot.position))
 
         return replace(
             self,

@@ -141,6 +141,8 @@ static PyObject *measure(PyObject *module, PyObject *args) {
     return result;
 }
 
+#include "kernel_files.h"
+
 static PyObject *instruction_set(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     return PyUnicode_FromString(has_avx2() ? "AVX2" : "portable");
@@ -148,6 +150,8 @@ static PyObject *instruction_set(PyObject *module, PyObject *unused) {
 
 static PyMethodDef METHODS[] = {
     {"measure", measure, METH_VARARGS, "The figures for two blocks, or None to decline."},
+    {"measure_files", measure_files, METH_VARARGS, "Each span's Metrics by block, and its CRCs."},
+    {"borrow_crc32", borrow_crc32, METH_VARARGS, "Take the CRC-32 from zlib-ng's loaded module."},
     {"instruction_set", instruction_set, METH_NOARGS, "The loops that this processor runs."},
     {NULL, NULL, 0, NULL},
 };

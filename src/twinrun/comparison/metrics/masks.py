@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from twinrun.tensors.dtypes import Array
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Tensor
 
 SMALLEST_MASK = 9900.0

@@ -1,16 +1,17 @@
 """Measuring many pairs of tensors, on several threads, in bounded memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from twinrun.base.errors import UnreadableError
 from twinrun.base.threads import thread_pool
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Metrics, Tolerance, merge
-from twinrun.comparison.metrics.small_files import measure_small_files
-from twinrun.tensors.dtypes import numpy_dtype
+from twinrun.comparison.metrics.in_files import Span, measure_in_files, verify_parts
+from twinrun.tensors.dtypes import item_size
 from twinrun.tensors.tensor import Tensor
 
 BLOCK_BYTES = 512 << 10
@@ -19,8 +20,10 @@ SPAN_BLOCKS = 32
 """Blocks in one thread's piece of work. Fixed, so that sums do not depend on the threads."""
 _THREADED_BYTES = 64 << 10
 """Below this a pair is mostly Python, and threads would only queue for the interpreter."""
+_BATCH = 1024
 
 Outcome = Metrics | UnreadableError
+Outcomes = Generator[Outcome, None, None]
 Progress = Callable[[int, int], None]
 
 
@@ -32,44 +35,76 @@ class Task(NamedTuple):
     tolerance: Tolerance = Tolerance()
 
 
-Measure = Callable[[Sequence[Task], Progress | None], list[Outcome]]
+Measure = Callable[[Sequence[Task], Progress | None], Outcomes]
 
 
-def measure_all(tasks: Sequence[Task], progress: Progress | None = None) -> list[Outcome]:
-    """One outcome a task, in order. `progress` hears of elements done, out of all."""
+def measure_all(tasks: Sequence[Task], progress: Progress | None = None) -> Outcomes:
+    """One outcome a task, in order, while threads work ahead. Closing it stops them.
+
+    `progress` hears of elements done, out of all.
+    """
     sizes = [task.baseline.size for task in tasks]
     total, done = sum(sizes), 0
-    outcomes: list[Outcome] = []
     pool = thread_pool()
     try:
+        small = _measure_small(tasks, sizes, pool)
         started = [_start(task, size, pool) for task, size in zip(tasks, sizes, strict=True)]
-        small = measure_small_files(tasks, sizes)
         for task, size, spans, metrics in zip(tasks, sizes, started, small, strict=True):
+            outcome: Outcome
             try:
-                if metrics is None:
-                    parts = [] if spans else [_measure_span(task, 0, size)]
+                if metrics:
+                    verify_parts(task.baseline.values, task.candidate.values)
+                else:
+                    parts = [] if spans else [_measure_blocks(task, 0, size)]
                     for span in spans:
                         parts.append(span.result())
                         if progress:
                             progress(done + size * len(parts) // len(spans), total)
                     task.baseline.values.verify()
                     task.candidate.values.verify()
-                    metrics = merge(parts)
-                outcomes.append(metrics)
+                outcome = metrics or merge(parts)
             except UnreadableError as error:
-                outcomes.append(error)
+                outcome = error
             done += size
             if progress:
                 progress(done, total)
+            yield outcome
     finally:
         pool.shutdown(cancel_futures=True)
-    return outcomes
+
+
+def _measure_small(
+    tasks: Sequence[Task], sizes: Sequence[int], pool: ThreadPoolExecutor
+) -> Iterator[Metrics | None]:
+    """Those that cost more to open than to measure go in batches. None for the others."""
+
+    def measure(first: int) -> list[Metrics | None]:
+        batch = zip(tasks[first : first + _BATCH], sizes[first : first + _BATCH], strict=True)
+        return measure_in_files(
+            [_span(task, 0, n if _is_small(task, n) else 0) for task, n in batch]
+        )
+
+    if len(tasks) <= _BATCH:
+        return iter(measure(0))
+    return chain.from_iterable(pool.map(measure, range(0, len(tasks), _BATCH)))
+
+
+def _is_small(task: Task, size: int) -> bool:
+    return size * _item_size(task.baseline.dtype, task.candidate.dtype) < _THREADED_BYTES
+
+
+def _block_size(task: Task) -> int:
+    return BLOCK_BYTES // _item_size(task.baseline.dtype, task.candidate.dtype)
+
+
+def _span(task: Task, start: int, stop: int) -> Span:
+    baseline, candidate, tolerance = task
+    return baseline.values, candidate.values, start, stop, _block_size(task), tolerance
 
 
 def _start(task: Task, size: int, pool: ThreadPoolExecutor) -> Sequence[Future[Metrics]]:
     """Queue a task's spans, or none if it is too small to be worth a thread."""
-    item_size = _item_size(task.baseline.dtype, task.candidate.dtype)
-    if size * item_size < _THREADED_BYTES:
+    if _is_small(task, size):
         return ()
     place = None
     if not _is_splittable(task):
@@ -83,7 +118,7 @@ def _start(task: Task, size: int, pool: ThreadPoolExecutor) -> Sequence[Future[M
                 # Tiles give no CRC, so that pass starts now. Damage shows in the last `verify`.
                 pool.submit(baseline.values.verify)
                 pool.submit(candidate.values.verify)
-    span = SPAN_BLOCKS * (BLOCK_BYTES // item_size) if _is_splittable(task) else size
+    span = SPAN_BLOCKS * _block_size(task) if _is_splittable(task) else size
     return [
         pool.submit(_measure_span, task, start, min(start + span, size), place)
         for start in range(0, size, span)
@@ -97,8 +132,14 @@ def _is_splittable(task: Task) -> bool:
 def _measure_span(
     task: Task, start: int, stop: int, place: Callable[[int], int] | None = None
 ) -> Metrics:
+    (metrics,) = measure_in_files([_span(task, start, stop)])
+    metrics = metrics or _measure_blocks(task, start, stop)
+    return metrics.moved(place) if place else metrics
+
+
+def _measure_blocks(task: Task, start: int, stop: int) -> Metrics:
     baseline, candidate, tolerance = task
-    size = BLOCK_BYTES // _item_size(baseline.dtype, candidate.dtype)
+    size = _block_size(task)
     blocks = zip(
         baseline.values.blocks(start, stop, size),
         candidate.values.blocks(start, stop, size),
@@ -115,12 +156,12 @@ def _measure_span(
         seen += found.total
     if seen != stop - start:
         raise ValueError(f"{baseline.name} gave {seen} of {stop - start} elements")
-    return metrics.moved(place) if place else metrics
+    return metrics
 
 
 @cache
 def _item_size(*dtypes: str) -> int:
     try:
-        return max(numpy_dtype(dtype).itemsize for dtype in dtypes)
+        return max(map(item_size, dtypes))
     except TypeError:  # Quantised and packed types are read as float32.
         return 4

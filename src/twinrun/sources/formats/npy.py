@@ -10,14 +10,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from msgspec import Struct
 
 from twinrun.base.errors import UnreadableError
 from twinrun.sources import limits
 from twinrun.sources.entries import Entry, Refusal, Refused, cut_short, damaged
 from twinrun.sources.formats.file import InputFile
-from twinrun.sources.formats.pickles.files import read_embedded_pickle
 from twinrun.sources.hints import ML_TYPES, NARROW_TYPES, FileHints, Hint
 from twinrun.sources.nests import join_keys
 from twinrun.sources.storage.records import Record
@@ -25,45 +23,35 @@ from twinrun.sources.storage.source import Source
 from twinrun.sources.storage.zips import ZipDirectory
 from twinrun.sources.values.arrays import checked_code, is_untyped, stored_entries, torch_values
 from twinrun.sources.values.stored import ViewLayout, bytes_of, fortran_strides
-from twinrun.tensors.dtypes import Array, dtype_name, numpy_dtype
+from twinrun.tensors.dtypes import (
+    PLAIN_CODES,
+    Array,
+    DType,
+    ElementType,
+    dtype_name,
+    item_size,
+    numpy_dtype,
+)
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Skipped, Tensor
 
 MAGIC = b"\x93NUMPY"
 # What numpy.save writes for two of ml_dtypes' types, though numpy.load rejects it.
 _E5M2, _COMPLEX32 = "<f1", "<c4"
+_NAMES = {order + code: name for code, name in PLAIN_CODES.items() for order in "<|"}
+_NAMES[_E5M2] = "float8_e5m2"
 _SAVED_AS_BITS = set(ML_TYPES) - set(NARROW_TYPES)
 
 
 class _NpyHeader(Struct, frozen=True):
-    dtype: np.dtype[Any]
+    dtype: ElementType
     shape: tuple[int, ...]
     fortran: bool
     is_complex32: bool
 
 
 def read(file: InputFile) -> list[Entry]:
-    source = file.source
-    if not file.hints.hints and (
-        plain := _plain_array(source.head[: source.head.find(b"\n") + 1], source.size)
-    ):
-        dtype, shape, layout = plain
-        return [Tensor(dtype, shape, layout.values(source.record))]
-    return read_npy(source, file.hints)
-
-
-@lru_cache(maxsize=1024)
-def _plain_array(line: bytes, size: int) -> tuple[str, tuple[int, ...], ViewLayout] | None:
-    """A short cut for a series of small files, which share the line that is their header."""
-    if line[6:10] != b"\1\0" + (len(line) - 10).to_bytes(2, "little", signed=True):
-        return None
-    header = _parse_header(line[10:], 1)
-    layout = ViewLayout(len(line), header.dtype, header.shape)
-    is_plain = header.dtype.kind in "biuf" and not (header.fortran or header.is_complex32)
-    return (
-        (dtype_name(header.dtype), header.shape, layout)
-        if is_plain and layout.end == size
-        else None
-    )
+    return read_npy(file.source, file.hints)
 
 
 def read_npy(source: Source, hints: FileHints, key: str = "") -> list[Entry]:
@@ -112,20 +100,26 @@ def _read_array(source: Source, at: int, hints: FileHints, key: str) -> tuple[li
     """The entries of the array that begins at `at`, and where it ends."""
     header, start = _read_header(source, at)
     dtype, shape = header.dtype, header.shape
-    if dtype.kind == "O":
+    if not isinstance(dtype, str) and dtype.kind == "O":
+        from twinrun.sources.formats.pickles.files import read_embedded_pickle
+
         return read_embedded_pickle(source, start, key)
-    end = start + math.prod(shape) * dtype.itemsize
-    if end > source.size and not dtype.hasobject:
+    end = start + math.prod(shape) * item_size(dtype)
+    if end > source.size and not numpy_dtype(dtype).hasobject:
         raise cut_short("the array", end, source.size)
-    strides = fortran_strides(shape, dtype.itemsize) if header.fortran else None
+    strides = fortran_strides(shape, item_size(dtype)) if header.fortran else None
     if header.is_complex32:
         values = ViewLayout(start, dtype, shape, strides).values(source.record)
         return [Tensor(*torch_values("complex32", shape, values), key=key)], end
-    dtype = _restore_type(dtype, hints.find(key), source.record.name)
+    hint = hints.find(key)
+    if isinstance(dtype, str) and not hint:
+        values = ViewLayout(start, dtype, shape, strides).values(source.record)
+        return [Tensor(dtype, shape, values, key=key)], end
+    dtype = _restore_type(numpy_dtype(dtype), hint, source.record.name)
     return stored_entries(source.record, start, dtype, shape, strides, key), end
 
 
-def _restore_type(dtype: np.dtype[Any], hint: Hint | None, path: str) -> np.dtype[Any]:
+def _restore_type(dtype: DType, hint: Hint | None, path: str) -> DType:
     """bfloat16 and fp8 are saved as bare bytes, or by users as integers of their width."""
     lost = is_untyped(dtype)
     if hint and (lost or (dtype.kind in "iu" and dtype.isnative and hint.dtype in _SAVED_AS_BITS)):
@@ -166,14 +160,11 @@ def _parse_header(text: bytes, version: int) -> _NpyHeader:
         with warnings.catch_warnings(action="ignore"):
             fields = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", source))  # Python 2's 3L.
             descr, shape, fortran = fields["descr"], fields["shape"], fields["fortran_order"]
-            if descr == _E5M2:
-                dtype = numpy_dtype("float8_e5m2")
-            else:
-                spelled = _checked_descr("<u4" if descr == _COMPLEX32 else descr)
-                dtype = np.lib.format.descr_to_dtype(spelled)
+            spelled = _checked_descr("<u4" if descr == _COMPLEX32 else descr)
+            dtype = _NAMES.get(str(spelled)) or np.lib.format.descr_to_dtype(spelled)
     except (ValueError, TypeError, LookupError, SyntaxError, MemoryError, RecursionError):
         raise damaged("its npy header is damaged") from None
-    if not isinstance(fortran, bool) or dtype.shape:
+    if not isinstance(fortran, bool) or (not isinstance(dtype, str) and dtype.shape):
         raise damaged("its npy header is damaged")
     return _NpyHeader(dtype, limits.checked_shape(shape), fortran, descr == _COMPLEX32)
 

@@ -5,8 +5,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from twinrun.sources import limits
 from twinrun.sources.entries import Entry, Refusal, Refused, Text, cut_short, damaged
 from twinrun.sources.formats.file import InputFile
@@ -14,7 +12,7 @@ from twinrun.sources.formats.strict_json import parse_json
 from twinrun.sources.storage.source import Source
 from twinrun.sources.values.converted import float4_values
 from twinrun.sources.values.stored import ContiguousValues
-from twinrun.tensors.dtypes import numpy_dtype
+from twinrun.tensors.dtypes import item_size
 from twinrun.tensors.tensor import Tensor, Values
 
 DTYPES = {
@@ -77,8 +75,8 @@ def _entry(source: Source, data_start: int, key: str, fields: dict[str, Any]) ->
             key, f"the dtype {fields['dtype']} is not supported. Save it in a wider one."
         )
     packed = name == "float4_e2m1fn"
-    dtype = np.dtype(np.uint8) if packed else numpy_dtype(name)
-    if math.prod(shape) * (4 if packed else 8 * dtype.itemsize) != 8 * (stop - start):
+    dtype = "uint8" if packed else name
+    if math.prod(shape) * (4 if packed else 8 * item_size(dtype)) != 8 * (stop - start):
         raise damaged(f"the shape of {key} does not fit its {stop - start:,} bytes")
     values: Values = ContiguousValues(source.record, data_start + start, dtype)
     return Tensor(name, shape, float4_values(values) if packed else values, key=key)

@@ -203,6 +203,11 @@ class Part(Record):
             return self.parent, self.offset + offset
         return self, offset
 
+    def note(self, start: int, stop: int, crc: int) -> None:
+        """The CRC of a range that was read, which `verify` then need not read again."""
+        if start < stop and self.crc is not None:
+            self.spans.append((start, stop, crc))
+
     def verify(self) -> None:
         # Threads may race here. Each then reaches the same answer, so no lock is needed.
         spans = sorted(self.spans)
@@ -266,8 +271,7 @@ class _PartReader:
             self._hand_over()
 
     def _hand_over(self) -> None:
-        if self.start < self.stop and self.part.crc is not None:
-            self.part.spans.append((self.start, self.stop, self.crc))
+        self.part.note(self.start, self.stop, self.crc)
         self.start = self.stop = self.crc = 0
 
     def close(self) -> None:

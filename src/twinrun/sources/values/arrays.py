@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from twinrun.sources import limits
 from twinrun.sources.entries import Entry, Refusal
@@ -13,7 +10,13 @@ from twinrun.sources.storage.records import Record
 from twinrun.sources.values.converted import MappedValues, float4_values, widen_complex32
 from twinrun.sources.values.stored import ViewLayout, fortran_strides
 from twinrun.sources.values.strings import FixedWidthStrings, string_entry
-from twinrun.tensors.dtypes import Array, as_strings, dtype_name
+from twinrun.tensors.dtypes import (
+    Array,
+    DType,
+    as_strings,
+    dtype_name,
+)
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import ArrayValues, Tensor, Values
 
 _TYPE_CODE = re.compile(r"[<>|=]?[biufcmMSUVO][0-9]{0,9}(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?")
@@ -48,11 +51,11 @@ def checked_code(code: object) -> str:
     return code
 
 
-def is_untyped(dtype: np.dtype[Any]) -> bool:
+def is_untyped(dtype: DType) -> bool:
     return dtype.type is np.void and dtype.names is None
 
 
-def _as_numbers(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _as_numbers(dtype: DType) -> DType:
     if is_untyped(dtype) or dtype.hasobject:
         raise Refusal(f"its elements, of type {dtype}, are not numbers. Convert it before saving.")
     return np.dtype(np.int64).newbyteorder(dtype.byteorder) if dtype.kind in "mM" else dtype
@@ -71,7 +74,7 @@ def array_entries(array: Array, key: str) -> list[Entry]:
 def stored_entries(
     record: Record,
     offset: int,
-    dtype: np.dtype[Any],
+    dtype: DType,
     shape: tuple[int, ...],
     strides: Sequence[int] | None,
     key: str,

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
 from msgspec import Struct
 
 from twinrun.sources.entries import Refusal, damaged
 from twinrun.sources.storage.records import Record
 from twinrun.tensors.dtypes import Array, canonical, numpy_dtype
+from twinrun.tensors.lazy import np
 from twinrun.tensors.slabs import reblock
 from twinrun.tensors.tensor import Tensor, Values
 

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
 from msgspec import Struct
 
 from twinrun.sources.entries import cut_short
 from twinrun.sources.storage.records import Record
-from twinrun.tensors.dtypes import Array, canonical
+from twinrun.tensors.dtypes import Array, ElementType, canonical, item_size, numpy_dtype
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Tensor, Values
 
 
 class ContiguousValues(Struct):
     record: Record
     offset: int
-    dtype: np.dtype[Any]
+    dtype: ElementType
 
     @property
     def splittable(self) -> bool:
@@ -25,7 +24,7 @@ class ContiguousValues(Struct):
     def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
         if start >= stop:
             return
-        dtype, width = self.dtype, self.dtype.itemsize
+        dtype, width = numpy_dtype(self.dtype), item_size(self.dtype)
         as_stored = dtype.isnative and dtype.kind != "b"
         raw = np.empty(min(size, stop - start) * width, np.uint8)
         buffer, block = raw.data, raw.view(dtype)
@@ -55,11 +54,11 @@ class ViewLayout:
     def __init__(
         self,
         offset: int,
-        dtype: np.dtype[Any],
+        dtype: ElementType,
         shape: Sequence[int],
         strides: Sequence[int] | None = None,
     ) -> None:
-        count, width = math.prod(shape), dtype.itemsize
+        count, width = math.prod(shape), item_size(dtype)
         in_order = [(count, width)]
         axes = _merge_axes(shape, strides) if strides and count > 1 else in_order
         self.dtype = dtype
@@ -78,7 +77,7 @@ class ViewLayout:
         from twinrun.sources.values.strided import StridedValues
 
         sizes, steps = zip(*self.axes, strict=True)
-        return StridedValues(record, offset, self.dtype, sizes, steps)
+        return StridedValues(record, offset, numpy_dtype(self.dtype), sizes, steps)
 
 
 def fortran_strides(shape: Sequence[int], width: int) -> list[int]:
@@ -99,4 +98,4 @@ def _merge_axes(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int,
 
 
 def bytes_of(record: Record) -> Tensor:
-    return Tensor("uint8", (record.size,), ContiguousValues(record, 0, np.dtype(np.uint8)))
+    return Tensor("uint8", (record.size,), ContiguousValues(record, 0, "uint8"))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 from msgspec import Struct
 
 from twinrun.sources.entries import Entry, Text, damaged
 from twinrun.tensors.dtypes import STRING, Array, as_strings
+from twinrun.tensors.lazy import np
 from twinrun.tensors.slabs import reblock
 from twinrun.tensors.tensor import Tensor, Values
 

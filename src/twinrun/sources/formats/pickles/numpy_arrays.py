@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from twinrun.sources import limits
 from twinrun.sources.entries import Entry, Refusal, damaged
 from twinrun.sources.formats.pickles.machine import Blob, Global, PickledDict, Reduce, called
@@ -14,7 +12,8 @@ from twinrun.sources.storage.decoded import Latin1
 from twinrun.sources.storage.records import MemoryRecord, Part, Record
 from twinrun.sources.values.arrays import c_strides, checked_code, stored_entries
 from twinrun.sources.values.stored import ViewLayout, fortran_strides
-from twinrun.tensors.dtypes import dtype_name, numpy_dtype
+from twinrun.tensors.dtypes import DType, dtype_name, numpy_dtype
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Tensor
 
 _PICTURE_BANDS = {"L": (), "LA": (2,), "RGB": (3,), "RGBA": (4,)}
@@ -126,7 +125,7 @@ def bytes_record(pickle: Record, data: Any, size: int | None = None) -> Record:
     raise damaged("a pickled array's data is damaged")
 
 
-def _dtype(node: Any, depth: int = 0) -> np.dtype[Any]:
+def _dtype(node: Any, depth: int = 0) -> DType:
     if called(node) != "dtype" or not node.args or depth > 3:
         raise _unknown_form()
     code = node.args[0]
@@ -140,7 +139,7 @@ def _dtype(node: Any, depth: int = 0) -> np.dtype[Any]:
         raise _unknown_form() from None
 
 
-def _with_state(code: str, state: Any, depth: int) -> np.dtype[Any]:
+def _with_state(code: str, state: Any, depth: int) -> DType:
     match state:
         case (_, _, (base, shape), *_):
             return np.dtype((_dtype(base, depth + 1), limits.checked_shape(shape)))
@@ -153,7 +152,7 @@ def _with_state(code: str, state: Any, depth: int) -> np.dtype[Any]:
             formats = [_dtype(spec[0], depth + 2) for spec in specs]
             offsets = [spec[1] for spec in specs]
             layout: Any = {"names": names, "formats": formats, "offsets": offsets}
-            structured: np.dtype[Any] = np.dtype(layout | {"itemsize": width})
+            structured: DType = np.dtype(layout | {"itemsize": width})
             return structured
         case (_, "<" | ">" as order, *_, (_, (unit, int(step), *_))) if code[0] in "mM":
             record = bytes_record(MemoryRecord("", b""), unit)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -24,7 +23,8 @@ from twinrun.sources.storage.records import Record
 from twinrun.sources.values.arrays import TORCH_STAND_INS, torch_values
 from twinrun.sources.values.converted import DequantisedValues, MappedValues
 from twinrun.sources.values.stored import ViewLayout
-from twinrun.tensors.dtypes import Array, numpy_dtype
+from twinrun.tensors.dtypes import Array, ElementType, item_size, numpy_dtype
+from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import Tensor
 
 _STORAGE_TYPES = (
@@ -45,7 +45,7 @@ class StorageId(Struct, frozen=True):
 
     @property
     def size(self) -> int:
-        return self.count * element_type(self.dtype).itemsize
+        return self.count * item_size(element_type(self.dtype))
 
 
 @lru_cache(maxsize=256)
@@ -58,10 +58,10 @@ def storage_id(node: Persistent) -> StorageId:
     raise Refusal("it refers to a storage of an unknown kind. Save it again with a current torch.")
 
 
-def element_type(name: str) -> np.dtype[Any]:
+def element_type(name: str) -> str:
     if name not in _KNOWN_TYPES:
         raise Refusal(f"the dtype torch.{name} is not supported. Save it in a wider one.")
-    return numpy_dtype(TORCH_STAND_INS.get(name, name))
+    return TORCH_STAND_INS.get(name, name)
 
 
 class _View(Struct, frozen=True):
@@ -93,7 +93,7 @@ class Rebuilder:
         name = called(node)
         if type(node) is Persistent or name == "_load_from_bytes":
             record, dtype = self.find_storage(node)
-            count = record.size // element_type(dtype).itemsize
+            count = record.size // item_size(element_type(dtype))
             return self._bind(_view(dtype, self.big_endian, 0, (count,), (1,)), record)
         match name, node.args:
             case "_rebuild_qtensor", (stored, offset, shape, strides, tuple(scheme), *_):
@@ -170,7 +170,7 @@ class Rebuilder:
         *indices, values = (self._dense(part) for part in parts[:count])
         shape = limits.checked_shape(unwrap_size(parts[count]))
         tensor = sparse_tensor(self.file, name.removeprefix("torch."), shape, indices, values)
-        self._charge(tensor.size * element_type(values.dtype).itemsize)
+        self._charge(tensor.size * item_size(element_type(values.dtype)))
         return tensor
 
 
@@ -188,12 +188,12 @@ def _dense_view(node: Reduce, storage_dtype: str, big_endian: bool) -> _View:
 
 
 def _view(name: str, big_endian: bool, offset: Any, shape: Any, strides: Any) -> _View:
-    dtype = element_type(name)
+    dtype: ElementType = element_type(name)
     if big_endian:
         if name == "complex32":
             raise Refusal("big-endian complex32 is not supported. Save it as complex64.")
-        dtype = dtype.newbyteorder(">")
-    shape, width = limits.checked_shape(unwrap_size(shape)), dtype.itemsize
+        dtype = numpy_dtype(dtype).newbyteorder(">")
+    shape, width = limits.checked_shape(unwrap_size(shape)), item_size(dtype)
     if (
         type(strides) is not tuple
         or len(strides) != len(shape)

@@ -1,0 +1,65 @@
+"""Pairs whose values lie in order in local files. The kernel reads those itself, without NumPy."""
+
+from collections.abc import Sequence
+
+from zlib_ng import zlib_ng
+
+from twinrun.comparison.metrics import block
+from twinrun.comparison.metrics.figures import Metrics, Spot, Tolerance, merge
+from twinrun.sources.storage.records import File, Part
+from twinrun.sources.values.stored import ContiguousValues
+from twinrun.tensors.dtypes import dtype_name, item_size
+from twinrun.tensors.tensor import Values
+
+Span = tuple[Values, Values, int, int, int, Tolerance]
+"""Both sides, the elements to start and stop at, and how many make a block."""
+Side = tuple[str, int, int, int, int, bool]
+"""A file, its size and time, the values' offset and type, and whether a CRC is wanted."""
+
+if block.kernel:
+    block.kernel.borrow_crc32(zlib_ng.__file__)
+
+
+def measure_in_files(spans: Sequence[Span]) -> list[Metrics | None]:
+    """None for a span that must go block by block, which also tells what is wrong with it."""
+    if not block.kernel:
+        return [None] * len(spans)
+    requests = [
+        (old := _side(baseline)) and (new := _side(candidate)) and (old, new, *rest)
+        for baseline, candidate, *rest in spans
+    ]
+    results = block.kernel.measure_files(requests, Metrics, Spot)
+    for span, result in zip(spans, results, strict=True):
+        if result and (result[1] or result[2]):
+            for values, crc in zip(span[:2], result[1:], strict=True):
+                _note_crc(values, *span[2:4], crc)
+    return [result and merge(result[0]) for result in results]
+
+
+def verify_parts(*sides: Values) -> None:
+    """After a whole pair is measured here. The kernel saw that the files had not changed."""
+    for values in sides:
+        if not (type(values) is ContiguousValues and type(values.record) is File):
+            values.verify()
+
+
+def _side(values: Values) -> Side | None:
+    if type(values) is not ContiguousValues:
+        return None
+    record, offset, dtype, wants_crc = values.record, values.offset, values.dtype, False
+    while type(record) is Part:
+        wants_crc |= record.crc is not None
+        offset, record = offset + record.offset, record.parent
+    name = dtype if isinstance(dtype, str) else dtype.isnative and dtype_name(dtype)
+    if type(record) is not File or name not in block.KERNEL_TYPES:
+        return None
+    kind = block.KERNEL_TYPES[name]
+    return record.location, record.size, record.modified, offset, kind, wants_crc
+
+
+def _note_crc(values: Values, start: int, stop: int, crc: int) -> None:
+    assert type(values) is ContiguousValues
+    record, offset, width = values.record, values.offset, item_size(values.dtype)
+    while type(record) is Part:
+        record.note(offset + start * width, offset + stop * width, crc)
+        offset, record = offset + record.offset, record.parent

@@ -1,0 +1,146 @@
+"""What the kernel reads for itself gives the figures of the same values in memory, to the bit."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import zipfile
+from unittest import mock
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import twinrun
+from tests.comparison.metrics.exact import KERNEL_DTYPES, array_pairs, tolerances
+from twinrun.base.threads import thread_limit
+from twinrun.comparison.metrics import measure
+from twinrun.sources import collect
+from twinrun.sources.storage import records
+from twinrun.sources.storage.folders import Folder
+from twinrun.sources.values.stored import ContiguousValues
+from twinrun.tensors.tensor import Tensor
+
+
+def stored(path, array, by_name):
+    path.write_bytes(b"odd" + array.tobytes())
+    with Folder(str(path.parent)).open(path.name) as source:
+        values = ContiguousValues(source.record, 3, array.dtype.name if by_name else array.dtype)
+    return Tensor(array.dtype.name, array.shape, values)
+
+
+@settings(max_examples=300)
+@given(
+    pair=array_pairs(KERNEL_DTYPES, st.integers(0, 1500)),
+    tolerance=tolerances(rescaled=True),
+    block_bytes=st.sampled_from([8, 1000, 5000]),
+    threaded_bytes=st.sampled_from([0, 1 << 20]),
+    by_name=st.booleans(),
+)
+def test_files_give_the_figures_of_memory(
+    tmp_path_factory, pair, tolerance, block_bytes, threaded_bytes, by_name
+):
+    folder = tmp_path_factory.getbasetemp()
+    files = [stored(folder / name, side, by_name) for name, side in zip("ab", pair, strict=True)]
+    tasks = [measure.Task(*sides, tolerance) for sides in (files, map(Tensor.from_array, pair))]
+    sizes = {"BLOCK_BYTES": block_bytes, "_THREADED_BYTES": threaded_bytes, "SPAN_BLOCKS": 3}
+    with mock.patch.multiple(measure, **sizes):
+        from_files, from_memory = measure.measure_all(tasks)
+    assert repr(from_files) == repr(from_memory)  # Which also tells 1 from 1.0.
+
+
+def as_it_is(path):
+    return path
+
+
+def in_tar(path):
+    with tarfile.open(packed := path.with_suffix(".tar"), "w") as archive:
+        archive.add(path, path.name)
+    return packed
+
+
+def in_zip(path):
+    """The tensor then lies under two CRCs."""
+    with zipfile.ZipFile(packed := path.with_suffix(".zip"), "w") as archive:
+        archive.write(path, path.name)
+    return packed
+
+
+@pytest.mark.parametrize("pack", [as_it_is, in_tar, in_zip])
+@pytest.mark.parametrize("count", [10_000, 300_000])
+def test_the_crc_is_taken_on_the_way_and_catches_damage(tmp_path, monkeypatch, pack, count):
+    monkeypatch.setattr(measure, "BLOCK_BYTES", 4096)
+    values = torch.arange(float(count))
+    torch.save(values, tmp_path / "x.pt")
+    path = pack(tmp_path / "x.pt")
+    task = measure.Task(collect(path).tensors[0], collect(path).tensors[0])
+    with mock.patch.object(records.os, "preadv", wraps=os.preadv) as read:
+        (metrics,) = measure.measure_all([task])
+    assert metrics.count == count
+    assert sum(len(call.args[1][0]) for call in read.call_args_list) < 8192
+
+    data = bytearray(path.read_bytes())
+    data[data.index(values[-9:].numpy().tobytes())] ^= 1
+    path.write_bytes(data)
+    report = twinrun.compare(path, path)
+    assert report.verdict == "error"
+    assert "CRC-32" in report.rows[0].message
+
+
+@pytest.mark.parametrize("count", [4, 100_000])
+@pytest.mark.parametrize("side", "ab")
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (lambda path: os.utime(path, ns=(0, path.stat().st_mtime_ns + 1)), "changed"),
+        (lambda path: os.utime(path, ns=(0, path.stat().st_mtime_ns + 10**9)), "changed"),
+        (lambda path: os.truncate(path, 130), "shrank"),
+        (os.remove, "No such file"),
+    ],
+)
+def test_a_file_that_changes_after_it_was_listed(tmp_path, harm, cause, side, count):
+    for name in "ab":
+        np.save(tmp_path / name, np.ones(count))
+    task = measure.Task(*collect(tmp_path).tensors)
+    harm(tmp_path / f"{side}.npy")
+    assert cause in str(*measure.measure_all([task]))
+
+
+def test_batches_keep_their_order_among_pairs_that_the_kernel_declines(tmp_path, monkeypatch):
+    monkeypatch.setattr(measure, "_BATCH", 3)
+    kinds = [
+        np.zeros(5),
+        np.zeros(5, "i8"),
+        np.zeros(5, ">f4"),
+        np.zeros(50_000),
+        np.zeros(5, "u1"),
+    ]
+    for side in (0, 1):
+        (tmp_path / str(side)).mkdir()
+        for step in range(20):
+            kind = kinds[step % 5]
+            np.save(tmp_path / f"{side}/{step}", (kind + step * side).astype(kind.dtype))
+    for jobs in (1, 4):
+        with thread_limit(jobs):
+            rows = twinrun.compare(tmp_path / "0", tmp_path / "1").rows
+        assert [row.max_abs for row in rows] == list(range(20))
+
+
+def test_the_usual_files_pass_without_numpy_being_imported(tmp_path):
+    for side, shift in (("a", 0), ("b", 1)):
+        (folder := tmp_path / side).mkdir()
+        values = torch.arange(40_000.0) % 100 + shift
+        torch.save({"frame": values.byte(), "hidden": values.bfloat16()}, folder / "step_0.pt")
+        safetensors.torch.save_file({"w": values.half()}, folder / "weights.safetensors")
+        np.save(folder / "small", values[:9])
+        np.savez(folder / "several", x=values.int())
+    command = [sys.executable, "-X", "importtime", "-m", "twinrun", "compare", "a", "b", "--atol=1"]
+    done = subprocess.run([*command, "--json=r.json"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.startswith("PASS  5 tensors")
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert "click" in imported
+    assert "numpy" not in imported
+    assert f'"numpy": "{np.__version__}"' in (tmp_path / "r.json").read_text()
