@@ -11,16 +11,18 @@ from twinrun.comparison.metrics.reference import measure_finite
 
 SIZES = st.integers(0, 40) | st.sampled_from([511, 512, 513, 16_383, 16_384, 16_385, 40_001])
 EXACT = Tolerance()
+PORTABLE, AVX2, AVX512 = range(3)
 
 
-def by_kernel(baseline, candidate, tolerance=EXACT, portable=False):
+def by_kernel(baseline, candidate, tolerance=EXACT, most=AVX512):
     b_type, c_type = KERNEL_TYPES[baseline.dtype.name], KERNEL_TYPES[candidate.dtype.name]
-    return _kernel.measure(baseline, b_type, candidate, c_type, baseline.size, tolerance, portable)
+    return _kernel.measure(baseline, b_type, candidate, c_type, baseline.size, tolerance, most)
 
 
 def assert_equals_reference(baseline, candidate, tolerance):
     figures = by_kernel(baseline, candidate, tolerance)
-    assert figures == by_kernel(baseline, candidate, tolerance, portable=True)
+    for most in (PORTABLE, AVX2):
+        assert figures == by_kernel(baseline, candidate, tolerance, most)
     if figures is None:
         assert np.float64 in (baseline.dtype, candidate.dtype)
         return
@@ -47,6 +49,7 @@ def test_byte_loops_equal_reference(pair, tolerance):
 def test_byte_sums_do_not_wrap():
     white, black = np.full(100_000, 255, np.uint8), np.zeros(100_000, np.uint8)
     assert_equals_reference(white, black, EXACT)
+    assert_equals_reference(white // 4, white // 2 + 1, EXACT)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -10,7 +10,7 @@ def measure(
     candidate_type: int,
     count: int,
     tolerance: Tolerance,
-    portable: bool = False,
+    most: int = 2,
     /,
 ) -> BlockFigures | None: ...
 def measure_files(

@@ -68,28 +68,39 @@ typedef long long Mask __attribute__((vector_size(32), aligned(8)));
 #define NAMED(name) name##_avx2
 #define MAX_EACH(a, b) _mm256_max_pd(a, b)
 #include "kernel_loops.h"
+#undef TARGET
+#undef NAMED
+
+#define WITH_AVX512
+#define TARGET __attribute__((target("avx2,f16c,avx512bw,avx512vnni")))
+#define NAMED(name) name##_avx512
+#include "kernel_loops.h"
 #endif
 
-static int has_avx2(void) {
+enum { PORTABLE, AVX2, AVX512 };
+
+static int best_instructions(void) {
 #if defined(__x86_64__)
-    return __builtin_cpu_supports("avx2") != 0;
-#else
-    return 0;
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni")) return AVX512;
+    if (__builtin_cpu_supports("avx2")) return AVX2;
 #endif
+    return PORTABLE;
 }
 
-static Figures run(const Job *job, int portable) {
+/* `most` is for tests, which hold the loops of every instruction set equal. */
+static Figures run(const Job *job, int most) {
 #if defined(__x86_64__)
     /* A host that flushes denormals, as torch can be told to, would make them equal to zero. */
     unsigned host_mode = _mm_getcsr();
     _mm_setcsr(host_mode & ~FLUSH_DENORMALS);
+    int level = MIN(best_instructions(), most);
     Figures (*volatile loops)(const Job *) =
-        has_avx2() && !portable ? measure_avx2 : measure_portable;
+        level == AVX512 ? measure_avx512 : level == AVX2 ? measure_avx2 : measure_portable;
     Figures figures = loops(job);
     _mm_setcsr(host_mode);
     return figures;
 #else
-    (void)portable;
+    (void)most;
     return measure_portable(job);
 #endif
 }
@@ -113,10 +124,10 @@ static PyObject *measure(PyObject *module, PyObject *args) {
     Py_buffer baseline, candidate;
     Py_ssize_t count;
     Job job;
-    int portable = 0;
-    if (!PyArg_ParseTuple(args, "y*iy*in(ddddp)|p", &baseline, &job.baseline_type, &candidate,
+    int most = AVX512;
+    if (!PyArg_ParseTuple(args, "y*iy*in(ddddp)|i", &baseline, &job.baseline_type, &candidate,
                           &job.candidate_type, &count, &job.atol, &job.rtol, &job.scale,
-                          &job.offset, &job.cosine, &portable))
+                          &job.offset, &job.cosine, &most))
         return NULL;
 
     PyObject *result = NULL;
@@ -126,7 +137,7 @@ static PyObject *measure(PyObject *module, PyObject *args) {
         job.count = (size_t)count;
         Figures f;
         Py_BEGIN_ALLOW_THREADS
-        f = run(&job, portable);
+        f = run(&job, most);
         Py_END_ALLOW_THREADS
         result = is_trustworthy(&job, &f)
                      ? Py_BuildValue("LLdLdLddddd", f.differing, f.outside, f.max_abs, f.max_abs_at,
@@ -145,7 +156,8 @@ static PyObject *measure(PyObject *module, PyObject *args) {
 
 static PyObject *instruction_set(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    return PyUnicode_FromString(has_avx2() ? "AVX2" : "portable");
+    static const char *const NAMES[] = {"portable", "AVX2", "AVX-512"};
+    return PyUnicode_FromString(NAMES[best_instructions()]);
 }
 
 static PyMethodDef METHODS[] = {

@@ -55,7 +55,7 @@ static int measure_blocks(Span *span, char *const buffers[2]) {
         for (int side = 0; side < 2; side++)
             if (!read_block(&span->sides[side], buffers[side], first, job.count)) return 0;
         Figures *f = &block->figures;
-        *f = run(&job, 0);
+        *f = run(&job, AVX512);
         if (!is_trustworthy(&job, f)) return 0;
         for (int side = 0; side < 2; side++) {
             int type = span->sides[side].type;

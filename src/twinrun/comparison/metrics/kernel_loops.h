@@ -131,7 +131,41 @@ TARGET static Figures NAMED(measure_wide)(const Job *job, int equal) {
     return f;
 }
 
-#ifdef WITH_AVX2
+#if defined(WITH_AVX512)
+/* VNNI multiplies unsigned bytes by signed ones, and x * x = x * (x - 128) + 128 * x. */
+TARGET static size_t NAMED(add_byte_vectors)(const uint8_t *b, const uint8_t *c, size_t n,
+                                             ByteTile *t) {
+    const __m512i zero = _mm512_setzero_si512(), one = _mm512_set1_epi8(1);
+    const __m512i middle = _mm512_set1_epi8(-128);
+    __m512i sum = zero, squares = zero, error_sum = zero, squared_error = zero, differing = zero;
+    __m512i low = _mm512_set1_epi8(-1), high = zero, largest = zero;
+    size_t done = 0;
+    for (; done + 64 <= n; done += 64) {
+        __m512i x = _mm512_loadu_si512(b + done), y = _mm512_loadu_si512(c + done);
+        __m512i error = _mm512_sub_epi8(_mm512_max_epu8(x, y), _mm512_min_epu8(x, y));
+        sum = _mm512_dpbusd_epi32(sum, x, one);
+        squares = _mm512_dpbusd_epi32(squares, x, x ^ middle);
+        error_sum = _mm512_dpbusd_epi32(error_sum, error, one);
+        squared_error = _mm512_dpbusd_epi32(squared_error, error, error ^ middle);
+        differing = _mm512_dpbusd_epi32(differing, _mm512_min_epu8(error, one), one);
+        low = _mm512_min_epu8(x, low);
+        high = _mm512_max_epu8(x, high);
+        largest = _mm512_max_epu8(error, largest);
+    }
+    t->sum = _mm512_reduce_add_epi32(sum);
+    t->squares = _mm512_reduce_add_epi32(squares) + 128 * t->sum;
+    t->squared_error =
+        _mm512_reduce_add_epi32(squared_error) + 128 * _mm512_reduce_add_epi32(error_sum);
+    t->differing = _mm512_reduce_add_epi32(differing);
+    typedef uint8_t Bytes __attribute__((vector_size(64)));
+    for (int lane = 0; lane < 64; lane++) {
+        t->low = MIN(((Bytes)low)[lane], t->low);
+        t->high = MAX(((Bytes)high)[lane], t->high);
+        t->largest = MAX(((Bytes)largest)[lane], t->largest);
+    }
+    return done;
+}
+#elif defined(WITH_AVX2)
 TARGET static inline __m256i squares_of_bytes(__m256i bytes) {
     __m256i even = _mm256_and_si256(bytes, _mm256_set1_epi16(0xff));
     __m256i odd = _mm256_srli_epi16(bytes, 8);
@@ -139,7 +173,8 @@ TARGET static inline __m256i squares_of_bytes(__m256i bytes) {
 }
 
 /* Compilers widen bytes with shuffles here, at a third of this speed. Returns the bytes done. */
-TARGET static size_t add_byte_vectors(const uint8_t *b, const uint8_t *c, size_t n, ByteTile *t) {
+TARGET static size_t NAMED(add_byte_vectors)(const uint8_t *b, const uint8_t *c, size_t n,
+                                             ByteTile *t) {
     const __m256i zero = _mm256_setzero_si256(), one = _mm256_set1_epi8(1);
     __m256i sum = zero, squares = zero, squared_error = zero, differing = zero;
     __m256i low = _mm256_set1_epi8(-1), high = zero, largest = zero;
@@ -177,7 +212,7 @@ TARGET static ByteTile NAMED(byte_tile)(const uint8_t *b, const uint8_t *c, size
     ByteTile t = {.low = 255};
     size_t i = 0;
 #ifdef WITH_AVX2
-    i = add_byte_vectors(b, c, n, &t);
+    i = NAMED(add_byte_vectors)(b, c, n, &t);
 #endif
     for (; i < n; i++) {
         uint8_t error = DISTANCE(b[i], c[i]);
