@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,7 +46,7 @@ def _replace(path: Path, data: bytes) -> None:
     try:
         with draft.open("xb") as file:
             with suppress(OSError):  # No file yet, or a file system without modes.
-                shutil.copymode(path, draft)
+                draft.chmod(path.stat().st_mode & 0o7777)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

@@ -4,11 +4,11 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
+from msgspec import Struct
 
 from twinrun.base.errors import TwinrunError
 from twinrun.base.threads import thread_limit
@@ -138,8 +138,7 @@ _CRITERIA_KEYS = {
 }
 
 
-@dataclass(frozen=True)
-class Judging:
+class Judging(Struct, frozen=True):
     """The shared options, parsed and checked before any work starts."""
 
     criteria: Criteria

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from posixpath import splitext
+
+from msgspec.structs import replace
 
 from twinrun.base.errors import UnreadableError, first_of
 from twinrun.base.ordering import natural_key

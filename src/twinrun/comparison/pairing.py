@@ -4,7 +4,9 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from twinrun.base.ordering import natural_key
 from twinrun.tensors.tensor import Collection, Tensor, Unreadable
@@ -15,8 +17,7 @@ _TEXT_FORMATS = ("json", "jsonl")
 _LAST_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,18})[^0-9/]*$")
 
 
-@dataclass(slots=True)
-class Pair:
+class Pair(Struct):
     """A side is None when it is missing, or when one of `errors` took its place."""
 
     name: str

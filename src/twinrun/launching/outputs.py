@@ -6,11 +6,12 @@ import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import xxhash
+from msgspec.structs import replace
 
 from twinrun.base.errors import UnreadableError
 from twinrun.comparison.evidence import is_excluded, with_text_rows

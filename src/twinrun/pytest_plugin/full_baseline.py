@@ -1,7 +1,8 @@
 """Every value of a run in one safetensors file, keyed by row name."""
 
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from twinrun.base.errors import TwinrunError, UnreadableError
 from twinrun.base.ordering import natural_key

@@ -1,6 +1,7 @@
 """What a reader finds in one file, and how it declines."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from twinrun.base.errors import UnreadableError
 from twinrun.tensors.tensor import Skipped, Tensor
@@ -27,16 +28,14 @@ def no_values(cause: str) -> Refusal:
     return Refusal(f"it holds no values: {cause}. Save real values, or use --exclude.")
 
 
-@dataclass(frozen=True, slots=True)
-class Refused:
+class Refused(Struct, frozen=True):
     """One tensor that gives no values, in a file whose others may."""
 
     key: str
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Text:
+class Text(Struct, frozen=True):
     """A string or a setting beside the tensors. It is named if it differs, and never judged."""
 
     key: str

@@ -2,7 +2,8 @@
 
 import posixpath
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from twinrun.sources.assembly.naming import Contents, fill
 from twinrun.sources.formats.table import ON_REQUEST, TABLES_AND_TEXT, Format

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from twinrun.tensors.dtypes import Array, as_words
 from twinrun.tensors.slabs import reblock

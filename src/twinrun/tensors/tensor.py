@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -61,8 +60,7 @@ class ShardPlace(Struct, frozen=True):
     """How many shards there are, copies included."""
 
 
-@dataclass(slots=True)
-class Tensor:
+class Tensor(Struct):
     dtype: str
     """The stored type. Blocks may be wider: a quantised tensor yields float32."""
     shape: tuple[int, ...]
@@ -121,8 +119,7 @@ class Tensor:
             return np.empty(self.shape, np.float32)
 
 
-@dataclass(frozen=True, slots=True)
-class Unreadable:
+class Unreadable(Struct, frozen=True):
     """A whole file (no key), or one tensor in it, that gave no values."""
 
     stem: str
@@ -135,8 +132,7 @@ class Unreadable:
         return row_name(self.stem, self.key)
 
 
-@dataclass(frozen=True, slots=True)
-class Skipped:
+class Skipped(Struct, frozen=True):
     """A whole file (no key), or a part of one, that gave no row."""
 
     stem: str
@@ -164,24 +160,23 @@ class StoredFile(Protocol):
         """Equal for two ways to one file."""
 
 
-@dataclass(slots=True)
-class Collection:
+class Collection(Struct):
     """One side of a comparison. Names are unique across `tensors` and `unreadable`."""
 
     origin: str | None = None
     """The path as the user gave it; None in memory."""
     single_file: bool = False
-    tensors: list[Tensor] = field(default_factory=list)
-    unreadable: list[Unreadable] = field(default_factory=list)
-    not_compared: list[str] = field(default_factory=list)
+    tensors: list[Tensor] = []
+    unreadable: list[Unreadable] = []
+    not_compared: list[str] = []
     """Paths of files that hold no tensors."""
-    warnings: list[str] = field(default_factory=list)
-    strings: dict[str | None, dict[str, str]] = field(default_factory=dict)
+    warnings: list[str] = []
+    strings: dict[str | None, dict[str, str]] = {}
     """The strings saved beside tensors, by file and key. They are noted, and never judged."""
-    skipped: list[Skipped] = field(default_factory=list)
-    files: dict[str, StoredFile] = field(default_factory=dict)
+    skipped: list[Skipped] = []
+    files: dict[str, StoredFile] = {}
     """By path."""
-    unused_hints: list[str] = field(default_factory=list)
+    unused_hints: list[str] = []
     """The globs of `--read-as` that fit no file which could take a type."""
 
     def sha256(self, path: str) -> str | None:

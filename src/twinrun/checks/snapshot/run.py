@@ -107,7 +107,7 @@ def compare_with_stored(
         for key in strings
     ]
     aside += [SkippedItem(name, reason, None, is_string=True) for name in texts]
-    rows = replace(candidate, tensors=tensors, skipped=[], strings={})
+    rows = amend(candidate, tensors=tensors, skipped=[], strings={})
     report = compare_collections(baseline, rows, criteria, set_aside=aside, **options)
     if candidate.origin:  # For values in memory, this would warn in every test that has a string.
         report.caveats += unjudged_caveats([SkippedItem(n, reason, None) for n in texts], criteria)

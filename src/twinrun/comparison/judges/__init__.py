@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -14,8 +13,7 @@ from twinrun.contract import Caution, Criteria
 from twinrun.report.rows import Row
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """What the judges of one comparison share."""
 
     criteria: Criteria

@@ -5,8 +5,9 @@ Only a table's fractional numbers go by the limits.
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
+
+from msgspec.structs import replace
 
 from twinrun.base.errors import UnreadableError
 from twinrun.comparison.judges import Context, Judge, Judgement

@@ -1,7 +1,8 @@
 """`join = "same"`: copies must be equal, whatever the limits allow."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from twinrun.comparison.judges import Context, Judge, Judgement
 from twinrun.comparison.judges.drafts import Draft

@@ -3,10 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from twinrun.contract.maps import Join
 from twinrun.sources.storage.scratch import Scratch

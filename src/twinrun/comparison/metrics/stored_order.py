@@ -5,7 +5,8 @@ A comparison may take the elements in any order, as long as it is the same on bo
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from twinrun.sources.storage.records import is_local
 from twinrun.sources.values.arrays import c_strides

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import correlation, linear_regression
 
 from twinrun.render.wording.figures import unmeasurable
 from twinrun.render.wording.phrases import figure, listed
@@ -90,6 +89,8 @@ def _trend(steps: list[int], errors: list[float], noun: str) -> str:
     low, high = min(errors), max(errors)
     if high / low < _FLAT_SPREAD:
         return f"the error stays flat, at relative_l2 up to {figure(high)}"
+    from statistics import correlation, linear_regression
+
     logs = [math.log(error) for error in errors]
     rises = [after - before for before, after in pairwise(logs)]
     steepest = max(range(len(rises)), key=rises.__getitem__)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from twinrun.base.errors import first_of
 from twinrun.sources.entries import Entry, Refused, Text
