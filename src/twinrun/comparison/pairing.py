@@ -49,30 +49,22 @@ def pair_up(baseline: Collection, candidate: Collection) -> list[Pair]:
     if left.keys() != right.keys():
         _match_headings(left, right)
         notes = _unwrap_lone_tensors(left, right)
-    pairs: dict[str, Pair] = {}
-    for side, items in (("baseline", left), ("candidate", right)):
-        for name, item in items.items():
-            pair = pairs.get(name) or pairs.setdefault(name, Pair(name, item.stem))
-            if isinstance(item, Unreadable):
-                pair.errors += (item,)
-            else:
-                setattr(pair, side, item)
-    for name, note in notes.items():
-        pairs[name].notes = (note,)
-
     # What an unreadable file may hold is not missing: the file's error row stands for it.
     lost_left = _unreadable_files(left) if baseline.unreadable else set()
     lost_right = _unreadable_files(right) if candidate.unreadable else set()
-
-    def is_hidden(pair: Pair) -> bool:
-        return pair.stem in (lost_left if pair.baseline is None else lost_right)
-
-    kept = (
-        pair
-        for pair in pairs.values()
-        if pair.errors or (pair.baseline and pair.candidate) or not is_hidden(pair)
-    )
-    ordered = sorted(kept, key=lambda pair: _place(pair.name, pair.baseline or pair.candidate))
+    ordered = []
+    for name in sorted(left | right, key=natural_key):
+        old, new = left.get(name), right.get(name)
+        if type(old) is Tensor and type(new) is Tensor:
+            pair = Pair(name, old.stem, old, new)
+        else:
+            pair = _incomplete_pair(name, old, new)
+            if not pair.errors and pair.stem in (lost_right if old else lost_left):
+                continue
+        if name in notes:
+            pair.notes = (notes[name],)
+        ordered.append(pair)
+    ordered.sort(key=lambda pair: _turn(pair.baseline or pair.candidate))
     if baseline.strings and candidate.strings:
         _note_changed_strings(ordered, baseline, candidate)
     return ordered
@@ -97,11 +89,17 @@ def add_reference(pairs: Iterable[Pair], baseline: Collection, reference: Collec
 
 
 def in_listing_order(tensors: Iterable[Tensor]) -> list[Tensor]:
-    return sorted(tensors, key=lambda tensor: _place(tensor.name, tensor))
+    return sorted(tensors, key=lambda tensor: (_turn(tensor), natural_key(tensor.name)))
 
 
-def _place(name: str, tensor: Tensor | None) -> tuple[float, tuple[str, str]]:
-    return math.inf if tensor is None or tensor.order is None else tensor.order, natural_key(name)
+def _turn(tensor: Tensor | None) -> float:
+    return math.inf if tensor is None or tensor.order is None else tensor.order
+
+
+def _incomplete_pair(name: str, *sides: Item | None) -> Pair:
+    stem = next(item.stem for item in sides if item)
+    old, new = (item if isinstance(item, Tensor) else None for item in sides)
+    return Pair(name, stem, old, new, tuple(item for item in sides if isinstance(item, Unreadable)))
 
 
 def _by_name(side: Collection, stem: str | None = None) -> dict[str, Item]:

@@ -120,6 +120,6 @@ class Rule(ContractTable, frozen=True, dict=True):
         """The keys that are set so that no values could break them."""
         return [key for key, void in _NEVER_BROKEN.items() if getattr(self, key) == void]
 
-    @property
+    @cached_property
     def elementwise(self) -> bool:
         return not (self.atol is None and self.rtol is None and self.mismatch_fraction is None)

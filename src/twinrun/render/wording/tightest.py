@@ -21,6 +21,8 @@ def _has_tolerable_error(row: Row) -> bool:
 
 
 def tightest_blocks(report: Report, failed: Sequence[Row]) -> Iterator[Block]:
+    if not any(row.broken for row in report.rows):
+        return
     # Without limits, one figure for uint8 frames and float latents would suit neither.
     groups: dict[tuple[int | None, str | None], list[Row]] = defaultdict(list)
     for row in report.rows:

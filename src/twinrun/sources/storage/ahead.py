@@ -1,37 +1,36 @@
-"""Small files, read in batches on another thread while this one works on the batch before."""
+"""Small files, read in batches on other threads while this one works on the batch before."""
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from threading import Semaphore
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from itertools import chain
 
+from twinrun.base.threads import thread_pool
 from twinrun.sources.storage import records
 from twinrun.sources.storage.source import SMALL
 
-_BATCH = 512
+_BATCH = 256
+_BATCHES_AHEAD = 4
 
 Whole = tuple[bytes, int, int, int]
 """A file's bytes, its time of modification, its device and its inode."""
+_Batch = list[Whole | None]
 
 
-def read_ahead(locations: Iterable[str]) -> Iterator[Whole | None]:
+def read_ahead(locations: list[str]) -> Iterator[Whole | None]:
     """None for what is large, or for any reason was not read: the usual way will tell why."""
-    reads, waiting = records.reads, iter(locations)
-    if reads is None:
-        yield from (None for _ in waiting)
+    return chain.from_iterable(_batches(locations))
+
+
+def _batches(locations: list[str]) -> Iterator[_Batch]:
+    reads = records.reads
+    if reads is None or len(locations) <= _BATCH:
+        yield reads.small_files(locations, SMALL) if reads else [None] * len(locations)
         return
-    ready = reads.small_files(list(islice(waiting, _BATCH)), SMALL)
-    if len(ready) == _BATCH:
-        started = Semaphore(0)
-
-        def read(batch: list[str]) -> list[Whole | None]:
-            started.release()
-            return reads.small_files(batch, SMALL)
-
-        with ThreadPoolExecutor(1) as pool:
-            while batch := list(islice(waiting, _BATCH)):
-                coming = pool.submit(read, batch)
-                started.acquire()  # Or it would wait for the GIL until we wait for its result.
-                yield from ready
-                ready = coming.result()
-    yield from ready
+    coming: deque[Future[_Batch]] = deque()
+    with thread_pool() as pool:
+        for first in range(0, len(locations), _BATCH):
+            coming.append(pool.submit(reads.small_files, locations[first : first + _BATCH], SMALL))
+            if len(coming) > _BATCHES_AHEAD:
+                yield coming.popleft().result()
+        yield from (batch.result() for batch in coming)
