@@ -36,17 +36,14 @@ def stored(path, array, by_name):
 @given(
     pair=array_pairs(KERNEL_DTYPES, st.integers(0, 1500)),
     tolerance=tolerances(rescaled=True),
-    block_bytes=st.sampled_from([8, 1000, 5000]),
-    threaded_bytes=st.sampled_from([0, 1 << 20]),
+    block_bytes=st.sampled_from([8, 1000, 5000, 1 << 20]),
     by_name=st.booleans(),
 )
-def test_files_give_the_figures_of_memory(
-    tmp_path_factory, pair, tolerance, block_bytes, threaded_bytes, by_name
-):
+def test_files_give_the_figures_of_memory(tmp_path_factory, pair, tolerance, block_bytes, by_name):
     folder = tmp_path_factory.getbasetemp()
     files = [stored(folder / name, side, by_name) for name, side in zip("ab", pair, strict=True)]
     tasks = [measure.Task(*sides, tolerance) for sides in (files, map(Tensor.from_array, pair))]
-    sizes = {"BLOCK_BYTES": block_bytes, "_THREADED_BYTES": threaded_bytes, "SPAN_BLOCKS": 3}
+    sizes = {"BLOCK_BYTES": block_bytes, "_THREADED_BYTES": block_bytes // 4, "SPAN_BLOCKS": 3}
     with mock.patch.multiple(measure, **sizes):
         from_files, from_memory = measure.measure_all(tasks)
     assert repr(from_files) == repr(from_memory)  # Which also tells 1 from 1.0.

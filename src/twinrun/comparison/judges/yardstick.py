@@ -39,8 +39,9 @@ class YardstickJudge(Judge):
     name = "reference"
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
+        drafts = list(measured_drafts(pairs, context))  # Or two pools would run at once.
         with thread_pool() as pool:
-            rows = list(pool.map(self.row, measured_drafts(pairs, context)))
+            rows = list(pool.map(self.row, drafts))
         sides = [row.yardstick.candidate for row in rows if row.yardstick and not row.holds_labels]
         is_the_reference = sides and not any(side.differing for side in sides)
         return Judgement(rows, cautions=[_IS_THE_REFERENCE] if is_the_reference else [])

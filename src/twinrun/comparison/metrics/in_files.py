@@ -25,14 +25,14 @@ def measure_in_files(spans: Sequence[Span]) -> list[Metrics | None]:
     if not block.kernel:
         return [None] * len(spans)
     requests = [
-        (old := _side(baseline)) and (new := _side(candidate)) and (old, new, *rest)
-        for baseline, candidate, *rest in spans
+        (b := _side(baseline)) and (c := _side(candidate)) and (b, c, start, stop, size, tolerance)
+        for baseline, candidate, start, stop, size, tolerance in spans
     ]
     results = block.kernel.measure_files(requests, Metrics, Spot)
-    for span, result in zip(spans, results, strict=True):
+    for (baseline, candidate, start, stop, _, _), result in zip(spans, results, strict=True):
         if result and (result[1] or result[2]):
-            for values, crc in zip(span[:2], result[1:], strict=True):
-                _note_crc(values, *span[2:4], crc)
+            _note_crc(baseline, start, stop, result[1])
+            _note_crc(candidate, start, stop, result[2])
     return [result and merge(result[0]) for result in results]
 
 

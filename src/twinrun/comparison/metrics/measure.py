@@ -10,7 +10,7 @@ from twinrun.base.errors import UnreadableError
 from twinrun.base.threads import thread_pool
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Metrics, Tolerance, merge
-from twinrun.comparison.metrics.in_files import Span, measure_in_files, verify_parts
+from twinrun.comparison.metrics.in_files import measure_in_files, verify_parts
 from twinrun.tensors.dtypes import item_size
 from twinrun.tensors.tensor import Tensor
 
@@ -44,11 +44,19 @@ def measure_all(tasks: Sequence[Task], progress: Progress | None = None) -> Outc
     `progress` hears of elements done, out of all.
     """
     sizes = [task.baseline.size for task in tasks]
+    # Zero for the large ones, which go in spans.
+    small_sizes = [
+        size if size * _item_size(old.dtype, new.dtype) < _THREADED_BYTES else 0
+        for (old, new, _), size in zip(tasks, sizes, strict=True)
+    ]
     total, done = sum(sizes), 0
     pool = thread_pool()
     try:
-        small = _measure_small(tasks, sizes, pool)
-        started = [_start(task, size, pool) for task, size in zip(tasks, sizes, strict=True)]
+        small = _measure_small(tasks, small_sizes, pool)
+        started = [
+            _start(task, size, pool) if size > small_size else ()
+            for task, size, small_size in zip(tasks, sizes, small_sizes, strict=True)
+        ]
         for task, size, spans, metrics in zip(tasks, sizes, started, small, strict=True):
             outcome: Outcome
             try:
@@ -81,7 +89,7 @@ def _measure_small(
     def measure(first: int) -> list[Metrics | None]:
         batch = zip(tasks[first : first + _BATCH], sizes[first : first + _BATCH], strict=True)
         return measure_in_files(
-            [_span(task, 0, n if _is_small(task, n) else 0) for task, n in batch]
+            [(old.values, new.values, 0, size, size, limits) for (old, new, limits), size in batch]
         )
 
     if len(tasks) <= _BATCH:
@@ -89,23 +97,12 @@ def _measure_small(
     return chain.from_iterable(pool.map(measure, range(0, len(tasks), _BATCH)))
 
 
-def _is_small(task: Task, size: int) -> bool:
-    return size * _item_size(task.baseline.dtype, task.candidate.dtype) < _THREADED_BYTES
-
-
 def _block_size(task: Task) -> int:
     return BLOCK_BYTES // _item_size(task.baseline.dtype, task.candidate.dtype)
 
 
-def _span(task: Task, start: int, stop: int) -> Span:
-    baseline, candidate, tolerance = task
-    return baseline.values, candidate.values, start, stop, _block_size(task), tolerance
-
-
 def _start(task: Task, size: int, pool: ThreadPoolExecutor) -> Sequence[Future[Metrics]]:
-    """Queue a task's spans, or none if it is too small to be worth a thread."""
-    if _is_small(task, size):
-        return ()
+    """Queue a task's spans."""
     place = None
     if not _is_splittable(task):
         from twinrun.comparison.metrics.stored_order import in_stored_order
@@ -132,7 +129,8 @@ def _is_splittable(task: Task) -> bool:
 def _measure_span(
     task: Task, start: int, stop: int, place: Callable[[int], int] | None = None
 ) -> Metrics:
-    (metrics,) = measure_in_files([_span(task, start, stop)])
+    sides = task.baseline.values, task.candidate.values
+    (metrics,) = measure_in_files([(*sides, start, stop, _block_size(task), task.tolerance)])
     metrics = metrics or _measure_blocks(task, start, stop)
     return metrics.moved(place) if place else metrics
 
