@@ -51,7 +51,6 @@ def chunks(folder):
     os.sync()
     arguments = ["compare", "--contract", "contract.toml"]
     compare = [*TWINRUN, *arguments]
-    bare_start = ["env", "OPENBLAS_NUM_THREADS=1", sys.executable, "-c", "import numpy"]
     commands = {
         "twinrun": [*compare, "base", "near"],
         "a torch script": [*RIVALS, "script", "base", "near"],
@@ -60,7 +59,7 @@ def chunks(folder):
         "twinrun --json": [*compare, "base", "near", "--json", "report.json"],
         "twinrun --relative-l2": [*TWINRUN, "compare", "base", "near", "--relative-l2", "0.1"],
         "twinrun, one small file": [*TWINRUN, "compare", "base/latent_00.pt", "same/latent_00.pt"],
-        "Python importing NumPy": bare_start,
+        "Python importing Click and msgspec": [sys.executable, "-c", "import click, msgspec"],
         "two cats": two_cats("base/*", "near/*"),
     }
     if earlier := os.environ.get("EARLIER_TWINRUN"):

@@ -54,18 +54,31 @@ typedef long long Mask __attribute__((vector_size(32), aligned(8)));
 #define ABS_EACH(v) ((Lanes)((Mask)(v) & INT64_MAX))
 #define DISTANCE(a, b) (MAX(a, b) - MIN(a, b))
 
+/* Compilers turn a comparison wider than the processor's vectors into a branch for each lane. */
+typedef double HalfLanes __attribute__((vector_size(16)));
+typedef union {
+    Lanes lanes;
+    Mask mask;
+    HalfLanes half[2];
+} Halves;
+#define HALF(v, i) ((Halves){.lanes = (v)}.half[i])
+
 #define TARGET
 #define NAMED(name) name##_portable
-#define MAX_EACH(a, b) ((Lanes)((((a) > (b)) & (Mask)(a)) | (~((a) > (b)) & (Mask)(b))))
+#define HALF_WHERE(a, is, b, i) (HalfLanes)(HALF(a, i) is HALF(b, i))
+#define WHERE(a, is, b) ((Halves){.half = {HALF_WHERE(a, is, b, 0), HALF_WHERE(a, is, b, 1)}}.mask)
+#define MAX_EACH(a, b) ((Lanes)((WHERE(a, >, b) & (Mask)(a)) | (~WHERE(a, >, b) & (Mask)(b))))
 #include "kernel_loops.h"
 #undef TARGET
 #undef NAMED
+#undef WHERE
 #undef MAX_EACH
 
 #if defined(__x86_64__)
 #define WITH_AVX2
 #define TARGET __attribute__((target("avx2,f16c"))) /* Every processor with AVX2 has F16C. */
 #define NAMED(name) name##_avx2
+#define WHERE(a, is, b) ((a) is (b))
 #define MAX_EACH(a, b) _mm256_max_pd(a, b)
 #include "kernel_loops.h"
 #undef TARGET

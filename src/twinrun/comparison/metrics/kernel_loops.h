@@ -87,8 +87,8 @@ TARGET static void NAMED(add_tile)(const Job *job, const double *b, const double
         Lanes error = ABS_EACH(LOAD(c, i) - LOAD(b, i)) * scale, excess = error - slack;
         squares += size * size;
         squared_error += error * error;
-        differing -= LOAD(c, i) != LOAD(b, i);
-        outside -= error > atol + slack;
+        differing -= WHERE(LOAD(c, i), !=, LOAD(b, i));
+        outside -= WHERE(error, >, atol + slack);
         peak = MAX_EACH(size, peak);
         largest = MAX_EACH(error, largest);
         furthest = MAX_EACH(excess, furthest);
