@@ -47,7 +47,7 @@ def row(suffix, pairs, release):
     commands = {"now": command, "then": ("env", f"PYTHONPATH={release}/src", *command)}
     with tempfile.TemporaryDirectory() as scratch:
         write_runs(Path(scratch), suffix, pairs)
-        now, then = interleaved_costs(commands, runs=1, cwd=scratch).values()
+        now, then = interleaved_costs(commands, runs=5, cwd=scratch).values()
     seconds = (f"{now.wall:.1f}", f"{then.wall:.1f}", f"{then.wall / now.wall:.2f}x")
     return f"{pairs:,} {suffix}", *seconds, f"{now.peak_mib:.0f}", f"{then.peak_mib:.0f}"
 

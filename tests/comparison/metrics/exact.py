@@ -10,8 +10,8 @@ from twinrun.comparison.metrics.figures import Tolerance
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 SHORT_INTEGERS = ["uint8", "int8", "uint16", "int16", "uint32", "int32"]
-KERNEL_DTYPES = FLOATS + SHORT_INTEGERS
-ALL_DTYPES = [*KERNEL_DTYPES, "int64", "uint64", "float8_e4m3fn", "float8_e5m2", "bool"]
+KERNEL_DTYPES = [*FLOATS, *SHORT_INTEGERS, "int64"]
+ALL_DTYPES = [*KERNEL_DTYPES, "uint64", "float8_e4m3fn", "float8_e5m2", "bool"]
 
 
 def random_array(rng, dtype, size, style):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tarfile
+import threading
 import zipfile
 from unittest import mock
 
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 import twinrun
 from tests.comparison.metrics.exact import KERNEL_DTYPES, array_pairs, tolerances
 from twinrun.base.threads import thread_limit
+from twinrun.comparison.judges import limits
 from twinrun.comparison.metrics import measure
 from twinrun.sources import collect
 from twinrun.sources.storage import records
@@ -110,7 +112,7 @@ def test_batches_keep_their_order_among_pairs_that_the_kernel_declines(tmp_path,
     monkeypatch.setattr(measure, "_BATCH", 3)
     kinds = [
         np.zeros(5),
-        np.zeros(5, "i8"),
+        np.zeros(5, "u8"),
         np.zeros(5, ">f4"),
         np.zeros(50_000),
         np.zeros(5, "u1"),
@@ -126,6 +128,19 @@ def test_batches_keep_their_order_among_pairs_that_the_kernel_declines(tmp_path,
         assert [row.max_abs for row in rows] == list(range(20))
 
 
+def test_an_interrupt_between_two_rows_stops_the_threads(tmp_path):
+    for name in "ab":
+        np.savez(tmp_path / name, x=np.ones(100_000), y=np.ones(100_000))
+    before = threading.active_count()
+    with (
+        mock.patch.object(limits, "broken_limits", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt) as held,
+    ):
+        twinrun.compare(tmp_path / "a.npz", tmp_path / "b.npz")
+    assert held.traceback  # It keeps the frames alive, as an uncaught one does until the exit.
+    assert threading.active_count() == before
+
+
 def test_the_usual_files_pass_without_numpy_being_imported(tmp_path):
     for side, shift in (("a", 0), ("b", 1)):
         (folder := tmp_path / side).mkdir()
@@ -133,7 +148,7 @@ def test_the_usual_files_pass_without_numpy_being_imported(tmp_path):
         torch.save({"frame": values.byte(), "hidden": values.bfloat16()}, folder / "step_0.pt")
         safetensors.torch.save_file({"w": values.half()}, folder / "weights.safetensors")
         np.save(folder / "small", values[:9])
-        np.savez(folder / "several", x=values.int())
+        np.savez(folder / "several", x=values.long())
     command = [sys.executable, "-X", "importtime", "-m", "twinrun", "compare", "a", "b", "--atol=1"]
     done = subprocess.run([*command, "--json=r.json"], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.startswith("PASS  5 tensors")

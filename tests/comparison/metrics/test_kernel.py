@@ -24,7 +24,7 @@ def assert_equals_reference(baseline, candidate, tolerance):
     for most in (PORTABLE, AVX2):
         assert figures == by_kernel(baseline, candidate, tolerance, most)
     if figures is None:
-        assert np.float64 in (baseline.dtype, candidate.dtype)
+        assert {baseline.dtype.name, candidate.dtype.name} & {"float64", "int64"}
         return
     wide = [side.astype(np.float64) for side in (baseline, candidate)]
     expected = measure_finite(*wide, tolerance)
@@ -70,7 +70,15 @@ def test_declines_what_float64_cannot_sum(value):
     assert by_kernel(odd, odd) is None
 
 
-@pytest.mark.parametrize(("kind", "count"), [(8, 5), (8, -1), (10, 4), (-1, 4), (9, 4)])
+def test_takes_int64_as_far_as_int32_reaches():
+    ends = np.array([-(2**31), 2**31 - 1])
+    assert by_kernel(ends, ends[::-1].copy())[2] == 2**32 - 1
+    for beyond in (ends - 1, ends + 1, ends + 2**32):
+        assert by_kernel(ends, beyond) is by_kernel(beyond, ends) is None
+        assert by_kernel(beyond, beyond) is None
+
+
+@pytest.mark.parametrize(("kind", "count"), [(9, 5), (9, -1), (11, 4), (-1, 4), (10, 4)])
 def test_refuses_a_block_of_the_wrong_size(kind, count):
     block = np.zeros(4, np.float32)
     with pytest.raises(ValueError, match="aligned elements"):

@@ -1,7 +1,7 @@
 """What every judge starts from: a pair's form, its raw figures, and the faults of either."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -162,8 +162,11 @@ class Draft:
 
 def measured_drafts(
     pairs: Sequence[Pair], context: Context, forgiven: Collection[str] = ()
-) -> Iterator[Draft]:
-    """A draft of each pair, in order, measured element by element where that can be done."""
+) -> Generator[Draft, None, None]:
+    """A draft of each pair, in order, measured element by element where that can be done.
+
+    Threads measure ahead until it ends or is closed, so close it if you work between drafts.
+    """
     drafts = [Draft(pair, context.criteria, forgiven) for pair in pairs]
     tasks = [draft.task for draft in drafts if draft.task]
     drafts.reverse()

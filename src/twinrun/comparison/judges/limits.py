@@ -1,6 +1,7 @@
 """The plain judge: equal values, or a rule's limits on their difference."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from operator import ge, le
 from typing import Any
 
@@ -31,9 +32,8 @@ class LimitsJudge(Judge):
     name = "limits"
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
-        rows = [
-            draft.row(self.name, broken_limits(draft)) for draft in measured_drafts(pairs, context)
-        ]
+        with closing(measured_drafts(pairs, context)) as drafts:
+            rows = [draft.row(self.name, broken_limits(draft)) for draft in drafts]
         return Judgement(rows, cautions=list(cautions(pairs, rows, context.criteria.contract)))
 
 

@@ -10,7 +10,7 @@ except ImportError:
     _kernel = None  # type: ignore[assignment]
 kernel = _kernel
 
-_NAMES = "uint8 int8 uint16 int16 uint32 int32 float16 bfloat16 float32 float64"
+_NAMES = "uint8 int8 uint16 int16 uint32 int32 int64 float16 bfloat16 float32 float64"
 KERNEL_TYPES = {name: code for code, name in enumerate(_NAMES.split())}
 
 

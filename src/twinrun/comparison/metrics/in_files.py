@@ -21,7 +21,7 @@ if block.kernel:
 
 
 def measure_in_files(spans: Sequence[Span]) -> list[Metrics | None]:
-    """None for a span that must go block by block, which also tells what is wrong with it."""
+    """None for a span that is empty, or must go through Python, which tells what is wrong."""
     if not block.kernel:
         return [None] * len(spans)
     requests = [
@@ -30,14 +30,14 @@ def measure_in_files(spans: Sequence[Span]) -> list[Metrics | None]:
     ]
     results = block.kernel.measure_files(requests, Metrics, Spot)
     for (baseline, candidate, start, stop, _, _), result in zip(spans, results, strict=True):
-        if result and (result[1] or result[2]):
+        if result and (result[1] or result[2]):  # A true CRC of 0 is only taken again, by `verify`.
             _note_crc(baseline, start, stop, result[1])
             _note_crc(candidate, start, stop, result[2])
     return [result and merge(result[0]) for result in results]
 
 
-def verify_parts(*sides: Values) -> None:
-    """After a whole pair is measured here. The kernel saw that the files had not changed."""
+def verify_the_rest(*sides: Values) -> None:
+    """Of a pair that was measured here whole. The kernel has seen that its files are unchanged."""
     for values in sides:
         if not (type(values) is ContiguousValues and type(values.record) is File):
             values.verify()
@@ -50,10 +50,10 @@ def _side(values: Values) -> Side | None:
     while type(record) is Part:
         wants_crc |= record.crc is not None
         offset, record = offset + record.offset, record.parent
-    name = dtype if isinstance(dtype, str) else dtype.isnative and dtype_name(dtype)
-    if type(record) is not File or name not in block.KERNEL_TYPES:
+    if not isinstance(dtype, str):
+        dtype = dtype_name(dtype) if dtype.isnative else "swapped"
+    if type(record) is not File or (kind := block.KERNEL_TYPES.get(dtype)) is None:
         return None
-    kind = block.KERNEL_TYPES[name]
     return record.location, record.size, record.modified, offset, kind, wants_crc
 
 

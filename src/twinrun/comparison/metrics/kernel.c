@@ -2,7 +2,7 @@
  *
  * reference.py states the same arithmetic in NumPy, and property tests hold the two equal.
  * The kernel declines, by returning None, what it cannot sum safely in float64: values that are
- * not finite, and magnitudes whose squares would overflow or vanish.
+ * not finite, magnitudes whose squares would overflow or vanish, and int64 beyond 32 bits.
  */
 #include <Python.h>
 
@@ -16,8 +16,8 @@
 #endif
 
 /* In the order of KERNEL_TYPES in block.py. */
-enum { U8, I8, U16, I16, U32, I32, F16, BF16, F32, F64, TYPE_COUNT };
-static const size_t ITEM_SIZE[TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 2, 2, 4, 8};
+enum { U8, I8, U16, I16, U32, I32, I64, F16, BF16, F32, F64, TYPE_COUNT };
+static const size_t ITEM_SIZE[TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 8, 2, 2, 4, 8};
 
 /* Elements handled at a time. A tile stays in the L1 cache between the loops that use it. */
 enum { TILE = 512, BYTE_TILE = 16384 };

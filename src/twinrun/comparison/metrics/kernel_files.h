@@ -70,8 +70,7 @@ static int measure_blocks(Span *span, char *const buffers[2]) {
 static int is_unchanged(const Side *side) {
     struct stat now;
     return !fstat(side->descriptor, &now) && now.st_size == side->file_size &&
-           now.st_mtim.tv_sec == side->modified / 1000000000 &&
-           now.st_mtim.tv_nsec == side->modified % 1000000000;
+           now.st_mtim.tv_sec * 1000000000ULL + now.st_mtim.tv_nsec == (uint64_t)side->modified;
 }
 
 static Py_ssize_t block_count(const Span *span) {
@@ -100,7 +99,7 @@ static void measure_span(Span *span) {
     if (!sound) free(span->blocks), span->blocks = NULL;
 }
 
-/* False where the numbers do not fit, such as a time of modification beyond 64 bits. */
+/* False for None, for an empty span, and for a time of modification beyond 64 bits. */
 static int parse_span(PyObject *given, Span *span) {
     Side *b = &span->sides[0], *c = &span->sides[1];
     Job *job = &span->job;

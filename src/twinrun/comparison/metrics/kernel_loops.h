@@ -42,6 +42,7 @@ TARGET static void NAMED(widen)(const char *data, int type, size_t first, size_t
         WIDEN(I16, int16_t, x)
         WIDEN(U32, uint32_t, x)
         WIDEN(I32, int32_t, x)
+        WIDEN(I64, int64_t, x == (int32_t)x ? (double)(int32_t)x : NAN) /* Ids and counts fit. */
         WIDEN(F16, uint16_t, NAMED(float_of_half)(x))
         WIDEN(BF16, uint16_t, NAMED(float_of)((uint32_t)x << 16))
         WIDEN(F32, float, x)

@@ -10,7 +10,7 @@ from twinrun.base.errors import UnreadableError
 from twinrun.base.threads import thread_pool
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Metrics, Tolerance, merge
-from twinrun.comparison.metrics.in_files import measure_in_files, verify_parts
+from twinrun.comparison.metrics.in_files import measure_in_files, verify_the_rest
 from twinrun.tensors.dtypes import item_size
 from twinrun.tensors.tensor import Tensor
 
@@ -44,7 +44,7 @@ def measure_all(tasks: Sequence[Task], progress: Progress | None = None) -> Outc
     `progress` hears of elements done, out of all.
     """
     sizes = [task.baseline.size for task in tasks]
-    # Zero for the large ones, which go in spans.
+    # What a batch measures of each: all of a small task, and none of a large one.
     small_sizes = [
         size if size * _item_size(old.dtype, new.dtype) < _THREADED_BYTES else 0
         for (old, new, _), size in zip(tasks, sizes, strict=True)
@@ -61,7 +61,8 @@ def measure_all(tasks: Sequence[Task], progress: Progress | None = None) -> Outc
             outcome: Outcome
             try:
                 if metrics:
-                    verify_parts(task.baseline.values, task.candidate.values)
+                    verify_the_rest(task.baseline.values, task.candidate.values)
+                    outcome = metrics
                 else:
                     parts = [] if spans else [_measure_blocks(task, 0, size)]
                     for span in spans:
@@ -70,7 +71,7 @@ def measure_all(tasks: Sequence[Task], progress: Progress | None = None) -> Outc
                             progress(done + size * len(parts) // len(spans), total)
                     task.baseline.values.verify()
                     task.candidate.values.verify()
-                outcome = metrics or merge(parts)
+                    outcome = merge(parts)
             except UnreadableError as error:
                 outcome = error
             done += size

@@ -33,7 +33,7 @@ class DetectionsJudge(Judge):
 
     def judge(self, pairs: Sequence[Pair], context: Context) -> Judgement:
         rule = _table(context.criteria)
-        drafts = measured_drafts(pairs, context, forgiven=("shape", "infinity"))
+        drafts = list(measured_drafts(pairs, context, forgiven=("shape", "infinity")))
         rows = [draft.row(self.name, not_judged="judged as detections") for draft in drafts]
         groups = group_outputs(pairs, rule.outputs)
         widened = _widened(groups, rule) if any(pair.reference for pair in pairs) else {}
