@@ -1,5 +1,6 @@
 """What the kernel reads for itself gives the figures of the same values in memory, to the bit."""
 
+import math
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import twinrun
@@ -20,9 +21,11 @@ from tests.comparison.metrics.exact import KERNEL_DTYPES, array_pairs, tolerance
 from twinrun.base.threads import thread_limit
 from twinrun.comparison.judges import limits
 from twinrun.comparison.metrics import measure
+from twinrun.comparison.metrics.figures import Tolerance
 from twinrun.sources import collect
 from twinrun.sources.storage import records
 from twinrun.sources.storage.folders import Folder
+from twinrun.sources.values import strided
 from twinrun.sources.values.stored import ContiguousValues
 from twinrun.tensors.tensor import Tensor
 
@@ -49,6 +52,33 @@ def test_files_give_the_figures_of_memory(tmp_path_factory, pair, tolerance, blo
     with mock.patch.multiple(measure, **sizes):
         from_files, from_memory = measure.measure_all(tasks)
     assert repr(from_files) == repr(from_memory)  # Which also tells 1 from 1.0.
+
+
+@settings(max_examples=200)
+@given(
+    data=st.data(),
+    shape=st.lists(st.sampled_from([1, 2, 3, 17, 40, 131]), min_size=2, max_size=4),
+    dtype=st.sampled_from([torch.uint8, torch.bfloat16, torch.float32, torch.float64]),
+    tile_bytes=st.sampled_from([600, 5000, 1 << 20]),
+    step=st.sampled_from([1, 1, 2]),
+)
+def test_tiles_give_what_python_gathers(tmp_path_factory, data, shape, dtype, tile_bytes, step):
+    assume(math.prod(shape) < 50_000)
+    random = torch.Generator().manual_seed(0)
+    old, new = (99 * torch.rand([shape[0] * step + 1, *shape[1:]], generator=random) for _ in "ab")
+    order = data.draw(st.permutations(range(len(shape))))
+    sides = [old[1::step].permute(order).contiguous(), new.to(dtype)[1::step].permute(order)]
+    folder = tmp_path_factory.getbasetemp()
+    torch.save(data.draw(st.permutations(sides)), folder / "sides.pt")
+    task = measure.Task(*collect(folder / "sides.pt").tensors, Tolerance(1, 0.1, cosine=True))
+    with (
+        mock.patch.multiple(measure, BLOCK_BYTES=2000, _THREADED_BYTES=0),
+        mock.patch.object(strided, "TILE_BYTES", tile_bytes),
+    ):
+        (by_kernel,) = measure.measure_all([task])
+        with mock.patch.object(measure, "measure_tile", return_value=None):
+            (by_python,) = measure.measure_all([task])
+    assert repr(by_kernel) == repr(by_python)
 
 
 def as_it_is(path):
@@ -147,11 +177,13 @@ def test_the_usual_files_pass_without_numpy_being_imported(tmp_path):
         values = torch.arange(40_000.0) % 100 + shift
         torch.save({"frame": values.byte(), "hidden": values.bfloat16()}, folder / "step_0.pt")
         safetensors.torch.save_file({"w": values.half()}, folder / "weights.safetensors")
+        view = values.reshape(100, -1).T
+        torch.save([view, view.contiguous() if shift else view], folder / "transposed.pt")
         np.save(folder / "small", values[:9])
         np.savez(folder / "several", x=values.long())
     command = [sys.executable, "-X", "importtime", "-m", "twinrun", "compare", "a", "b", "--atol=1"]
     done = subprocess.run([*command, "--json=r.json"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.startswith("PASS  5 tensors")
+    assert done.stdout.startswith("PASS  7 tensors")
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "click" in imported
     assert "numpy" not in imported

@@ -1,5 +1,6 @@
-"""Pairs whose values lie in order in local files. The kernel reads those itself, without NumPy."""
+"""Pairs whose values lie in local files. The kernel reads those itself, without NumPy."""
 
+import struct
 from collections.abc import Sequence
 
 from zlib_ng import zlib_ng
@@ -8,6 +9,7 @@ from twinrun.comparison.metrics import block
 from twinrun.comparison.metrics.figures import Metrics, Spot, Tolerance, merge
 from twinrun.sources.storage.records import File, Part
 from twinrun.sources.values.stored import ContiguousValues
+from twinrun.sources.values.strided import TiledValues
 from twinrun.tensors.dtypes import dtype_name, item_size
 from twinrun.tensors.tensor import Values
 
@@ -34,6 +36,23 @@ def measure_in_files(spans: Sequence[Span]) -> list[Metrics | None]:
             _note_crc(baseline, start, stop, result[1])
             _note_crc(candidate, start, stop, result[2])
     return [result and merge(result[0]) for result in results]
+
+
+def measure_tile(
+    old: TiledValues, new: TiledValues, start: int, stop: int, size: int, tolerance: Tolerance
+) -> Metrics | None:
+    """As `measure_in_files`, for one whole tile. It gives no CRC."""
+    sides, shapes = [], []
+    for values in (old, new):
+        offset, axes = values.layout(start)
+        side = _side(ContiguousValues(values.view.record, offset, values.view.dtype))
+        if not (side and block.kernel):
+            return None
+        sides.append((*side[:-1], False))
+        shapes.append(b"".join(struct.pack("3q", *axis) for axis in axes))
+    request = (*sides, start, stop, size, tolerance, *shapes)
+    (result,) = block.kernel.measure_files([request], Metrics, Spot)
+    return merge(result[0]) if result else None
 
 
 def verify_the_rest(*sides: Values) -> None:

@@ -4,6 +4,7 @@
  * The kernel declines, by returning None, what it cannot sum safely in float64: values that are
  * not finite, magnitudes whose squares would overflow or vanish, and int64 beyond 32 bits.
  */
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <math.h>

@@ -14,6 +14,8 @@
 enum { LINE = 64 }; /* Of the cache. */
 #define WHOLE_LINES(bytes) (((bytes) + LINE - 1) / LINE * LINE)
 
+#include "kernel_tiles.h"
+
 static uint32_t (*crc32_of)(uint32_t crc, const char *data, size_t size);
 
 typedef struct {
@@ -22,6 +24,8 @@ typedef struct {
     long long file_size, modified, offset;
     int type, wants_crc, descriptor;
     uint32_t crc;
+    const char *axes; /* If the span is a tile, whose first element is then at `offset`. */
+    Py_ssize_t axes_size;
 } Side;
 
 typedef struct {
@@ -37,30 +41,39 @@ typedef struct {
     Block *blocks; /* NULL where the span is declined. */
 } Span;
 
-static int read_block(Side *side, char *buffer, size_t first, size_t count) {
-    size_t width = ITEM_SIZE[side->type];
-    ssize_t size = count * width;
-    if (pread(side->descriptor, buffer, size, side->offset + first * width) != size) return 0;
+/* Returns where the block lies, or NULL. A tile is read whole, with its first block. */
+static const char *read_block(const Span *span, Side *side, char *buffer, size_t first, size_t n) {
+    size_t width = ITEM_SIZE[side->type], done = first - span->start;
+    if (side->axes) {
+        Axis axes[MOST_AXES];
+        memcpy(axes, side->axes, side->axes_size);
+        int count = side->axes_size / sizeof *axes;
+        int is_read = done || read_tile(side->descriptor, side->offset, axes, count, width, buffer);
+        return is_read ? buffer + done * width : NULL;
+    }
+    ssize_t size = n * width;
+    if (pread(side->descriptor, buffer, size, side->offset + first * width) != size) return NULL;
     if (side->wants_crc) side->crc = crc32_of(side->crc, buffer, size);
-    return 1;
+    return buffer;
 }
 
 static int measure_blocks(Span *span, char *const buffers[2]) {
     Job job = span->job;
-    job.baseline = buffers[0], job.baseline_type = span->sides[0].type;
-    job.candidate = buffers[1], job.candidate_type = span->sides[1].type;
+    job.baseline_type = span->sides[0].type, job.candidate_type = span->sides[1].type;
     Block *block = span->blocks;
     for (Py_ssize_t first = span->start; first < span->stop; first += span->block_size, block++) {
         block->count = job.count = MIN(span->stop - first, span->block_size);
-        for (int side = 0; side < 2; side++)
-            if (!read_block(&span->sides[side], buffers[side], first, job.count)) return 0;
+        const char *data[2];
+        for (int i = 0; i < 2; i++)
+            if (!(data[i] = read_block(span, &span->sides[i], buffers[i], first, job.count)))
+                return 0;
+        job.baseline = data[0], job.candidate = data[1];
         Figures *f = &block->figures;
         *f = run(&job, AVX512);
         if (!is_trustworthy(&job, f)) return 0;
-        for (int side = 0; side < 2; side++) {
-            int type = span->sides[side].type;
-            widen_portable(buffers[side], type, f->max_abs_at, 1, &block->at_max_abs[side]);
-            widen_portable(buffers[side], type, f->excess_at, 1, &block->at_excess[side]);
+        for (int i = 0; i < 2; i++) {
+            widen_portable(data[i], span->sides[i].type, f->max_abs_at, 1, &block->at_max_abs[i]);
+            widen_portable(data[i], span->sides[i].type, f->excess_at, 1, &block->at_excess[i]);
         }
         f->max_abs_at += first, f->excess_at += first;
     }
@@ -78,7 +91,8 @@ static Py_ssize_t block_count(const Span *span) {
 }
 
 static void measure_span(Span *span) {
-    size_t most = MIN(span->stop - span->start, span->block_size);
+    size_t most = span->stop - span->start;
+    if (!span->sides[0].axes) most = MIN(most, (size_t)span->block_size);
     size_t first = WHOLE_LINES(most * ITEM_SIZE[span->sides[0].type]);
     /* Not aligned_alloc, whose offcuts keep glibc from using a freed buffer again. */
     char *memory = malloc(LINE + first + most * ITEM_SIZE[span->sides[1].type]);
@@ -106,13 +120,14 @@ static int parse_span(PyObject *given, Span *span) {
     PyObject *paths[2];
     if (!PyTuple_Check(given)) return 0;
     int sound = PyArg_ParseTuple(
-        given, "(OLLLip)(OLLLip)nnn(ddddp)", &paths[0], &b->file_size, &b->modified, &b->offset,
+        given, "(OLLLip)(OLLLip)nnn(ddddp)|y#y#", &paths[0], &b->file_size, &b->modified, &b->offset,
         &b->type, &b->wants_crc, &paths[1], &c->file_size, &c->modified, &c->offset, &c->type,
         &c->wants_crc, &span->start, &span->stop, &span->block_size, &job->atol, &job->rtol,
-        &job->scale, &job->offset, &job->cosine);
+        &job->scale, &job->offset, &job->cosine, &b->axes, &b->axes_size, &c->axes, &c->axes_size);
     for (int i = 0; sound && i < 2; i++) {
         Side *side = &span->sides[i];
         sound = 0 <= side->type && side->type < TYPE_COUNT &&
+                (size_t)side->axes_size <= MOST_AXES * sizeof(Axis) &&
                 PyUnicode_FSConverter(paths[i], &side->path);
         if (sound) side->name = PyBytes_AsString(side->path);
     }

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from twinrun.base.errors import UnreadableError
 from twinrun.base.threads import thread_pool
 from twinrun.comparison.metrics.block import measure_block
 from twinrun.comparison.metrics.figures import Metrics, Tolerance, merge
-from twinrun.comparison.metrics.in_files import measure_in_files, verify_the_rest
+from twinrun.comparison.metrics.in_files import measure_in_files, measure_tile, verify_the_rest
+from twinrun.comparison.metrics.stored_order import Place, in_stored_order
+from twinrun.sources.values.strided import TiledValues
 from twinrun.tensors.dtypes import item_size
 from twinrun.tensors.tensor import Tensor
 
@@ -105,33 +107,30 @@ def _block_size(task: Task) -> int:
 def _start(task: Task, size: int, pool: ThreadPoolExecutor) -> Sequence[Future[Metrics]]:
     """Queue a task's spans."""
     place = None
-    if not _is_splittable(task):
-        from twinrun.comparison.metrics.stored_order import in_stored_order
-        from twinrun.sources.values.strided import TiledValues
-
-        if reordered := in_stored_order(task.baseline, task.candidate):
-            baseline, candidate, place = reordered
-            task = Task(baseline, candidate, task.tolerance)
-            if isinstance(baseline.values, TiledValues):
-                # Tiles give no CRC, so that pass starts now. Damage shows in the last `verify`.
-                pool.submit(baseline.values.verify)
-                pool.submit(candidate.values.verify)
-    span = SPAN_BLOCKS * _block_size(task) if _is_splittable(task) else size
-    return [
-        pool.submit(_measure_span, task, start, min(start + span, size), place)
-        for start in range(0, size, span)
-    ]
+    if not _is_splittable(task) and (reordered := in_stored_order(task.baseline, task.candidate)):
+        baseline, candidate, place = reordered
+        task = Task(baseline, candidate, task.tolerance)
+    if isinstance(task.baseline.values, TiledValues):
+        # Tiles give no CRC, so that pass starts now. Damage shows in the last `verify`.
+        pool.submit(task.baseline.values.verify)
+        pool.submit(task.candidate.values.verify)
+        edges = task.baseline.values.starts
+    else:
+        span = SPAN_BLOCKS * _block_size(task) if _is_splittable(task) else size
+        edges = [*range(0, size, span), size]
+    return [pool.submit(_measure_span, task, *ends, place) for ends in pairwise(edges)]
 
 
 def _is_splittable(task: Task) -> bool:
     return task.baseline.values.splittable and task.candidate.values.splittable
 
 
-def _measure_span(
-    task: Task, start: int, stop: int, place: Callable[[int], int] | None = None
-) -> Metrics:
-    sides = task.baseline.values, task.candidate.values
-    (metrics,) = measure_in_files([(*sides, start, stop, _block_size(task), task.tolerance)])
+def _measure_span(task: Task, start: int, stop: int, place: Place | None) -> Metrics:
+    old, new, size = task.baseline.values, task.candidate.values, _block_size(task)
+    if isinstance(old, TiledValues) and isinstance(new, TiledValues):
+        metrics = measure_tile(old, new, start, stop, size, task.tolerance)
+    else:
+        (metrics,) = measure_in_files([(old, new, start, stop, size, task.tolerance)])
     metrics = metrics or _measure_blocks(task, start, stop)
     return metrics.moved(place) if place else metrics
 

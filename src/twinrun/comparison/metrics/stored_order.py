@@ -12,7 +12,7 @@ from twinrun.sources.storage.records import is_local
 from twinrun.sources.values.arrays import c_strides
 from twinrun.sources.values.stored import ContiguousValues, ViewLayout
 from twinrun.sources.values.strided import StridedValues, tiled_alike
-from twinrun.tensors.dtypes import numpy_dtype
+from twinrun.tensors.dtypes import item_size
 from twinrun.tensors.tensor import Tensor
 
 Place = Callable[[int], int]
@@ -51,8 +51,7 @@ def _in_tiles(baseline: Tensor, candidate: Tensor) -> tuple[Tensor, Tensor, Plac
     is_in_order = view.stored_order() == list(range(len(view.shape)))
     if is_in_order or not (is_local(view.record) and is_local(plain.record)):
         return None
-    dtype = numpy_dtype(plain.dtype)
-    strides = tuple(c_strides(view.shape, dtype.itemsize))
-    other = StridedValues(plain.record, plain.offset, dtype, view.shape, strides)
+    strides = tuple(c_strides(view.shape, item_size(plain.dtype)))
+    other = StridedValues(plain.record, plain.offset, plain.dtype, view.shape, strides)
     old, new = tiled_alike(view, other)[:: -1 if swapped else 1]
     return replace(baseline, values=old), replace(candidate, values=new), old.place

@@ -77,7 +77,7 @@ class ViewLayout:
         from twinrun.sources.values.strided import StridedValues
 
         sizes, steps = zip(*self.axes, strict=True)
-        return StridedValues(record, offset, numpy_dtype(self.dtype), sizes, steps)
+        return StridedValues(record, offset, self.dtype, sizes, steps)
 
 
 def fortran_strides(shape: Sequence[int], width: int) -> list[int]:

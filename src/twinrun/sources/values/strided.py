@@ -10,14 +10,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import accumulate
-from typing import Any
 
-import numpy as np
 from msgspec import Struct
 
 from twinrun.sources.storage.records import Reader, Record, fill_runs
 from twinrun.sources.storage.scratch import Scratch, seekable
-from twinrun.tensors.dtypes import Array, canonical
+from twinrun.sources.values.arrays import c_strides
+from twinrun.tensors.dtypes import Array, ElementType, canonical, item_size, numpy_dtype
+from twinrun.tensors.lazy import np
 from twinrun.tensors.slabs import Box, boxes, reblock, slab_extents, slabs
 
 SLAB_BYTES = 8 << 20
@@ -32,7 +32,7 @@ _STAGING_COST = 8
 class StridedValues(Struct):
     record: Record
     offset: int
-    dtype: np.dtype[Any]
+    dtype: ElementType
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     splittable: bool = False
@@ -44,9 +44,9 @@ class StridedValues(Struct):
         self.record.verify()
 
     def _pieces(self, start: int, stop: int) -> Iterator[Array]:
-        width = self.dtype.itemsize
+        width = item_size(self.dtype)
         most = max(1, SLAB_BYTES // width)
-        buffer = np.empty(min(most, math.prod(self.shape)), self.dtype)
+        buffer = np.empty(min(most, math.prod(self.shape)), numpy_dtype(self.dtype))
         with closing(seekable(self.record).open()) as reader:
             if stop - start <= most or not self._staging_pays(most):
                 for box, wanted in slabs(self.shape, most, start, stop):
@@ -54,7 +54,7 @@ class StridedValues(Struct):
                 return
             ordered = self._stage(reader, buffer)
         for chunk in ordered.chunks(start * width, stop * width):
-            yield np.frombuffer(chunk, self.dtype)
+            yield np.frombuffer(chunk, numpy_dtype(self.dtype))
 
     def _gather(self, reader: Reader, box: Box, buffer: Array) -> Array:
         extents = [axis.stop - axis.start for axis in box]
@@ -73,8 +73,8 @@ class StridedValues(Struct):
         """Bytes read, or their worth in calls, for each byte of a box."""
         order = self.stored_order()
         sizes = [extents[axis] for axis in order]
-        outer, run = _runs(sizes, sorted(self.strides)[::-1], self.dtype.itemsize)
-        return (run + CALL_BYTES) / (math.prod(sizes[outer:]) * self.dtype.itemsize)
+        outer, run = _runs(sizes, sorted(self.strides)[::-1], item_size(self.dtype))
+        return (run + CALL_BYTES) / (math.prod(sizes[outer:]) * item_size(self.dtype))
 
     def _staging_pays(self, most: int) -> bool:
         staged = self._cost(self._tile(most)) + _STAGING_COST
@@ -92,7 +92,7 @@ class StridedValues(Struct):
                 tile[axis] = min(2 * tile[axis], self.shape[axis])
 
     def _stage(self, reader: Reader, buffer: Array) -> Record:
-        width = self.dtype.itemsize
+        width = item_size(self.dtype)
         ordered = Scratch(self.record.name, math.prod(self.shape) * width)
         steps = [width * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         for box in boxes(self.shape, self._tile(buffer.size)):
@@ -122,7 +122,7 @@ class TiledValues(Struct):
         self.view.verify()
 
     def _pieces(self, start: int, stop: int) -> Iterator[Array]:
-        buffer = np.empty(self.starts[1], self.view.dtype)
+        buffer = np.empty(self.starts[1], numpy_dtype(self.view.dtype))
         with closing(self.view.record.open()) as reader:
             for at in range(bisect_right(self.starts, start) - 1, bisect_left(self.starts, stop)):
                 tile, first = self.view._gather(reader, self.tiles[at], buffer), self.starts[at]
@@ -131,15 +131,28 @@ class TiledValues(Struct):
     def place(self, position: int) -> int:
         """From a position in this order to that in C order."""
         at = bisect_right(self.starts, position) - 1
-        tile = self.tiles[at]
-        inside = np.unravel_index(position - self.starts[at], [a.stop - a.start for a in tile])
-        index = [axis.start + each for axis, each in zip(tile, inside, strict=True)]
-        return int(np.ravel_multi_index(index, self.view.shape))
+        rest, whole, step = position - self.starts[at], 0, 1
+        for axis, length in zip(self.tiles[at][::-1], self.view.shape[::-1], strict=True):
+            rest, index = divmod(rest, axis.stop - axis.start)
+            whole, step = whole + (axis.start + index) * step, step * length
+        return whole
+
+    def layout(self, start: int) -> tuple[int, list[tuple[int, int, int]]]:
+        """Where the tile that begins at `start` lies in the record, and its axes in stored order.
+
+        Each is a size above 1, and a stride in bytes in the record and in the tile.
+        """
+        view, tile = self.view, self.tiles[bisect_left(self.starts, start)]
+        sizes = tuple(axis.stop - axis.start for axis in tile)
+        steps = c_strides(sizes, item_size(view.dtype))
+        corner = sum(axis.start * stride for axis, stride in zip(tile, view.strides, strict=True))
+        axes = [(sizes[a], view.strides[a], steps[a]) for a in view.stored_order() if sizes[a] > 1]
+        return view.offset + corner, axes
 
 
 def tiled_alike(view: StridedValues, other: StridedValues) -> tuple[TiledValues, TiledValues]:
     """In tiles that make long runs in the view's record, and in one that is in C order."""
-    most = TILE_BYTES // max(view.dtype.itemsize, other.dtype.itemsize)
+    most = TILE_BYTES // max(item_size(view.dtype), item_size(other.dtype))
     tiles = list(boxes(view.shape, view._tile(most)))
     sizes = (math.prod(axis.stop - axis.start for axis in tile) for tile in tiles)
     starts = [0, *accumulate(sizes)]

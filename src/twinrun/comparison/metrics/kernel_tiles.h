@@ -1,0 +1,68 @@
+/* A tile of a transposed view, read from its file into C order. */
+#include <unistd.h>
+
+enum { MOST_AXES = 8, SHORTEST_RUN = 512 };
+
+/* Axes come in stored order. Strides are in bytes: in the file, and in the tile in C order. */
+typedef struct {
+    int64_t size, stride, step;
+} Axis;
+
+/* The elements that fill two cache lines of the tile, and how far apart they were stored. */
+typedef struct {
+    int64_t count, stride;
+} Strip;
+
+static int read_runs(int descriptor, const Axis *axis, int left, int64_t offset, ssize_t run,
+                     char **to, size_t pitch) {
+    if (!left) {
+        char *row = *to;
+        *to += pitch;
+        return pread(descriptor, row, run, offset) == run;
+    }
+    for (int64_t i = 0; i < axis->size; i++)
+        if (!read_runs(descriptor, axis + 1, left - 1, offset + i * axis->stride, run, to, pitch))
+            return 0;
+    return 1;
+}
+
+static void reorder(const Axis *axes, int left, const char *from, char *to, int width,
+                    Strip strip) {
+    const Axis axis = *axes;
+    int is_innermost = axis.step == width;
+    int64_t at_once = is_innermost ? 2 * LINE / width : 1;
+    for (int64_t i = 0; i < axis.size; i += at_once) {
+        const char *source = from + i * axis.stride;
+        char *target = to + i * axis.step;
+        if (is_innermost) strip = (Strip){MIN(at_once, axis.size - i), axis.stride};
+#define COPY(size)                                                                                \
+    for (int64_t k = 0; k < strip.count; k++)                                                     \
+    memcpy(target + k * size, source + k * strip.stride, size)
+        if (left > 1) reorder(axes + 1, left - 1, source, target, width, strip);
+        else if (width == 4) COPY(4);
+        else if (width == 2) COPY(2);
+        else if (width == 1) COPY(1);
+        else COPY(8);
+#undef COPY
+    }
+}
+
+/* False if it cannot be read, or only in runs so short that reading the gaps too is faster. */
+static int read_tile(int descriptor, int64_t offset, Axis *axes, int count, int width, char *tile) {
+    int outer = count, is_in_order = 1;
+    int64_t run = width, rows = 1;
+    while (outer && axes[outer - 1].stride == run) run *= axes[--outer].size;
+    for (int i = 0; i < outer; i++) rows *= axes[i].size;
+    for (int i = 1; i < count; i++) is_in_order &= axes[i - 1].step > axes[i].step;
+    if (outer && run < SHORTEST_RUN && rows > SHORTEST_RUN) return 0;
+    if (is_in_order) return read_runs(descriptor, axes, outer, offset, run, &tile, run);
+
+    /* Rows a power of two apart would evict one another from the cache. */
+    size_t pitch = WHOLE_LINES(run) | LINE;
+    char *stored = malloc(rows * pitch), *next = stored;
+    int sound = stored && read_runs(descriptor, axes, outer, offset, run, &next, pitch);
+    for (int i = outer - 1; i >= 0; pitch *= axes[i--].size) axes[i].stride = pitch;
+    if (sound) reorder(axes, count, stored, tile, width, (Strip){0});
+    free(stored);
+    return sound;
+}
