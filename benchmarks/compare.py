@@ -104,7 +104,7 @@ def layouts(folder):
             f"{name}, both sides": [*compare, "old_view.pt", "new_view.pt"],
             f"{name}, one side": [*compare, "old.pt", "new_view.pt"],
         }
-        costs = interleaved_costs(commands, cwd=folder)
+        costs = interleaved_costs(commands, runs=21, cwd=folder)
         print_costs(costs)
         plain = costs.pop("contiguous")
         for label, cost in costs.items():
@@ -134,7 +134,7 @@ def rules(folder):
     count = write_many_rules(folder)
     compare = [*TWINRUN, "compare", "many0.safetensors", "many1.safetensors"]
     commands = {"many": [*compare, "--contract", "many.toml"], "one": [*compare, "--relative-l2=1"]}
-    many, one = (cost.wall for cost in interleaved_costs(commands, cwd=folder).values())
+    many, one = (cost.wall for cost in interleaved_costs(commands, runs=21, cwd=folder).values())
     yield f"4,000 tensors, {count:,} rules beside one", f"{many / one:.2f}x", "at most 1.3x"
 
 

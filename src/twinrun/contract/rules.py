@@ -23,9 +23,7 @@ LIMIT_KEYS = (
     *("atol", "rtol", "max_abs", "rmse", "relative_l2", "psnr_min", "cosine_min"),
     "mismatch_fraction",
 )
-_JUDGES_KEYS = tuple(
-    {key: None for keys in JUDGES.values() for key in keys if key not in LIMIT_KEYS}
-)
+_JUDGES_KEYS = {key for keys in JUDGES.values() for key in keys}.difference(LIMIT_KEYS)
 _NEVER_BROKEN = {
     "mismatch_fraction": 1,
     "cosine_min": -1,
@@ -93,10 +91,11 @@ class Rule(ContractTable, frozen=True, dict=True):
                 f"there is no judge '{self.judge}'. {table}{suggestion(self.judge, JUDGES)}"
             )
         for key, value in msgspec.structs.asdict(self).items():
+            if value is None:
+                continue
             if isinstance(value, float) and not math.isfinite(value):
                 raise ValueError(f"{key} must be finite; to show without judging, use gate = false")
-        for key in _JUDGES_KEYS:
-            if getattr(self, key) is not None and key not in JUDGES.get(self.judge or "", ()):
+            if key in _JUDGES_KEYS and key not in JUDGES.get(self.judge or "", ()):
                 owners = " or ".join(f'"{name}"' for name, keys in JUDGES.items() if key in keys)
                 raise ValueError(f"{key} goes with judge = {owners}")
         if self.finite and self.equal_nan:
@@ -106,8 +105,11 @@ class Rule(ContractTable, frozen=True, dict=True):
     def limits(self) -> dict[str, float]:
         """The limits on the raw difference. With none and no judge, values must be equal."""
         judges_own = JUDGES.get(self.judge or "", ())
-        given = ((key, getattr(self, key)) for key in LIMIT_KEYS if key not in judges_own)
-        return {key: limit for key, limit in given if limit is not None}
+        return {
+            key: limit
+            for key in LIMIT_KEYS
+            if (limit := getattr(self, key)) is not None and key not in judges_own
+        }
 
     @property
     def judge_limits(self) -> dict[str, float | str]:
@@ -120,6 +122,6 @@ class Rule(ContractTable, frozen=True, dict=True):
         """The keys that are set so that no values could break them."""
         return [key for key, void in _NEVER_BROKEN.items() if getattr(self, key) == void]
 
-    @cached_property
+    @property
     def elementwise(self) -> bool:
         return not (self.atol is None and self.rtol is None and self.mismatch_fraction is None)
