@@ -39,7 +39,7 @@ def main():
             contract.write_text(MAP.format(axis=axis, count=RANKS))
             command = (*compare, root / f"axis{axis}", "--contract", contract)
             commands[f"{RANKS} shards along axis {axis}"] = command
-        costs = interleaved_costs(commands, runs=3)
+        costs = interleaved_costs(commands, runs=7)
     whole = costs["two whole checkpoints"]
     print_table(
         [
