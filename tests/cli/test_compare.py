@@ -225,3 +225,12 @@ def test_a_suggested_map_takes_over_the_limits_and_the_renames(cli, tmp_path):
     toml, command = toml.split("Then run:")
     (tmp_path / "twinrun-contract.toml").write_text(toml)
     assert cli(*shlex.split(command)[1:]).stdout.startswith("PASS  2 tensors within")
+
+
+def test_the_command_to_paste_is_the_same_in_every_process(tmp_path):
+    command = [sys.executable, "-m", "twinrun", "compare", "old", "near", "--json=-"]
+    limits = ["--atol", "1.0", "--rtol", "1.0", "--max-abs", "1.0", "--rmse", "1.0"]
+    for seed in "12":
+        env = os.environ | {"PYTHONHASHSEED": seed}
+        report = subprocess.check_output([*command, *limits], cwd=tmp_path, env=env)
+        assert json.loads(report)["command_line"][4:] == limits

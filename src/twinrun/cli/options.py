@@ -132,10 +132,10 @@ _judging_options = stack(
     _file("--junit", "Write the report as JUnit XML."),
     jobs_option,
 )
-_CRITERIA_KEYS = {
+_CRITERIA_KEYS = (
     *("contract", "atol", "rtol", "max_abs", "rmse", "relative_l2"),
     *("include", "exclude", "allow_dtype_change", "judge", "all_files", "rename"),
-}
+)
 
 
 class Judging(Struct, frozen=True):
@@ -171,7 +171,7 @@ def judging_options(function: Callable[..., Any]) -> Callable[..., Any]:
         for destination in files.values():
             check_destination(destination, _paths_among(options.values()))
         try:
-            given = {key: options.pop(key) for key in _CRITERIA_KEYS & options.keys()}
+            given = {key: options.pop(key) for key in _CRITERIA_KEYS if key in options}
             criteria = make_criteria(**given)
             return function(judging=Judging(criteria, files), **options)
         except (Exception, KeyboardInterrupt) as error:

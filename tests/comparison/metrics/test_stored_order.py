@@ -77,3 +77,11 @@ def test_one_transposed_side_is_read_in_tiles_and_damage_shows(tmp_path, monkeyp
     task = measure.Task(*(collect(path).tensors[0] for path in paths))
     os.truncate(paths[harmed], len(data) // 2)
     assert "shrank" in str(*measure.measure_all([task]))
+
+
+def test_the_first_nan_is_the_first_across_tiles(tmp_path, monkeypatch):
+    monkeypatch.setattr(strided, "TILE_BYTES", 1 << 14)
+    new = torch.zeros(300, 500)
+    new[1, 400] = new[5, 2] = np.nan
+    paths = saved(tmp_path, "old.pt", torch.zeros(500, 300).T), saved(tmp_path, "new.pt", new)
+    assert twinrun.compare(*paths).rows[0].worst.index == (1, 400)
