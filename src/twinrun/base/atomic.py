@@ -41,12 +41,14 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 def _replace(path: Path, data: bytes) -> None:
+    import shutil
+
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".twinrun-{os.urandom(6).hex()}.tmp")
     try:
         with draft.open("xb") as file:
             with suppress(OSError):  # No file yet, or a file system without modes.
-                draft.chmod(path.stat().st_mode & 0o7777)
+                shutil.copymode(path, draft)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

@@ -26,9 +26,7 @@ def selected_pairs(pairs: list[Pair], criteria: Criteria) -> list[Pair]:
             raise TwinrunError(
                 f"--include '{glob}' fits no row. Rows are named like {_examples(pairs)}."
             )
-    selected = pairs
-    if criteria.include or criteria.exclude:
-        selected = [pair for pair in pairs if is_selected(pair, criteria)]
+    selected = [pair for pair in pairs if is_selected(pair, criteria)]
     if not selected:
         raise TwinrunError("--exclude leaves nothing to compare. Exclude fewer rows.")
     return selected

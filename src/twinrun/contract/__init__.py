@@ -54,8 +54,6 @@ class Contract(ContractTable, frozen=True, dict=True):
         return self.rule_at(self.rule_index(name))
 
     def rule_index(self, name: str) -> int | None:
-        if self.rules and self.rules[0].match == "*":  # As limits given as options are.
-            return 0
         return next(iter(self.rules_fitting(name)), None)
 
     def rules_fitting(self, name: str) -> Iterable[int]:

@@ -68,8 +68,8 @@ def _broken(metrics: Metrics, rule: Rule, figures: dict[str, Any]) -> list[Broke
     limits = rule.limits
     broken = []
     for key, figure, holds in _WHOLE_TENSOR_LIMITS:
-        if key in limits and not holds(figures[figure], limits[key]):
-            broken.append(Broken(key, figures[figure], limits[key]))
+        if (limit := limits.get(key)) is not None and not holds(figures[figure], limit):
+            broken.append(Broken(key, figures[figure], limit))
     share = metrics.outside / metrics.count
     if rule.mismatch_fraction is not None:
         if share > rule.mismatch_fraction:

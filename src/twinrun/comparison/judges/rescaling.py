@@ -1,14 +1,11 @@
 """A rule's `rescale`: the scale on which a pair is measured, and when it would mislead."""
 
 import re
-from functools import lru_cache
 
 from twinrun.comparison.metrics.figures import Tolerance
 from twinrun.contract import Rule
 from twinrun.tensors.dtypes import is_integer
 from twinrun.tensors.tensor import Tensor
-
-_shared = lru_cache(maxsize=64)(Tolerance)
 
 
 def tolerance_for(rule: Rule, dtype: str) -> Tolerance:
@@ -17,7 +14,7 @@ def tolerance_for(rule: Rule, dtype: str) -> Tolerance:
         scale = rule.rescale.scale
         offset = rule.rescale.to[0] - rule.rescale.source[0] * scale
     atol = rule.atol if rule.elementwise else rule.max_abs
-    return _shared(atol or 0.0, rule.rtol or 0.0, scale, offset, rule.cosine_min is not None)
+    return Tolerance(atol or 0.0, rule.rtol or 0.0, scale, offset, rule.cosine_min is not None)
 
 
 def rescale_problem(rule: Rule, baseline: Tensor, candidate: Tensor) -> str | None:

@@ -10,12 +10,7 @@ from twinrun.sources.storage.records import Record
 from twinrun.sources.values.converted import MappedValues, float4_values, widen_complex32
 from twinrun.sources.values.stored import ViewLayout, fortran_strides
 from twinrun.sources.values.strings import FixedWidthStrings, string_entry
-from twinrun.tensors.dtypes import (
-    Array,
-    DType,
-    as_strings,
-    dtype_name,
-)
+from twinrun.tensors.dtypes import Array, DType, as_strings, dtype_name
 from twinrun.tensors.lazy import np
 from twinrun.tensors.tensor import ArrayValues, Tensor, Values
 

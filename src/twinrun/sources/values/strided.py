@@ -59,7 +59,7 @@ class StridedValues(Struct):
     def _gather(self, reader: Reader, box: Box, buffer: Array) -> Array:
         extents = [axis.stop - axis.start for axis in box]
         out = buffer[: math.prod(extents)].reshape(extents)
-        corner = sum(axis.start * stride for axis, stride in zip(box, self.strides, strict=True))
+        corner = _corner(box, self.strides)
         order = self.stored_order()
         # As plain words: NumPy copies ml_dtypes' types one call at a time.
         words = out.view(f"u{out.itemsize}") if out.itemsize in (1, 2, 4, 8) else out
@@ -94,13 +94,12 @@ class StridedValues(Struct):
     def _stage(self, reader: Reader, buffer: Array) -> Record:
         width = item_size(self.dtype)
         ordered = Scratch(self.record.name, math.prod(self.shape) * width)
-        steps = [width * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        steps = c_strides(self.shape, width)
         for box in boxes(self.shape, self._tile(buffer.size)):
             tile = self._gather(reader, box, buffer)
             outer = max((a for a, size in enumerate(tile.shape) if size < self.shape[a]), default=0)
-            corner = sum(axis.start * step for axis, step in zip(box, steps, strict=True))
             data, run = tile.reshape(-1).view(np.uint8).data, math.prod(tile.shape[outer:]) * width
-            offsets = _offsets(corner, tile.shape[:outer], steps[:outer])
+            offsets = _offsets(_corner(box, steps), tile.shape[:outer], steps[:outer])
             for index, offset in enumerate(offsets.tolist()):
                 ordered.write(data[index * run : (index + 1) * run], offset)
         return ordered
@@ -145,9 +144,8 @@ class TiledValues(Struct):
         view, tile = self.view, self.tiles[bisect_left(self.starts, start)]
         sizes = tuple(axis.stop - axis.start for axis in tile)
         steps = c_strides(sizes, item_size(view.dtype))
-        corner = sum(axis.start * stride for axis, stride in zip(tile, view.strides, strict=True))
         axes = [(sizes[a], view.strides[a], steps[a]) for a in view.stored_order() if sizes[a] > 1]
-        return view.offset + corner, axes
+        return view.offset + _corner(tile, view.strides), axes
 
 
 def tiled_alike(view: StridedValues, other: StridedValues) -> tuple[TiledValues, TiledValues]:
@@ -157,6 +155,10 @@ def tiled_alike(view: StridedValues, other: StridedValues) -> tuple[TiledValues,
     sizes = (math.prod(axis.stop - axis.start for axis in tile) for tile in tiles)
     starts = [0, *accumulate(sizes)]
     return TiledValues(view, tiles, starts), TiledValues(other, tiles, starts)
+
+
+def _corner(box: Box, strides: Sequence[int]) -> int:
+    return sum(axis.start * stride for axis, stride in zip(box, strides, strict=True))
 
 
 def _runs(sizes: Sequence[int], strides: Sequence[int], width: int) -> tuple[int, int]:
