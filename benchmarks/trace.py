@@ -5,7 +5,6 @@ The alignment is set against the first release's, so this needs the project's gi
 
 import importlib
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.measuring import print_table, run_process
+from benchmarks.measuring import interleaved_costs, print_table
 
 MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", (4, 64)),
@@ -160,8 +159,8 @@ def alignment():
         archive = subprocess.check_output(["git", "archive", RELEASE, "src", "benchmarks"])
         subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
         command = [*SELF, "align", *folders]
-        now = run_process(command)
-        then = run_process(command, cwd=scratch, env={**os.environ, "PYTHONPATH": "src"})
+        released = ["env", "-C", scratch, "PYTHONPATH=src", *command]
+        now, then = interleaved_costs({"now": command, "then": released}).values()
     share = now.cpu / then.cpu
     met = "yes" if share <= 0.25 and now.peak_mib < 300 else "NO"
     figures = (f"{now.cpu:.1f} s", f"{then.cpu:.1f} s", f"{share:.2f}", f"{now.peak_mib:.0f} MiB")

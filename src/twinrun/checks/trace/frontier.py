@@ -1,12 +1,14 @@
 """What a search has yet to visit, and the roots that it has found."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import count
 
+import msgspec
+
 from twinrun.checks.trace.matching import is_being_timed
-from twinrun.checks.trace.records import Operand, Step
 from twinrun.checks.trace.roots import Reason, Root, StepPair
 from twinrun.checks.trace.traces import At, Trace
 
@@ -34,6 +36,7 @@ class Frontier:
         self.seen = Marks()
         self._waiting: list[tuple[int, int, StepPair, int]] = []
         self._order = count()
+        self._twin_ops = cache(Trace.twin_ops)
 
     def add(self, pair: StepPair, slot: int) -> None:
         """A step is visited once, but a collective's outputs may each have another sender."""
@@ -52,47 +55,51 @@ class Frontier:
     def _skip_usual(self, first: At, second: At) -> Iterator[StepPair]:
         """Go back through ops that differ only in inputs which their twin ops made whole.
 
-        Nearly every step of a long trace is one, so this spares the search's other tests, and
-        makes as few calls as it can.
+        Nearly every step of a long trace is one, so this spares the search's other tests.
         """
         ours, theirs, seen = first.trace, second.trace, self.seen[first.trace]
-        waiting = [(-first.number, second.number, first.step, second.step)]
+        twins = self._twin_ops(ours, theirs)
+        if twins[first.number] != second.number:
+            yield first, second
+            return
+        waiting = [-first.number]
         while waiting:
-            number, twin, a, b = heapq.heappop(waiting)
-            alike = a.arguments == b.arguments and len(a.inputs) == len(b.inputs)
-            writers = []
-            for x, y in zip(a.inputs, b.inputs) if alike else ():  # noqa: B905 (slow with it)
-                if x.digest == y.digest and ours.layouts[x.layout] == theirs.layouts[y.layout]:
-                    continue
-                if not (writer := _twin_writers(ours, theirs, x, y)):
-                    alike = False
-                    break
-                writers.append(writer)
-            if not (alike and writers) or a.detail or b.detail:
-                yield At(ours, -number), At(theirs, twin)
-                continue
+            number = -heapq.heappop(waiting)
+            try:
+                writers = _twin_writers(ours, theirs, twins, number)
+            except (msgspec.DecodeError, LookupError):
+                writers = []  # A damaged line. The closer look says so.
+            if not writers:
+                yield At(ours, number), At(theirs, twins[number])
             for writer in writers:
-                if not seen[-writer[0]]:
-                    seen[-writer[0]] = 1
-                    heapq.heappush(waiting, writer)
+                if not seen[writer]:
+                    seen[writer] = 1
+                    heapq.heappush(waiting, -writer)
 
 
-def _twin_writers(
-    ours: Trace, theirs: Trace, x: Operand, y: Operand
-) -> tuple[int, int, Step, Step] | None:
-    """The steps that made two differing inputs, if they are twin ops that made them whole."""
-    if x.digest == y.digest or x.digest is None or y.digest is None or x.step < 0 or y.step < 0:
-        return None
-    a, b = ours.step(x.step), theirs.step(y.step)
-    site, made_x, made_y = ours.sites[a.site], a.outputs[x.slot], b.outputs[y.slot]
-    are_usual = (
-        site.kind == "op"
-        and site.key == theirs.sites[b.site].key
-        and ours.earlier_runs[x.step] == theirs.earlier_runs[y.step]
-        and made_x.step == made_y.step == -1
-        and made_x.digest != made_y.digest
-    )
-    return (-x.step, y.step, a, b) if are_usual else None
+def _twin_writers(ours: Trace, theirs: Trace, twins: Sequence[int], number: int) -> list[int]:
+    """The twin ops that made two steps' differing inputs whole. Empty, if more differs."""
+    a, b = ours.reads(number), theirs.reads(twins[number])
+    if a.arguments != b.arguments or len(a.inputs) != len(b.inputs) or a.detail or b.detail:
+        return []
+    writers = []
+    for x, y in zip(a.inputs, b.inputs):  # noqa: B905 (slow with it)
+        if x.digest == y.digest:
+            if ours.layouts[x.layout] == theirs.layouts[y.layout]:
+                continue
+            return []
+        if x.digest is None or y.digest is None or not 0 <= x.step < number or y.step < 0:
+            return []
+        made_x, made_y = ours.first_outputs[x.step] + x.slot, theirs.first_outputs[y.step] + y.slot
+        if not (
+            twins[x.step] == y.step
+            and ours.whole[made_x]
+            and theirs.whole[made_y]
+            and ours.digests[made_x] != theirs.digests[made_y]
+        ):
+            return []
+        writers.append(x.step)
+    return writers
 
 
 class Roots:

@@ -5,7 +5,7 @@ Sites, layouts and steps are each numbered from 0 in the order written.
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 Kind = Literal[
     "op",  # One of torch's own.
@@ -96,6 +96,26 @@ class Step(_Record, frozen=True):
     detail: Detail | None
 
 
+class StepResults(_Record, frozen=True, tag="step"):
+    """A step without what it was given, which is half the work to decode."""
+
+    site: int
+    inputs: Raw
+    outputs: list[Operand]
+    arguments: Raw
+    detail: Detail | None
+
+
+class StepReads(_Record, frozen=True, tag="step"):
+    """The other half. An index needs only results, and a walk back only reads."""
+
+    site: int
+    inputs: list[Operand]
+    outputs: Raw
+    arguments: Raw
+    detail: Detail | None
+
+
 class Rank(_Record, frozen=True):
     rank: int
 
@@ -120,4 +140,4 @@ class End(_Record, frozen=True):
     pass
 
 
-TraceRecord = Site | TensorLayout | Step | Rank | Gap | Failure | Compiled | End
+TraceRecord = Site | TensorLayout | StepResults | Rank | Gap | Failure | Compiled | End

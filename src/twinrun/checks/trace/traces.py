@@ -2,8 +2,11 @@
 
 import os
 from array import array
-from collections.abc import Iterator
-from functools import cached_property
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -14,14 +17,25 @@ from msgspec.structs import replace
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
 from twinrun.checks.trace import records
-from twinrun.checks.trace.records import Detail, Header, Operand, Site, Step, TensorLayout
+from twinrun.checks.trace.records import (
+    Detail,
+    Header,
+    Operand,
+    Site,
+    Step,
+    StepReads,
+    StepResults,
+    TensorLayout,
+)
 from twinrun.probe.tracer.writer import SUFFIX, VERSION
 
 _MOST_MATCHES = 64
-_PAGE_STEPS, _MOST_PAGES = 32, 128
+_PAGE_STEPS, _MOST_PAGES, _RECENT_STEPS = 128, 16, 1024
 _DIGEST_BITS = 2**64 - 1
 _NUMBER = TensorLayout("number", 8, (), None, "cpu")
-_decoder = msgspec.json.Decoder(records.TraceRecord)
+_decode_record = msgspec.json.Decoder(records.TraceRecord).decode
+_decode_reads = msgspec.json.Decoder(StepReads).decode
+_decode_step = msgspec.json.Decoder(Step).decode
 
 
 class At(NamedTuple):
@@ -41,7 +55,7 @@ class At(NamedTuple):
     @property
     def run(self) -> int:
         """How many times its site had run before."""
-        return self.trace.earlier_runs[self.number]
+        return bisect_left(self.trace.runs_of(self.site.key), self.number)
 
     def twin(self, other: "Trace") -> "At | None":
         """The same run of the same site, so that extra steps elsewhere shift nothing."""
@@ -60,7 +74,9 @@ class Trace:
         self.sites: list[Site] = []
         self.layouts = {-1: _NUMBER}
         self.site_numbers = array("I")
-        self.earlier_runs = array("I")
+        self.first_outputs = array("I")
+        """Where each step's outputs begin in `digests` and `whole`."""
+        self.digests, self.whole = array("Q"), bytearray()
         self.draws = array("I")
         self.meetings: dict[str, int] = {}
         self.gaps: list[str] = []
@@ -72,9 +88,9 @@ class Trace:
         self._runs: dict[int, array[int]] = {}
         self._runs_by_site: dict[int, array[int]] = {}
         self._number_steps = array("I")
-        self._digests, self._digest_steps = array("Q"), array("I")
-        self._pages: dict[int, list[Step]] = {}
-        with path.open("rb") as file:
+        self._pages: dict[int, list[bytes]] = {}
+        self.step = lru_cache(_RECENT_STEPS)(self._checked_step)
+        with path.open("rb", buffering=1 << 17) as file:
             try:
                 self.header = decode_versioned(file.readline(1 << 16), Header, path, VERSION)
             except ValueError:
@@ -88,21 +104,50 @@ class Trace:
     def __len__(self) -> int:
         return len(self.site_numbers)
 
-    def step(self, number: int) -> Step:
-        """Steps are decoded a page at a time, since a search mostly goes to the one before."""
-        page = number // _PAGE_STEPS
-        if page not in self._pages:
-            if len(self._pages) >= _MOST_PAGES:
-                self._pages.clear()
-            text = self._reader.read(self.path, *self._page_starts[page : page + 2])
-            self._pages[page] = [each for each in _decoder.decode_lines(text) if type(each) is Step]
-        return self._pages[page][number % _PAGE_STEPS]
+    def reads(self, number: int) -> StepReads:
+        """Quicker than `step`, and unchecked."""
+        page, place = divmod(number, _PAGE_STEPS)
+        return _decode_reads((self._pages.get(page) or self._read_page(page))[place])
+
+    def _checked_step(self, number: int) -> Step:
+        page, place = divmod(number, _PAGE_STEPS)
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            step = _decode_step((self._pages.get(page) or self._read_page(page))[place])
+            if all(self._is_there(operand, number) for operand in step.inputs + step.outputs):
+                return step
+        raise TwinrunError(f"step {number:,} of the trace {self.path} is damaged. Use a new --dir.")
+
+    def _is_there(self, operand: Operand, reader: int) -> bool:
+        writer, firsts = operand.step, self.first_outputs
+        return operand.layout in self.layouts and (
+            writer < 0
+            or (writer < reader and 0 <= operand.slot < firsts[writer + 1] - firsts[writer])
+        )
+
+    def _read_page(self, page: int) -> list[bytes]:
+        """The lines of its steps. A search mostly goes to the step before."""
+        if len(self._pages) >= _MOST_PAGES:
+            self._pages.clear()
+        text = self._reader.read(self.path, *self._page_starts[page : page + 2])
+        lines = BytesIO(text).readlines()
+        if len(lines) > min(_PAGE_STEPS, len(self) - page * _PAGE_STEPS):
+            lines = [line for line in lines if type(_decode_record(line)) is StepResults]
+        self._pages[page] = lines
+        return lines
 
     def layout(self, operand: Operand) -> TensorLayout:
         return self.layouts[operand.layout]
 
     def runs_of(self, key: int) -> "array[int]":
         return self._runs.get(key) or array("I")
+
+    def twin_ops(self, other: "Trace") -> Sequence[int]:
+        """For each step of one of torch's own ops, its twin. Otherwise -1."""
+        twins = np.full(len(self), -1, np.int32)
+        for key in {site.key for site in self.sites if site.kind == "op"}:
+            ours, theirs = self.runs_of(key), other.runs_of(key)
+            twins[np.asarray(ours[: len(theirs)])] = theirs[: len(ours)]
+        return twins.data
 
     def rename_sites(self, keys: dict[int, int]) -> None:
         self.sites = [replace(site, key=keys.get(site.key, site.key)) for site in self.sites]
@@ -119,48 +164,45 @@ class Trace:
 
     def makers_of(self, digest: int) -> Iterator[At]:
         """Steps with such an output: the earliest and the latest, if there are very many."""
-        digests, steps = self._by_digest
-        wanted = np.uint64(digest)
-        found = steps[digests.searchsorted(wanted) : digests.searchsorted(wanted, "right")]
+        digests, wanted = np.asarray(self.digests), np.uint64(digest)
+        start, stop = (
+            digests.searchsorted(wanted, side, self._by_digest) for side in ("left", "right")
+        )
+        found = self._by_digest[start:stop]
         if len(found) > 2 * _MOST_MATCHES:
             found = np.concatenate([found[:_MOST_MATCHES], found[-_MOST_MATCHES:]])
-        return (At(self, number) for number in found.tolist())
+        return (At(self, bisect_right(self.first_outputs, output) - 1) for output in found)
 
     @cached_property
-    def _by_digest(self) -> tuple[np.ndarray, np.ndarray]:
-        digests = np.asarray(self._digests, np.uint64)
-        order = digests.argsort(kind="stable")
-        return digests[order], np.asarray(self._digest_steps)[order]
+    def _by_digest(self) -> np.ndarray:
+        return np.asarray(self.digests).argsort(kind="stable")
 
     def _index(self, file: BinaryIO) -> None:
         """In one loop with no call for the usual step, as there may be millions."""
         start, number, record = file.tell(), 0, None
-        runs_by_site, layouts = self._runs_by_site, self.layouts
+        runs_by_site, digests, whole = self._runs_by_site, self.digests, self.whole
         try:
             for line in file:
-                record = _decoder.decode(line)
-                if type(record) is Step:
-                    for operand in record.inputs + record.outputs:
-                        if operand.step >= number or operand.layout not in layouts:
-                            raise IndexError
+                record = _decode_record(line)
+                if type(record) is StepResults:
                     runs = runs_by_site[record.site]
                     if not number % _PAGE_STEPS:
                         self._page_starts.append(start)
+                    self.first_outputs.append(len(whole))
                     for output in record.outputs:
-                        if output.digest is not None:
-                            self._digests.append(output.digest & _DIGEST_BITS)
-                            self._digest_steps.append(number)
+                        digest = -1 if output.digest is None else output.digest
+                        digests.append(digest & _DIGEST_BITS)
+                        whole.append(output.step < 0)
                     if record.detail:
                         self._add_detail(record.detail, number)
                     self.site_numbers.append(record.site)
-                    self.earlier_runs.append(len(runs))
                     runs.append(number)
                     number += 1
                 else:
                     self._add(record)
                 start += len(line)
         except (msgspec.DecodeError, UnicodeDecodeError, LookupError):
-            self.cut = True  # The line is damaged, or refers to a record that is not there.
+            self.cut = True  # The line is damaged, or refers to a site that is not there.
         self._page_starts.append(start)
         self.cut = self.cut or not (isinstance(record, records.End) or self.header.worker)
 
