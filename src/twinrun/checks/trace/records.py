@@ -6,6 +6,7 @@ Sites, layouts and steps are each numbered from 0 in the order written.
 from typing import Literal
 
 from msgspec import Raw, Struct
+from msgspec.json import Decoder
 
 Kind = Literal[
     "op",  # One of torch's own.
@@ -141,3 +142,6 @@ class End(_Record, frozen=True):
 
 
 TraceRecord = Site | TensorLayout | StepResults | Rank | Gap | Failure | Compiled | End
+decode_record = Decoder(TraceRecord).decode
+decode_reads = Decoder(StepReads).decode
+decode_step = Decoder(Step).decode

@@ -1,12 +1,10 @@
 """The traces of one launch. Steps stay on disk: memory holds a few numbers for each."""
 
-import os
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -17,25 +15,14 @@ from msgspec.structs import replace
 from twinrun.base.errors import TwinrunError
 from twinrun.base.versioned import decode_versioned
 from twinrun.checks.trace import records
-from twinrun.checks.trace.records import (
-    Detail,
-    Header,
-    Operand,
-    Site,
-    Step,
-    StepReads,
-    StepResults,
-    TensorLayout,
-)
+from twinrun.checks.trace.pages import PAGE_STEPS, Pages, Reader
+from twinrun.checks.trace.records import Detail, Header, Operand, Site, Step, TensorLayout
 from twinrun.probe.tracer.writer import SUFFIX, VERSION
 
 _MOST_MATCHES = 64
-_PAGE_STEPS, _MOST_PAGES, _RECENT_STEPS = 128, 16, 1024
+_RECENT_STEPS = 1024
 _DIGEST_BITS = 2**64 - 1
 _NUMBER = TensorLayout("number", 8, (), None, "cpu")
-_decode_record = msgspec.json.Decoder(records.TraceRecord).decode
-_decode_reads = msgspec.json.Decoder(StepReads).decode
-_decode_step = msgspec.json.Decoder(Step).decode
 
 
 class At(NamedTuple):
@@ -69,7 +56,7 @@ class At(NamedTuple):
 class Trace:
     """One process's steps, as far as they are whole."""
 
-    def __init__(self, path: Path, reader: "_Reader") -> None:
+    def __init__(self, path: Path, reader: Reader) -> None:
         self.path = path
         self.sites: list[Site] = []
         self.layouts = {-1: _NUMBER}
@@ -83,12 +70,10 @@ class Trace:
         self.failures: list[str] = []
         self.used_compile = False
         self.cut = False
-        self._reader = reader
-        self._page_starts = array("Q")
         self._runs: dict[int, array[int]] = {}
         self._runs_by_site: dict[int, array[int]] = {}
         self._number_steps = array("I")
-        self._pages: dict[int, list[bytes]] = {}
+        self._pages = Pages(path, reader)
         self.step = lru_cache(_RECENT_STEPS)(self._checked_step)
         with path.open("rb", buffering=1 << 17) as file:
             try:
@@ -104,15 +89,15 @@ class Trace:
     def __len__(self) -> int:
         return len(self.site_numbers)
 
-    def reads(self, number: int) -> StepReads:
+    def reads(self, number: int) -> records.StepReads:
         """Quicker than `step`, and unchecked."""
-        page, place = divmod(number, _PAGE_STEPS)
-        return _decode_reads((self._pages.get(page) or self._read_page(page))[place])
+        page, place = divmod(number, PAGE_STEPS)
+        return records.decode_reads(self._pages[page][place])
 
     def _checked_step(self, number: int) -> Step:
-        page, place = divmod(number, _PAGE_STEPS)
+        page, place = divmod(number, PAGE_STEPS)
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            step = _decode_step((self._pages.get(page) or self._read_page(page))[place])
+            step = records.decode_step(self._pages[page][place])
             if all(self._is_there(operand, number) for operand in step.inputs + step.outputs):
                 return step
         raise TwinrunError(f"step {number:,} of the trace {self.path} is damaged. Use a new --dir.")
@@ -123,17 +108,6 @@ class Trace:
             writer < 0
             or (writer < reader and 0 <= operand.slot < firsts[writer + 1] - firsts[writer])
         )
-
-    def _read_page(self, page: int) -> list[bytes]:
-        """The lines of its steps. A search mostly goes to the step before."""
-        if len(self._pages) >= _MOST_PAGES:
-            self._pages.clear()
-        text = self._reader.read(self.path, *self._page_starts[page : page + 2])
-        lines = BytesIO(text).readlines()
-        if len(lines) > min(_PAGE_STEPS, len(self) - page * _PAGE_STEPS):
-            lines = [line for line in lines if type(_decode_record(line)) is StepResults]
-        self._pages[page] = lines
-        return lines
 
     def layout(self, operand: Operand) -> TensorLayout:
         return self.layouts[operand.layout]
@@ -180,14 +154,15 @@ class Trace:
     def _index(self, file: BinaryIO) -> None:
         """In one loop with no call for the usual step, as there may be millions."""
         start, number, record = file.tell(), 0, None
+        decode = records.decode_record
         runs_by_site, digests, whole = self._runs_by_site, self.digests, self.whole
         try:
             for line in file:
-                record = _decode_record(line)
-                if type(record) is StepResults:
+                record = decode(line)
+                if type(record) is records.StepResults:
                     runs = runs_by_site[record.site]
-                    if not number % _PAGE_STEPS:
-                        self._page_starts.append(start)
+                    if not number % PAGE_STEPS:
+                        self._pages.starts.append(start)
                     self.first_outputs.append(len(whole))
                     for output in record.outputs:
                         digest = -1 if output.digest is None else output.digest
@@ -203,7 +178,7 @@ class Trace:
                 start += len(line)
         except (msgspec.DecodeError, UnicodeDecodeError, LookupError):
             self.cut = True  # The line is damaged, or refers to a site that is not there.
-        self._page_starts.append(start)
+        self._pages.starts.append(start)
         self.cut = self.cut or not (isinstance(record, records.End) or self.header.worker)
 
     def _add_detail(self, detail: Detail, number: int) -> None:
@@ -231,30 +206,11 @@ class Trace:
                 self.used_compile = True
 
 
-class _Reader:
-    """One open file for a whole launch, which may have had thousands of workers."""
-
-    def __init__(self) -> None:
-        self._path: Path | None = None
-        self._file: BinaryIO | None = None
-
-    def read(self, path: Path, start: int, stop: int) -> bytes:
-        if self._file is None or path is not self._path:
-            self.close()
-            self._path, self._file = path, path.open("rb", buffering=0)
-        return os.pread(self._file.fileno(), stop - start, start)
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
-
-
 class LaunchTraces:
     """Every process of one launch, by rank and then in the order in which they began."""
 
     def __init__(self, folder: Path) -> None:
-        self._reader = _Reader()
+        self._reader = Reader()
         try:
             traces = [Trace(path, self._reader) for path in folder.glob(f"*{SUFFIX}")]
         except OSError as error:
