@@ -75,5 +75,15 @@ def test_an_input_that_refers_to_nothing_is_reported_as_damage(tmp_path, operand
     step = [line for line in lines[1:] if line[0] == "step"][300]
     step[2][0] = operand
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    with pytest.raises(TwinrunError, match=f"step 300 of the trace {path} is damaged"):
+    with pytest.raises(TwinrunError, match=f"{path} is damaged: step 300"):
         roots_of(folders)
+
+
+@pytest.mark.parametrize("copies", [0, 2])
+def test_a_lost_or_doubled_step_is_reported_before_any_search(tmp_path, copies):
+    (path,) = write(tmp_path / "run", 0, 0, 0).glob("*.trace")
+    lines = path.read_text().splitlines(keepends=True)
+    place = [n for n, line in enumerate(lines) if line.startswith('["step"')][300]
+    path.write_text("".join(lines[:place] + [lines[place]] * copies + lines[place + 1 :]))
+    with pytest.raises(TwinrunError, match="lines were lost or added"):
+        LaunchTraces(path.parent)

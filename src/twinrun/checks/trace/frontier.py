@@ -68,7 +68,7 @@ class Frontier:
             try:
                 writers = _twin_writers(ours, theirs, twins, number)
             except (msgspec.DecodeError, LookupError):
-                writers = []  # A damaged line. The closer look says so.
+                writers = []  # The closer look will report the damage.
             if not writers:
                 yield At(ours, number), At(theirs, twins[number])
             for writer in writers:

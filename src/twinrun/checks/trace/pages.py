@@ -32,7 +32,7 @@ class Reader:
 
 
 class Pages(dict[int, list[bytes]]):
-    """By number. Only the latest few are kept."""
+    """By number. It holds a few, and is emptied when full."""
 
     def __init__(self, path: Path, reader: Reader) -> None:
         self.starts = array("Q")
@@ -43,8 +43,9 @@ class Pages(dict[int, list[bytes]]):
         if len(self) >= _MOST_PAGES:
             self.clear()
         lines = BytesIO(self._reader.read(self._path, *self.starts[page : page + 2])).readlines()
+        # Other records among the steps show in the count of lines, except on a short last page.
         is_last = page + 2 == len(self.starts)
-        if is_last or len(lines) > PAGE_STEPS:  # Then other records may lie among the steps.
+        if is_last or len(lines) > PAGE_STEPS:
             lines = [line for line in lines if type(decode_record(line)) is StepResults]
         self[page] = lines
         return lines

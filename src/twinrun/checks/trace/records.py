@@ -138,7 +138,11 @@ class Compiled(_Record, frozen=True):
 
 
 class End(_Record, frozen=True):
-    pass
+    numbered: int | None = None
+    """How many sites, layouts and steps were written, since a lost one shifts all later numbers.
+
+    The first release did not record it.
+    """
 
 
 TraceRecord = Site | TensorLayout | StepResults | Rank | Gap | Failure | Compiled | End

@@ -1,9 +1,8 @@
 """The traces of one launch. Steps stay on disk: memory holds a few numbers for each."""
 
 from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -62,8 +61,11 @@ class Trace:
         self.layouts = {-1: _NUMBER}
         self.site_numbers = array("I")
         self.first_outputs = array("I")
-        """Where each step's outputs begin in `digests` and `whole`."""
-        self.digests, self.whole = array("Q"), bytearray()
+        """Where each step's outputs begin in the next two."""
+        self.digests = array("Q")
+        """All bits are set for an output that was not read."""
+        self.whole = bytearray()
+        """Whether the output left nothing of an earlier write in its storage."""
         self.draws = array("I")
         self.meetings: dict[str, int] = {}
         self.gaps: list[str] = []
@@ -96,18 +98,22 @@ class Trace:
 
     def _checked_step(self, number: int) -> Step:
         page, place = divmod(number, PAGE_STEPS)
-        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        try:
             step = records.decode_step(self._pages[page][place])
-            if all(self._is_there(operand, number) for operand in step.inputs + step.outputs):
-                return step
-        raise TwinrunError(f"step {number:,} of the trace {self.path} is damaged. Use a new --dir.")
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise self._damage(f"step {number:,} cannot be read") from None
+        firsts = self.first_outputs
+        for operand in step.inputs + step.outputs:
+            writer = operand.step
+            is_written = writer < 0 or (
+                writer < number and 0 <= operand.slot < firsts[writer + 1] - firsts[writer]
+            )
+            if not is_written or operand.layout not in self.layouts:
+                raise self._damage(f"step {number:,} refers to something that is not there")
+        return step
 
-    def _is_there(self, operand: Operand, reader: int) -> bool:
-        writer, firsts = operand.step, self.first_outputs
-        return operand.layout in self.layouts and (
-            writer < 0
-            or (writer < reader and 0 <= operand.slot < firsts[writer + 1] - firsts[writer])
-        )
+    def _damage(self, what: str) -> TwinrunError:
+        return TwinrunError(f"the trace {self.path} is damaged: {what}. Use a new --dir.")
 
     def layout(self, operand: Operand) -> TensorLayout:
         return self.layouts[operand.layout]
@@ -138,18 +144,19 @@ class Trace:
 
     def makers_of(self, digest: int) -> Iterator[At]:
         """Steps with such an output: the earliest and the latest, if there are very many."""
-        digests, wanted = np.asarray(self.digests), np.uint64(digest)
-        start, stop = (
-            digests.searchsorted(wanted, side, self._by_digest) for side in ("left", "right")
-        )
-        found = self._by_digest[start:stop]
+        digests, steps = self._by_digest
+        wanted = np.uint64(digest)
+        found = steps[digests.searchsorted(wanted) : digests.searchsorted(wanted, "right")]
         if len(found) > 2 * _MOST_MATCHES:
             found = np.concatenate([found[:_MOST_MATCHES], found[-_MOST_MATCHES:]])
-        return (At(self, bisect_right(self.first_outputs, output) - 1) for output in found)
+        return (At(self, number) for number in found.tolist())
 
     @cached_property
-    def _by_digest(self) -> np.ndarray:
-        return np.asarray(self.digests).argsort(kind="stable")
+    def _by_digest(self) -> tuple[np.ndarray, np.ndarray]:
+        digests = np.asarray(self.digests)
+        order = digests.argsort(kind="stable")
+        counts = np.diff(self.first_outputs, append=len(digests))
+        return digests[order], np.arange(len(self), dtype=np.uint32).repeat(counts)[order]
 
     def _index(self, file: BinaryIO) -> None:
         """In one loop with no call for the usual step, as there may be millions."""
@@ -204,6 +211,9 @@ class Trace:
                 self.failures.append(record.error)
             case records.Compiled():
                 self.used_compile = True
+            case records.End(numbered=int(written)):
+                if written != len(self) + len(self.sites) + len(self.layouts) - 1:
+                    raise self._damage("lines were lost or added")
 
 
 class LaunchTraces:

@@ -66,7 +66,8 @@ class Writer:
         """A fork that ran no operation leaves no file."""
         with self._lock:
             if self._file is not None or not self._forked:
-                self.add("end")
+                numbered = (self._counts.get(kind, 0) for kind in ("site", "layout", "step"))
+                self.add("end", sum(numbered))
                 self.flush()
             self._closed = True
 
