@@ -141,7 +141,7 @@ class End(_Record, frozen=True):
     numbered: int | None = None
     """How many sites, layouts and steps were written, since a lost one shifts all later numbers.
 
-    The first release did not record it.
+    Older traces lack it.
     """
 
 
