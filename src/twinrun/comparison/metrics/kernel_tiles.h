@@ -26,12 +26,52 @@ static int read_runs(int descriptor, const Axis *axis, int left, int64_t offset,
     return 1;
 }
 
+typedef uint32_t Row __attribute__((vector_size(16)));
+typedef uint16_t Shorts __attribute__((vector_size(16)));
+
+#ifdef __clang__
+#define PICK(type, a, b, ...) (Row)__builtin_shufflevector((type)a, (type)b, __VA_ARGS__)
+#else
+#define PICK(type, a, b, ...) (Row)__builtin_shuffle((type)a, (type)b, (type){__VA_ARGS__})
+#endif
+
+/* An element of each row in turn. */
+static inline void interleave(Row a, Row b, Row to[2], int width) {
+    to[0] = width == 4 ? PICK(Row, a, b, 0, 4, 1, 5) : PICK(Shorts, a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+    to[1] = width == 4 ? PICK(Row, a, b, 2, 6, 3, 7) : PICK(Shorts, a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+}
+
+/* Transposes a strip by squares of one vector a row. Returns how far along `axis` it came. */
+static inline __attribute__((always_inline)) int64_t
+transpose(Axis axis, const char *from, char *to, int width, Strip strip) {
+    const int side = sizeof(Row) / width;
+    if (axis.stride != width || strip.count % side) return 0;
+    for (int64_t i = 0; i + side <= axis.size; i += side)
+        for (int64_t k = 0; k < strip.count; k += side) {
+            Row rows[8], mixed[8];
+            for (int r = 0; r < side; r++)
+                memcpy(rows + r, from + (k + r) * strip.stride + i * width, sizeof(Row));
+            for (int pass = 1; pass < side; pass *= 2) {
+                for (int r = 0; r < side / 2; r++)
+                    interleave(rows[r], rows[side / 2 + r], mixed + 2 * r, width);
+                for (int r = 0; r < side; r++) rows[r] = mixed[r];
+            }
+            for (int r = 0; r < side; r++)
+                memcpy(to + (i + r) * axis.step + k * width, rows + r, sizeof(Row));
+        }
+    return axis.size / side * side;
+}
+
 static void reorder(const Axis *axes, int left, const char *from, char *to, int width,
                     Strip strip) {
     const Axis axis = *axes;
     int is_innermost = axis.step == width;
-    int64_t at_once = is_innermost ? 2 * LINE / width : 1;
-    for (int64_t i = 0; i < axis.size; i += at_once) {
+    int64_t at_once = is_innermost ? 2 * LINE / width : 1, done = 0;
+    if (left == 1 && !is_innermost) {
+        if (width == 4) done = transpose(axis, from, to, 4, strip);
+        if (width == 2) done = transpose(axis, from, to, 2, strip);
+    }
+    for (int64_t i = done; i < axis.size; i += at_once) {
         const char *source = from + i * axis.stride;
         char *target = to + i * axis.step;
         if (is_innermost) strip = (Strip){MIN(at_once, axis.size - i), axis.stride};
