@@ -20,7 +20,7 @@ import twinrun
 from tests.comparison.metrics.exact import KERNEL_DTYPES, array_pairs, tolerances
 from twinrun.base.threads import thread_limit
 from twinrun.comparison.judges import limits
-from twinrun.comparison.metrics import measure
+from twinrun.comparison.metrics import in_files, measure
 from twinrun.comparison.metrics.figures import Tolerance
 from twinrun.sources import collect
 from twinrun.sources.storage import records
@@ -79,6 +79,63 @@ def test_tiles_give_what_python_gathers(tmp_path_factory, data, shape, dtype, ti
         with mock.patch.object(measure, "measure_tile", return_value=None):
             (by_python,) = measure.measure_all([task])
     assert repr(by_kernel) == repr(by_python)
+
+
+@settings(max_examples=100)
+@given(
+    data=st.data(),
+    shape=st.sampled_from([(300, 411), (3, 131, 260), (2, 5, 140, 129)]),
+    dtype=st.sampled_from([torch.uint8, torch.bfloat16, torch.float32, torch.float64]),
+    tile_bytes=st.sampled_from([5000, 70_000, 1 << 21]),
+    harmed=st.sampled_from([0, 1]),
+)
+def test_tiles_give_the_crc_and_catch_any_flipped_bit(
+    tmp_path_factory, data, shape, dtype, tile_bytes, harmed
+):
+    values = (99 * torch.rand(shape, generator=torch.Generator().manual_seed(0))).to(dtype)
+    view = values.permute(data.draw(st.permutations(range(len(shape)))))
+    assume(not view.is_contiguous())
+    paths = [tmp_path_factory.getbasetemp() / name for name in ("view.pt", "plain.pt")]
+    for side, path in zip((view, view.contiguous()), paths, strict=True):
+        torch.save(side, path)
+    task = measure.Task(*(collect(path).tensors[0] for path in paths))
+    record, tiles = task[harmed].values.record, []
+
+    def noting(*arguments):
+        tiles.append(in_files.measure_tile(*arguments))
+        return tiles[-1]
+
+    with mock.patch.object(strided, "TILE_BYTES", tile_bytes):
+        with (
+            mock.patch.object(measure, "measure_tile", noting),
+            mock.patch.object(records.os, "preadv", wraps=os.preadv) as read,
+        ):
+            (metrics,) = measure.measure_all([task])
+        assert (metrics.count, metrics.differing) == (view.numel(), 0)
+        assert tiles
+        if all(tiles):  # The kernel declines tiles of short runs.
+            assert sum(len(call.args[1][0]) for call in read.call_args_list) < 8192
+
+        content = bytearray(paths[harmed].read_bytes())
+        at = record.offset + data.draw(st.integers(0, record.size - 1))
+        content[at] ^= 1 << data.draw(st.integers(0, 7))
+        paths[harmed].write_bytes(content)
+        assert "CRC-32" in twinrun.compare(*paths, atol=1e30).rows[0].message
+
+
+@pytest.mark.parametrize("strides", [(1, 200), (1, 0), (1, 400), (2, 300)])
+def test_damage_shows_where_tiles_overlap_or_leave_gaps(tmp_path, monkeypatch, strides):
+    monkeypatch.setattr(strided, "TILE_BYTES", 1 << 18)
+    stored = torch.rand(300 * 400, generator=torch.Generator().manual_seed(0))
+    view = stored.as_strided((300, 299), strides)
+    paths = tmp_path / "view.pt", tmp_path / "plain.pt"
+    for side, path in zip((view, view.contiguous()), paths, strict=True):
+        torch.save(side, path)
+    assert twinrun.compare(*paths).passed
+    content = bytearray(paths[0].read_bytes())
+    content[content.index(stored[-9:].numpy().tobytes()) + 32] ^= 1  # Outside the view.
+    paths[0].write_bytes(content)
+    assert "CRC-32" in twinrun.compare(*paths).rows[0].message
 
 
 def as_it_is(path):

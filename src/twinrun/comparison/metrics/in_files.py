@@ -41,18 +41,25 @@ def measure_in_files(spans: Sequence[Span]) -> list[Metrics | None]:
 def measure_tile(
     old: TiledValues, new: TiledValues, start: int, stop: int, size: int, tolerance: Tolerance
 ) -> Metrics | None:
-    """As `measure_in_files`, for one whole tile. It gives no CRC."""
-    sides, shapes = [], []
+    """As `measure_in_files`, for one whole tile."""
+    sides, shapes, lasts = [], [], []
     for values in (old, new):
         offset, axes = values.layout(start)
         side = _side(ContiguousValues(values.view.record, offset, values.view.dtype))
         if not (side and block.kernel):
             return None
-        sides.append((*side[:-1], False))
+        sides.append(side)
         shapes.append(b"".join(struct.pack("3q", *axis) for axis in axes))
+        lasts.append(offset + sum((length - 1) * stride for length, stride, _ in axes))
     request = (*sides, start, stop, size, tolerance, *shapes)
     (result,) = block.kernel.measure_files([request], Metrics, Spot)
-    return merge(result[0]) if result else None
+    if not result:
+        return None
+    for view, last, crc in zip((old.view, new.view), lasts, result[1:], strict=True):
+        if type(view.record) is Part:
+            width = item_size(view.dtype)
+            view.record.note_tile((stop - start) * width, last + width, crc)
+    return merge(result[0])
 
 
 def verify_the_rest(*sides: Values) -> None:

@@ -14,9 +14,10 @@
 enum { LINE = 64 }; /* Of the cache. */
 #define WHOLE_LINES(bytes) (((bytes) + LINE - 1) / LINE * LINE)
 
-#include "kernel_tiles.h"
-
 static uint32_t (*crc32_of)(uint32_t crc, const char *data, size_t size);
+static uint32_t (*crc32_join)(uint32_t first, uint32_t second, int64_t second_size);
+
+#include "kernel_tiles.h"
 
 typedef struct {
     PyObject *path; /* As bytes. */
@@ -48,7 +49,8 @@ static const char *read_block(const Span *span, Side *side, char *buffer, size_t
         Axis axes[MOST_AXES];
         memcpy(axes, side->axes, side->axes_size);
         int count = side->axes_size / sizeof *axes;
-        int is_read = done || read_tile(side->descriptor, side->offset, axes, count, width, buffer);
+        int is_read = done || read_tile(side->descriptor, side->offset, axes, count, width, buffer,
+                                        side->wants_crc ? &side->crc : NULL);
         return is_read ? buffer + done * width : NULL;
     }
     ssize_t size = n * width;
@@ -199,6 +201,7 @@ static PyObject *borrow_crc32(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&", PyUnicode_FSConverter, &path)) return NULL;
     void *library = dlopen(PyBytes_AsString(path), RTLD_LAZY | RTLD_NOLOAD);
     Py_DECREF(path);
-    if (library) crc32_of = dlsym(library, "zng_crc32_z");
+    if (library) crc32_join = dlsym(library, "zng_crc32_combine");
+    if (crc32_join) crc32_of = dlsym(library, "zng_crc32_z");
     Py_RETURN_NONE;
 }

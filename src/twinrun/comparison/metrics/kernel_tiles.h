@@ -13,16 +13,24 @@ typedef struct {
     int64_t count, stride;
 } Strip;
 
-static int read_runs(int descriptor, const Axis *axis, int left, int64_t offset, ssize_t run,
-                     char **to, size_t pitch) {
-    if (!left) {
-        char *row = *to;
-        *to += pitch;
-        return pread(descriptor, row, run, offset) == run;
+typedef struct {
+    int descriptor;
+    uint32_t *crc; /* If wanted: what the runs add to the CRC of a range that ends at `end`. */
+    int64_t run, end;
+    char *to;
+    size_t pitch;
+} Runs;
+
+static int read_runs(Runs *runs, const Axis *axis, int left, int64_t offset) {
+    if (left) {
+        for (int64_t i = 0; i < axis->size; i++)
+            if (!read_runs(runs, axis + 1, left - 1, offset + i * axis->stride)) return 0;
+        return 1;
     }
-    for (int64_t i = 0; i < axis->size; i++)
-        if (!read_runs(descriptor, axis + 1, left - 1, offset + i * axis->stride, run, to, pitch))
-            return 0;
+    if (pread(runs->descriptor, runs->to, runs->run, offset) != runs->run) return 0;
+    int64_t further = MAX(offset + runs->run - runs->end, 0); /* Runs may overlap. */
+    if (runs->crc) *runs->crc = crc32_join(*runs->crc, crc32_of(0, runs->to, runs->run), further);
+    runs->end += further, runs->to += runs->pitch;
     return 1;
 }
 
@@ -88,19 +96,21 @@ static void reorder(const Axis *axes, int left, const char *from, char *to, int 
 }
 
 /* False if it cannot be read, or only in runs so short that reading the gaps too is faster. */
-static int read_tile(int descriptor, int64_t offset, Axis *axes, int count, int width, char *tile) {
+static int read_tile(int descriptor, int64_t offset, Axis *axes, int count, int width, char *tile,
+                     uint32_t *crc) {
     int outer = count, is_in_order = 1;
     int64_t run = width, rows = 1;
     while (outer && axes[outer - 1].stride == run) run *= axes[--outer].size;
     for (int i = 0; i < outer; i++) rows *= axes[i].size;
     for (int i = 1; i < count; i++) is_in_order &= axes[i - 1].step > axes[i].step;
     if (outer && run < SHORTEST_RUN && rows > SHORTEST_RUN) return 0;
-    if (is_in_order) return read_runs(descriptor, axes, outer, offset, run, &tile, run);
+    Runs runs = {descriptor, crc, run, offset, tile, run};
+    if (is_in_order) return read_runs(&runs, axes, outer, offset);
 
     /* Rows a power of two apart would evict one another from the cache. */
-    size_t pitch = WHOLE_LINES(run) | LINE;
-    char *stored = malloc(rows * pitch), *next = stored;
-    int sound = stored && read_runs(descriptor, axes, outer, offset, run, &next, pitch);
+    size_t pitch = runs.pitch = WHOLE_LINES(run) | LINE;
+    char *stored = runs.to = malloc(rows * pitch);
+    int sound = stored && read_runs(&runs, axes, outer, offset);
     for (int i = outer - 1; i >= 0; pitch *= axes[i--].size) axes[i].stride = pitch;
     if (sound) reorder(axes, count, stored, tile, width, (Strip){0});
     free(stored);

@@ -111,9 +111,6 @@ def _start(task: Task, size: int, pool: ThreadPoolExecutor) -> Sequence[Future[M
         baseline, candidate, place = reordered
         task = Task(baseline, candidate, task.tolerance)
     if isinstance(task.baseline.values, TiledValues):
-        # Tiles give no CRC, so that pass starts now. Damage shows in the last `verify`.
-        pool.submit(task.baseline.values.verify)
-        pool.submit(task.candidate.values.verify)
         edges = task.baseline.values.starts
     else:
         span = SPAN_BLOCKS * _block_size(task) if _is_splittable(task) else size
