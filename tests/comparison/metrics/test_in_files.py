@@ -37,6 +37,10 @@ def stored(path, array, by_name):
     return Tensor(array.dtype.name, array.shape, values)
 
 
+def bytes_asked(preadv):
+    return sum(len(call.args[1][0]) for call in preadv.call_args_list)
+
+
 @settings(max_examples=300)
 @given(
     pair=array_pairs(KERNEL_DTYPES, st.integers(0, 1500)),
@@ -113,8 +117,8 @@ def test_tiles_give_the_crc_and_catch_any_flipped_bit(
             (metrics,) = measure.measure_all([task])
         assert (metrics.count, metrics.differing) == (view.numel(), 0)
         assert tiles
-        if all(tiles):  # The kernel declines tiles of short runs.
-            assert sum(len(call.args[1][0]) for call in read.call_args_list) < 8192
+        if all(tiles):  # The kernel declines tiles of very many runs.
+            assert bytes_asked(read) < 8192
 
         content = bytearray(paths[harmed].read_bytes())
         at = record.offset + data.draw(st.integers(0, record.size - 1))
@@ -166,7 +170,7 @@ def test_the_crc_is_taken_on_the_way_and_catches_damage(tmp_path, monkeypatch, p
     with mock.patch.object(records.os, "preadv", wraps=os.preadv) as read:
         (metrics,) = measure.measure_all([task])
     assert metrics.count == count
-    assert sum(len(call.args[1][0]) for call in read.call_args_list) < 8192
+    assert bytes_asked(read) < 8192
 
     data = bytearray(path.read_bytes())
     data[data.index(values[-9:].numpy().tobytes())] ^= 1
@@ -174,6 +178,20 @@ def test_the_crc_is_taken_on_the_way_and_catches_damage(tmp_path, monkeypatch, p
     report = twinrun.compare(path, path)
     assert report.verdict == "error"
     assert "CRC-32" in report.rows[0].message
+
+
+@pytest.mark.parametrize("pack", [as_it_is, in_tar, in_zip])
+@pytest.mark.parametrize("suffix", ["pt", "npz"])
+def test_tiles_are_read_once_in_any_container(tmp_path, pack, suffix):
+    view = torch.arange(1025.0 * 1027).reshape(1025, 1027).T  # Its edge tiles have short runs.
+    paths = [tmp_path / f"{name}.{suffix}" for name in ("view", "plain")]
+    for side, path in zip((view, view.contiguous()), paths, strict=True):
+        torch.save(side, path) if suffix == "pt" else np.savez(path, side.numpy())
+    task = measure.Task(*(collect(pack(path)).tensors[0] for path in paths))
+    with mock.patch.object(records.os, "preadv", wraps=os.preadv) as read:
+        (metrics,) = measure.measure_all([task])
+    assert (metrics.count, metrics.differing) == (view.numel(), 0)
+    assert bytes_asked(read) < 16384
 
 
 @pytest.mark.parametrize("count", [4, 100_000])

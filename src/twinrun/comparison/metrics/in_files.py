@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Sequence
+from functools import reduce
+from operator import xor
 
 from zlib_ng import zlib_ng
 
@@ -48,17 +50,16 @@ def measure_tile(
         side = _side(ContiguousValues(values.view.record, offset, values.view.dtype))
         if not (side and block.kernel):
             return None
-        sides.append(side)
+        sides.append((*side[:-1], side[-1] and values.view.is_dense()))
         shapes.append(b"".join(struct.pack("3q", *axis) for axis in axes))
         lasts.append(offset + sum((length - 1) * stride for length, stride, _ in axes))
     request = (*sides, start, stop, size, tolerance, *shapes)
     (result,) = block.kernel.measure_files([request], Metrics, Spot)
     if not result:
         return None
-    for view, last, crc in zip((old.view, new.view), lasts, result[1:], strict=True):
-        if type(view.record) is Part:
-            width = item_size(view.dtype)
-            view.record.note_tile((stop - start) * width, last + width, crc)
+    for values, side, last, crc in zip((old, new), sides, lasts, result[1:], strict=True):
+        if side[-1]:
+            _note_tile(values, last, crc)
     return merge(result[0])
 
 
@@ -89,3 +90,13 @@ def _note_crc(values: Values, start: int, stop: int, crc: int) -> None:
     while type(record) is Part:
         record.note(offset + start * width, offset + stop * width, crc)
         offset, record = offset + record.offset, record.parent
+
+
+def _note_tile(values: TiledValues, last: int, crc: int) -> None:
+    """The tiles of a dense view fill one range. A CRC is linear, so their shares add up to its."""
+    view, count = values.view, values.starts[-1]
+    after = view.offset + (count - 1) * item_size(view.dtype) - last
+    values.crc_shares[last] = zlib_ng.crc32_combine(crc, 0, after)
+    if len(values.crc_shares) == len(values.tiles):
+        whole = reduce(xor, values.crc_shares.values())
+        _note_crc(ContiguousValues(view.record, view.offset, view.dtype), 0, count, whole)

@@ -1,7 +1,7 @@
 /* A tile of a transposed view, read from its file into C order. */
 #include <unistd.h>
 
-enum { MOST_AXES = 8, SHORTEST_RUN = 512 };
+enum { MOST_AXES = 8, MOST_RUNS = 4096 };
 
 /* Axes come in stored order. Strides are in bytes: in the file, and in the tile in C order. */
 typedef struct {
@@ -28,7 +28,7 @@ static int read_runs(Runs *runs, const Axis *axis, int left, int64_t offset) {
         return 1;
     }
     if (pread(runs->descriptor, runs->to, runs->run, offset) != runs->run) return 0;
-    int64_t further = MAX(offset + runs->run - runs->end, 0); /* Runs may overlap. */
+    int64_t further = offset + runs->run - runs->end; /* Positive in a dense view. */
     if (runs->crc) *runs->crc = crc32_join(*runs->crc, crc32_of(0, runs->to, runs->run), further);
     runs->end += further, runs->to += runs->pitch;
     return 1;
@@ -95,7 +95,7 @@ static void reorder(const Axis *axes, int left, const char *from, char *to, int 
     }
 }
 
-/* False if it cannot be read, or only in runs so short that reading the gaps too is faster. */
+/* False if it cannot be read, or only in so many runs that reading the gaps too is faster. */
 static int read_tile(int descriptor, int64_t offset, Axis *axes, int count, int width, char *tile,
                      uint32_t *crc) {
     int outer = count, is_in_order = 1;
@@ -103,7 +103,7 @@ static int read_tile(int descriptor, int64_t offset, Axis *axes, int count, int 
     while (outer && axes[outer - 1].stride == run) run *= axes[--outer].size;
     for (int i = 0; i < outer; i++) rows *= axes[i].size;
     for (int i = 1; i < count; i++) is_in_order &= axes[i - 1].step > axes[i].step;
-    if (outer && run < SHORTEST_RUN && rows > SHORTEST_RUN) return 0;
+    if (rows > MOST_RUNS) return 0;
     Runs runs = {descriptor, crc, run, offset, tile, run};
     if (is_in_order) return read_runs(&runs, axes, outer, offset);
 

@@ -173,7 +173,7 @@ class MemoryRecord(Record):
 class Part(Record):
     """A range of another record, whose CRC-32 is taken on the bytes as they are read."""
 
-    __slots__ = ("crc", "mismatch", "offset", "parent", "spans", "tiles")
+    __slots__ = ("crc", "mismatch", "offset", "parent", "spans")
 
     def __init__(self, parent: Record, offset: int, size: int, crc: int | None = None) -> None:
         if offset + size > parent.size:
@@ -185,8 +185,6 @@ class Part(Record):
         """What the file promises; None when it promises nothing, or once that is checked."""
         self.spans: list[_Span] = []
         """What has been read so far."""
-        self.tiles: list[tuple[int, int]] = []
-        """The bytes in each, and its share of the whole CRC."""
         self.mismatch = False
 
     def open(self) -> Reader:
@@ -210,29 +208,16 @@ class Part(Record):
         if start < stop and self.crc is not None:
             self.spans.append((start, stop, crc))
 
-    def note_tile(self, count: int, stop: int, crc: int) -> None:
-        """As `note`, for `count` scattered bytes: what they add to the CRC of all before `stop`."""
-        if self.crc is not None:
-            self.tiles.append((count, zlib_ng.crc32_combine(crc, 0, self.size - stop)))
-
     def verify(self) -> None:
         # Threads may race here. Each then reaches the same answer, so no lock is needed.
         spans = sorted(self.spans)
         if (promised := self.crc) is not None:
-            self.mismatch = not self._tiles_give(promised) and self._whole_crc(spans) != promised
+            self.mismatch = self._whole_crc(spans) != promised
             self.crc = None
             self.spans.clear()
-            self.tiles.clear()
         if self.mismatch:
             raise damaged("it is damaged: its data does not match its CRC-32").naming(self.name)
         self.parent.verify()
-
-    def _tiles_give(self, promised: int) -> bool:
-        """A CRC is linear, so shares add up in any order. A no may only mean gaps or overlaps."""
-        seen = crc = 0
-        for count, share in self.tiles:
-            seen, crc = seen + count, crc ^ share
-        return (seen, crc) == (self.size, promised)
 
     def _whole_crc(self, spans: list[_Span]) -> int:
         crc = position = 0

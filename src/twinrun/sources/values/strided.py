@@ -69,6 +69,11 @@ class StridedValues(Struct):
     def stored_order(self) -> list[int]:
         return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
 
+    def is_dense(self) -> bool:
+        """Whether its elements fill a range of the record, each once."""
+        sizes = tuple(self.shape[axis] for axis in self.stored_order())
+        return sorted(self.strides) == sorted(c_strides(sizes, item_size(self.dtype)))
+
     def _cost(self, extents: Sequence[int]) -> float:
         """Bytes read, or their worth in calls, for each byte of a box."""
         order = self.stored_order()
@@ -112,6 +117,8 @@ class TiledValues(Struct):
     tiles: list[Box]
     starts: list[int]
     """The position of each tile's first element, and then the number of all."""
+    crc_shares: dict[int, int]
+    """Of the tiles that the kernel has read, by the offset of their last element."""
     splittable: bool = True
 
     def blocks(self, start: int, stop: int, size: int) -> Iterator[Array]:
@@ -154,7 +161,7 @@ def tiled_alike(view: StridedValues, other: StridedValues) -> tuple[TiledValues,
     tiles = list(boxes(view.shape, view._tile(most)))
     sizes = (math.prod(axis.stop - axis.start for axis in tile) for tile in tiles)
     starts = [0, *accumulate(sizes)]
-    return TiledValues(view, tiles, starts), TiledValues(other, tiles, starts)
+    return TiledValues(view, tiles, starts, {}), TiledValues(other, tiles, starts, {})
 
 
 def _corner(box: Box, strides: Sequence[int]) -> int:
