@@ -1,6 +1,7 @@
 """Reading two tensors side by side, a few whole rows at a time, on several threads."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -57,5 +58,8 @@ def is_float(tensor: Tensor) -> bool:
 
 def leading_rows(tensor: Tensor, width: int, elements: int) -> Iterator[Array]:
     """Rows of `width` in float64, in blocks of about `elements`, for a look at the first few."""
-    for block in tensor.values.blocks(0, tensor.size, max(elements // width, 1) * width):
-        yield block.astype(np.float64).reshape(-1, width)
+    step = max(elements // width, 1) * width
+    # The first is asked for alone: to give all of a large transposed view, a reader copies it.
+    for start, stop in pairwise(sorted({0, min(step, tensor.size), tensor.size})):
+        for block in tensor.values.blocks(start, stop, step):
+            yield block.astype(np.float64).reshape(-1, width)
